@@ -1,0 +1,50 @@
+find_package(fmt REQUIRED)
+find_package(HDF5 REQUIRED COMPONENTS C)
+find_package(hwy REQUIRED)
+find_package(OpenBLAS REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(tomlplusplus REQUIRED)
+find_package(ZLIB REQUIRED)
+
+# Shared, so that ops and kernel rows that register themselves are never dropped by the linker,
+# and so that the backend modules see the same registry as the program.
+lockstep_sources(sources core ops graph train io backends backends/ref backends/cpu backends/device)
+add_library(lockstep_engine SHARED ${sources})
+target_include_directories(lockstep_engine PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(lockstep_engine SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIR})
+target_compile_options(lockstep_engine PRIVATE -fno-semantic-interposition)
+target_link_libraries(lockstep_engine
+  PUBLIC fmt::fmt
+  PRIVATE HDF5::HDF5 hwy::hwy OpenMP::OpenMP_CXX tomlplusplus::tomlplusplus ZLIB::ZLIB
+          ${CMAKE_DL_LIBS})
+file(REAL_PATH ${OpenBLAS_LIBRARY} openblas_file)
+set_source_files_properties(backends/cpu/blas.cpp PROPERTIES
+  COMPILE_DEFINITIONS LOCKSTEP_OPENBLAS_FILE="${openblas_file}")
+
+# A backend that is loaded on demand, from lockstep-NAME.so beside the engine's library.
+function(lockstep_backend_module name)
+  add_library(lockstep_${name} MODULE ${ARGN})
+  target_link_libraries(lockstep_${name} PRIVATE lockstep_engine)
+  set_target_properties(lockstep_${name} PROPERTIES PREFIX "" OUTPUT_NAME lockstep-${name})
+  add_dependencies(lockstep_modules lockstep_${name})
+endfunction()
+add_custom_target(lockstep_modules)
+
+set(LOCKSTEP_DEVICE_KERNEL_DIR ${CMAKE_CURRENT_SOURCE_DIR}/backends/device/kernels)
+file(GLOB LOCKSTEP_DEVICE_KERNELS CONFIGURE_DEPENDS ${LOCKSTEP_DEVICE_KERNEL_DIR}/*.cl)
+# The whole device program as one file, which both nvcc and the OpenCL compiler are given.
+set(LOCKSTEP_DEVICE_PROGRAM ${CMAKE_CURRENT_BINARY_DIR}/device_program.cl)
+set(program_parts ${LOCKSTEP_DEVICE_KERNEL_DIR}/prelude.h ${LOCKSTEP_DEVICE_KERNEL_DIR}/arguments.h
+                  ${LOCKSTEP_DEVICE_KERNEL_DIR}/common.h ${LOCKSTEP_DEVICE_KERNELS})
+add_custom_command(OUTPUT ${LOCKSTEP_DEVICE_PROGRAM}
+  COMMAND ${CMAKE_COMMAND} -E cat ${program_parts} > ${LOCKSTEP_DEVICE_PROGRAM}
+  DEPENDS ${program_parts})
+add_custom_target(lockstep_device_program DEPENDS ${LOCKSTEP_DEVICE_PROGRAM})
+
+if(LOCKSTEP_OPENCL)
+  add_subdirectory(backends/opencl)
+endif()
+
+if(LOCKSTEP_TESTS)
+  lockstep_tests(engine_tests engine lockstep_engine ZLIB::ZLIB)
+endif()

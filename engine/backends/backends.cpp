@@ -1,0 +1,57 @@
+#include "engine/backends/backends.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+
+#include "engine/core/error.hpp"
+#include "engine/core/registry.hpp"
+#include "engine/core/text.hpp"
+
+namespace lockstep {
+namespace {
+
+const BackendDef* find_loaded(const std::string& name) {
+  const auto& loaded = registered<BackendDef>();
+  const auto found = std::ranges::find(loaded, name, &BackendDef::name);
+  return found == loaded.end() ? nullptr : &*found;
+}
+
+const BackendDef* load_module(const std::string& name) {
+  const std::filesystem::path module = library_folder() / fmt::format("lockstep-{}.so", name);
+  if (!std::filesystem::exists(module)) {
+    fail<Unavailable>("it was not built ({} is missing): install its toolkit and build again",
+                      module.filename().string());
+  }
+  // Never closed: its rows and buffers hold its code.
+  if (!dlopen(module.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+    fail<Unavailable>("its libraries did not load: {}", dlerror());
+  }
+  const BackendDef* backend = find_loaded(name);
+  if (!backend) fail<Unavailable>("{} does not define it", module.string());
+  return backend;
+}
+
+}  // namespace
+
+const std::vector<std::string>& backend_names() {
+  static const std::vector<std::string> names{"ref", "cpu", "opencl", "cuda"};
+  return names;
+}
+
+std::unique_ptr<Backend> open_backend(const std::string& name) {
+  if (const BackendDef* backend = find_loaded(name)) return backend->open();
+  if (std::ranges::count(backend_names(), name) == 0) {
+    throw InputError(unknown_name("backend", name, backend_names()));
+  }
+  return load_module(name)->open();
+}
+
+std::filesystem::path library_folder() {
+  static const char anchor = 0;
+  Dl_info library{};
+  dladdr(&anchor, &library);
+  return std::filesystem::weakly_canonical(library.dli_fname).parent_path();
+}
+
+}  // namespace lockstep

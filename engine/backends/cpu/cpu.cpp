@@ -1,0 +1,34 @@
+#include "engine/backends/cpu/cpu.hpp"
+
+#include "engine/backends/backends.hpp"
+#include "engine/backends/cpu/blas.hpp"
+#include "engine/backends/cpu/simd.hpp"
+#include "engine/core/machine.hpp"
+
+namespace lockstep::cpu {
+namespace {
+
+class CpuBackend final : public HostBackend {
+ public:
+  CpuBackend() : HostBackend("cpu"), blas_(describe_blas()) {
+    for (const Row& row : registered<Row>()) {
+      add_kernels({{row.op, "cpu/" + row.path, row.prepare, row.numerics}});
+    }
+  }
+
+  std::map<std::string, std::string> describe() const override {
+    return {{"device", processor_name()},
+            {"blas", blas_},
+            {"vectors", describe_simd()},
+            {"threads", std::to_string(thread_count())}};
+  }
+
+ private:
+  std::string blas_;
+};
+
+const Register<BackendDef> backend(
+    BackendDef{"cpu", []() -> std::unique_ptr<Backend> { return std::make_unique<CpuBackend>(); }});
+
+}  // namespace
+}  // namespace lockstep::cpu

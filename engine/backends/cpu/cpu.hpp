@@ -1,0 +1,62 @@
+#pragma once
+
+#include <omp.h>
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "engine/backends/geometry.hpp"
+#include "engine/core/kernel.hpp"
+#include "engine/core/registry.hpp"
+
+namespace lockstep::cpu {
+
+/// A row of the cpu backend, named "cpu/PATH".
+struct Row {
+  std::string op;
+  std::string path;
+  Prepared (*prepare)(const Call&) = nullptr;
+  Numerics numerics;
+};
+
+/// How many threads `items` deserve, if each touches about `cost` elements.
+inline int threads_for(int64_t items, int64_t cost) {
+  constexpr int64_t worth_a_thread = 8192;
+  const int64_t useful = std::min(items, items * cost / worth_a_thread);
+  return int(std::clamp<int64_t>(useful, 1, omp_get_max_threads()));
+}
+
+/// Calls work(part, begin, end) for `parts` even shares of [0, items), in parallel.
+/// The shares do not depend on how many threads OpenMP really provides.
+template <class Work>
+void for_parts(int parts, int64_t items, Work work) {
+  if (parts == 1) return work(0, int64_t{0}, items);
+#pragma omp parallel for schedule(static)
+  for (int part = 0; part < parts; ++part) {
+    work(part, items * part / parts, items * (part + 1) / parts);
+  }
+}
+
+/// Calls work(begin, length) for shares of [0, count).
+template <class Work>
+void for_ranges(int64_t count, Work work) {
+  for_parts(threads_for(count, 1), count,
+            [&](int, int64_t begin, int64_t end) { work(begin, end - begin); });
+}
+
+/// Calls work(item) for each of [0, items).
+template <class Work>
+void for_each(int64_t items, int64_t cost, Work work) {
+  for_parts(threads_for(items, cost), items, [&](int, int64_t begin, int64_t end) {
+    for (int64_t item = begin; item < end; ++item) work(item);
+  });
+}
+
+/// The range of i in [0, count) for which offset + i stride lies in [0, size).
+inline std::pair<Index, Index> windows_inside(Index offset, Index stride, Index size, Index count) {
+  return {std::min(count, ceil_div(std::max<Index>(-offset, 0), stride)),
+          std::min(count, ceil_div(std::max<Index>(size - offset, 0), stride))};
+}
+
+}  // namespace lockstep::cpu

@@ -1,0 +1,158 @@
+#include "engine/backends/cpu/simd.hpp"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+// Highway includes this file again for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "engine/backends/cpu/simd.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// Calls step(tag, i) on whole vectors, and then on the remaining elements one at a time.
+template <class Step>
+HWY_INLINE void for_vectors(int64_t count, Step step) {
+  const hn::ScalableTag<float> whole;
+  const auto lanes = int64_t(hn::Lanes(whole));
+  int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) step(whole, i);
+  for (; i < count; ++i) step(hn::CappedTag<float, 1>(), i);
+}
+
+void relu_grad(const float* y, const float* dy, float* dx, int64_t count) {
+  for_vectors(count, [=](auto d, int64_t i) HWY_ATTR {
+    const auto off = hn::Le(hn::LoadU(d, y + i), hn::Zero(d));
+    hn::StoreU(hn::IfThenZeroElse(off, hn::LoadU(d, dy + i)), d, dx + i);
+  });
+}
+
+void relu(const float* x, float* y, int64_t count) { relu_grad(x, x, y, count); }
+
+void add(const float* a, const float* b, float* y, int64_t count) {
+  for_vectors(count, [=](auto d, int64_t i) HWY_ATTR {
+    hn::StoreU(hn::Add(hn::LoadU(d, a + i), hn::LoadU(d, b + i)), d, y + i);
+  });
+}
+
+float sum(const float* x, int64_t count) {
+  const hn::ScalableTag<float> d;
+  const auto lanes = int64_t(hn::Lanes(d));
+  auto totals = hn::Zero(d);
+  int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) totals = hn::Add(totals, hn::LoadU(d, x + i));
+  float total = hn::GetLane(hn::SumOfLanes(d, totals));
+  for (; i < count; ++i) total += x[i];
+  return total;
+}
+
+float shifted_exp(const float* x, float* y, int64_t count) {
+  float largest = -std::numeric_limits<float>::infinity();
+  for (int64_t i = 0; i < count; ++i) largest = std::max(largest, x[i]);
+  for_vectors(count, [=](auto d, int64_t i) HWY_ATTR {
+    const auto shifted = hn::Sub(hn::LoadU(d, x + i), hn::Set(d, largest));
+    // Highway's Exp turns NaN into 0.
+    hn::StoreU(hn::IfThenElse(hn::IsNaN(shifted), shifted, hn::Exp(d, shifted)), d, y + i);
+  });
+  return largest;
+}
+
+void dropout(const DropoutMask& mask, const float* x, float* y, int64_t first, int64_t count) {
+  // Philox blocks side by side, in loops that the compiler vectorises for this instruction set.
+  constexpr int64_t blocks = 64;
+  const DropoutMask m = mask;
+  for (int64_t start = first; start < first + count; start += 4 * blocks) {
+    std::array<uint32_t, 4 * blocks> words;
+    for (int64_t b = 0; b < blocks; ++b) {
+      const uint64_t block = start / 4 + b;
+      auto w0 = uint32_t(block);
+      auto w1 = uint32_t(block >> 32);
+      uint32_t w2 = m.step;
+      uint32_t w3 = 0;
+#pragma GCC unroll 10
+      for (uint32_t turn = 0; turn < 10; ++turn) {
+        const uint64_t low_pair = uint64_t{0xD2511F53} * w0;
+        const uint64_t high_pair = uint64_t{0xCD9E8D57} * w2;
+        w0 = uint32_t(high_pair >> 32) ^ w1 ^ (m.seed + turn * 0x9E3779B9);
+        w1 = uint32_t(high_pair);
+        w2 = uint32_t(low_pair >> 32) ^ w3 ^ (m.stream + turn * 0xBB67AE85);
+        w3 = uint32_t(low_pair);
+      }
+      words[4 * b] = w0;
+      words[4 * b + 1] = w1;
+      words[4 * b + 2] = w2;
+      words[4 * b + 3] = w3;
+    }
+    for_vectors(std::min(4 * blocks, first + count - start), [&](auto d, int64_t i) HWY_ATTR {
+      const hn::RebindToUnsigned<decltype(d)> du;
+      const auto dropped = hn::Lt(hn::LoadU(du, words.data() + i), hn::Set(du, m.threshold));
+      const auto scaled = hn::Mul(hn::LoadU(d, x + start + i), hn::Set(d, m.gain));
+      hn::StoreU(hn::IfThenZeroElse(hn::RebindMask(d, dropped), scaled), d, y + start + i);
+    });
+  }
+}
+
+/// A dead unit's moments decay into denormals and stay there, which slows some processors tenfold.
+template <class D, class V>
+HWY_INLINE V without_denormals(D d, V value) {
+  const auto tiny = hn::Lt(hn::Abs(value), hn::Set(d, std::numeric_limits<float>::min()));
+  return hn::IfThenZeroElse(tiny, value);
+}
+
+void sgd(const SgdStep& step, float* w, const float* dw, float* velocity, int64_t count) {
+  for_vectors(count, [=, s = step](auto d, int64_t i) HWY_ATTR {
+    const auto weight = hn::LoadU(d, w + i);
+    const auto g = hn::MulAdd(hn::Set(d, s.weight_decay), weight, hn::LoadU(d, dw + i));
+    const auto speed = hn::MulAdd(hn::Set(d, s.momentum), hn::LoadU(d, velocity + i), g);
+    hn::StoreU(without_denormals(d, speed), d, velocity + i);
+    hn::StoreU(hn::NegMulAdd(hn::Set(d, s.rate), speed, weight), d, w + i);
+  });
+}
+
+void adam(const AdamStep& step, float* w, const float* dw, float* m, float* v, int64_t count) {
+  for_vectors(count, [=, s = step](auto d, int64_t i) HWY_ATTR {
+    const auto weight = hn::LoadU(d, w + i);
+    const auto g = hn::MulAdd(hn::Set(d, s.weight_decay), weight, hn::LoadU(d, dw + i));
+    const auto mean =
+        hn::MulAdd(hn::Set(d, s.beta1), hn::LoadU(d, m + i), hn::Mul(hn::Set(d, s.m_share), g));
+    const auto power = hn::MulAdd(hn::Set(d, s.beta2), hn::LoadU(d, v + i),
+                                  hn::Mul(hn::Set(d, s.v_share), hn::Mul(g, g)));
+    const auto spread = hn::MulAdd(hn::Sqrt(power), hn::Set(d, s.v_gain), hn::Set(d, s.epsilon));
+    hn::StoreU(without_denormals(d, mean), d, m + i);
+    hn::StoreU(without_denormals(d, power), d, v + i);
+    hn::StoreU(hn::NegMulAdd(hn::Set(d, s.step_size), hn::Div(mean, spread), weight), d, w + i);
+  });
+}
+
+const Simd* table() {
+  static constexpr Simd functions{relu, relu_grad, add, sum, shifted_exp, dropout, sgd, adam};
+  return &functions;
+}
+
+int64_t target() { return HWY_TARGET; }
+
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lockstep::cpu {
+
+HWY_EXPORT(table);
+HWY_EXPORT(target);
+
+const Simd& simd() { return *HWY_DYNAMIC_DISPATCH(table)(); }
+
+std::string describe_simd() {
+  return "Highway " + std::to_string(HWY_MAJOR) + "." + std::to_string(HWY_MINOR) + "." +
+         std::to_string(HWY_PATCH) + ", " + hwy::TargetName(HWY_DYNAMIC_DISPATCH(target)());
+}
+
+}  // namespace lockstep::cpu
+#endif

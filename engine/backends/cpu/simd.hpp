@@ -1,0 +1,44 @@
+// Loops over contiguous floats, compiled for every vector width and chosen at run time.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace lockstep::cpu {
+
+struct DropoutMask {
+  uint32_t seed, stream, step, threshold;
+  float gain;
+};
+
+struct SgdStep {
+  float rate, momentum, weight_decay;
+};
+
+struct AdamStep {
+  float beta1, beta2;
+  float m_share, v_share;  ///< 1 - beta
+  float step_size;         ///< The rate, over m's bias correction.
+  float v_gain;            ///< 1 over the root of v's bias correction.
+  float epsilon, weight_decay;
+};
+
+struct Simd {
+  void (*relu)(const float* x, float* y, int64_t count);
+  /// dx = dy where y is positive or NaN, else 0.
+  void (*relu_grad)(const float* y, const float* dy, float* dx, int64_t count);
+  /// y may be a or b.
+  void (*add)(const float* a, const float* b, float* y, int64_t count);
+  float (*sum)(const float* x, int64_t count);
+  /// y = exp(x - max x). Returns the maximum, which ignores NaN. y may be x.
+  float (*shifted_exp)(const float* x, float* y, int64_t count);
+  /// Elements [first, first + count) of a tensor; `first` is a multiple of 4.
+  void (*dropout)(const DropoutMask&, const float* x, float* y, int64_t first, int64_t count);
+  void (*sgd)(const SgdStep&, float* w, const float* dw, float* velocity, int64_t count);
+  void (*adam)(const AdamStep&, float* w, const float* dw, float* m, float* v, int64_t count);
+};
+
+const Simd& simd();
+std::string describe_simd();
+
+}  // namespace lockstep::cpu

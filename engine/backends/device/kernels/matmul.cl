@@ -1,0 +1,50 @@
+enum { TILE = TILE_SIDE * TILE_REPEAT };
+
+// A group computes one square tile of y, and each work item keeps its outputs in registers.
+// `bias` may be null.
+KERNEL matmul(GLOBAL const float* a, GLOBAL const float* b, GLOBAL const float* bias,
+              GLOBAL float* y, struct Product p) {
+  SHARED float a_tile[TILE_DEPTH][TILE];
+  SHARED float b_tile[TILE_DEPTH][TILE];
+  const int item_row = ITEM_IN_GROUP / TILE_SIDE;
+  const int item_column = ITEM_IN_GROUP % TILE_SIDE;
+  const Index tiles_across = (p.columns + TILE - 1) / TILE;
+
+  FOR_EACH_GROUP(tile, (p.rows + TILE - 1) / TILE * tiles_across) {
+    const Index top = tile / tiles_across * TILE;
+    const Index left = tile % tiles_across * TILE;
+    float sums[TILE_REPEAT][TILE_REPEAT] = {{0.0f}};
+
+    for (Index start = 0; start < p.depth; start += TILE_DEPTH) {
+      for (int slot = ITEM_IN_GROUP; slot < TILE_DEPTH * TILE; slot += GROUP_SIZE) {
+        const int k = slot / TILE;
+        const int i = slot % TILE;
+        const Index term = start + k;
+        const int in_a = term < p.depth && top + i < p.rows;
+        const int in_b = term < p.depth && left + i < p.columns;
+        a_tile[k][i] = in_a ? a[(top + i) * p.a_row + term * p.a_depth] : 0.0f;
+        b_tile[k][i] = in_b ? b[term * p.b_depth + (left + i) * p.b_column] : 0.0f;
+      }
+      BARRIER();
+      for (int k = 0; k < TILE_DEPTH; ++k) {
+        for (int i = 0; i < TILE_REPEAT; ++i) {
+          const float factor = a_tile[k][item_row + i * TILE_SIDE];
+          for (int j = 0; j < TILE_REPEAT; ++j) {
+            sums[i][j] += factor * b_tile[k][item_column + j * TILE_SIDE];
+          }
+        }
+      }
+      BARRIER();
+    }
+
+    for (int i = 0; i < TILE_REPEAT; ++i) {
+      for (int j = 0; j < TILE_REPEAT; ++j) {
+        const Index row = top + item_row + i * TILE_SIDE;
+        const Index column = left + item_column + j * TILE_SIDE;
+        if (row < p.rows && column < p.columns) {
+          y[row * p.columns + column] = sums[i][j] + (bias ? bias[column] : 0.0f);
+        }
+      }
+    }
+  }
+}

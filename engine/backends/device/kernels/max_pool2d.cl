@@ -1,0 +1,49 @@
+// The position in its plane of a window's first maximum, where NaN is the largest value.
+FUNCTION Index window_winner(GLOBAL const float* plane, struct Window g, Index i, Index j) {
+  Index winner = -1;
+  float best = 0.0f;
+  for (Index p = 0; p < g.kernel_height; ++p) {
+    const Index row = i * g.stride_y - g.pad_top + p * g.dilation_y;
+    for (Index q = 0; q < g.kernel_width; ++q) {
+      const Index column = j * g.stride_x - g.pad_left + q * g.dilation_x;
+      if (row < 0 || row >= g.height || column < 0 || column >= g.width) continue;
+      const float value = plane[row * g.width + column];
+      if (winner < 0 || value > best || (isnan(value) && !isnan(best))) {
+        winner = row * g.width + column;
+        best = value;
+      }
+    }
+  }
+  return winner;
+}
+
+KERNEL max_pool2d(GLOBAL const float* x, GLOBAL float* y, struct Window g) {
+  const Index windows = g.out_height * g.out_width;
+  FOR_EACH_ITEM(i, g.batch * g.channels * windows) {
+    GLOBAL const float* plane = x + i / windows * g.height * g.width;
+    y[i] = plane[window_winner(plane, g, i % windows / g.out_width, i % g.out_width)];
+  }
+}
+
+// Each element asks the windows that hold it, so overlapping windows need no atomic.
+KERNEL max_pool2d_grad(GLOBAL const float* x, GLOBAL const float* dy, GLOBAL float* dx,
+                       struct Window g) {
+  const Index area = g.height * g.width;
+  FOR_EACH_ITEM(i, g.batch * g.channels * area) {
+    const Index plane = i / area;
+    const Index position = i % area;
+    float total = 0.0f;
+    for (Index p = 0; p < g.kernel_height; ++p) {
+      const Index row = window_reaching(position / g.width + g.pad_top - p * g.dilation_y,
+                                        g.stride_y, g.out_height);
+      for (Index q = 0; row >= 0 && q < g.kernel_width; ++q) {
+        const Index column = window_reaching(position % g.width + g.pad_left - q * g.dilation_x,
+                                             g.stride_x, g.out_width);
+        if (column >= 0 && window_winner(x + plane * area, g, row, column) == position) {
+          total += dy[(plane * g.out_height + row) * g.out_width + column];
+        }
+      }
+    }
+    dx[i] = total;
+  }
+}

@@ -1,0 +1,11 @@
+find_package(OpenCL)
+if(NOT OpenCL_FOUND)
+  message(STATUS "The opencl backend is left out: OpenCL's headers or loader were not found")
+  return()
+endif()
+
+lockstep_backend_module(opencl opencl.cpp runtime.cpp)
+lockstep_embed(lockstep_opencl device_program_source ${LOCKSTEP_DEVICE_PROGRAM})
+add_dependencies(lockstep_opencl lockstep_device_program)
+target_compile_definitions(lockstep_opencl PRIVATE CL_TARGET_OPENCL_VERSION=120)
+target_link_libraries(lockstep_opencl PRIVATE OpenCL::OpenCL)

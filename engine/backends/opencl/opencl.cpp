@@ -1,0 +1,96 @@
+// The opencl backend: the shared device kernels, built at run time, on one in-order queue.
+
+#include "engine/backends/backends.hpp"
+#include "engine/backends/device/device.hpp"
+#include "engine/backends/opencl/runtime.hpp"
+#include "engine/core/error.hpp"
+
+namespace lockstep {
+
+std::string_view device_program_source();
+
+namespace opencl {
+namespace {
+
+class OpenClBackend final : public DeviceBackend {
+ public:
+  OpenClBackend()
+      : DeviceBackend("opencl"),
+        device_(choose_device()),
+        context_(create("creating a context", clReleaseContext, clCreateContext, nullptr, 1U,
+                        &device_, nullptr, nullptr)),
+        queue_(create("creating a queue", clReleaseCommandQueue, clCreateCommandQueue,
+                      context_.get(), device_, cl_command_queue_properties{0})) {
+    add_shared_kernels();
+  }
+  ~OpenClBackend() override { clFinish(queue_.get()); }
+
+  std::map<std::string, std::string> describe() const override {
+    return {{"device", query_text(clGetDeviceInfo, device_, CL_DEVICE_NAME)},
+            {"kind", is_gpu(device_) ? "GPU" : "not a GPU"},
+            {"opencl", query_text(clGetDeviceInfo, device_, CL_DEVICE_VERSION)},
+            {"driver", query_text(clGetDeviceInfo, device_, CL_DRIVER_VERSION)}};
+  }
+
+  Buffer allocate(size_t bytes) override {
+    return create(fmt::format("allocating {} bytes", bytes), clReleaseMemObject, clCreateBuffer,
+                  context_.get(), cl_mem_flags{CL_MEM_READ_WRITE}, bytes, nullptr);
+  }
+
+  void upload(std::span<const std::byte> source, void* memory) override {
+    check(clEnqueueWriteBuffer(queue_.get(), static_cast<cl_mem>(memory), CL_TRUE, 0, source.size(),
+                               source.data(), 0, nullptr, nullptr),
+          "a copy to the device");
+  }
+
+  void download(void* memory, std::span<std::byte> destination) override {
+    check(clEnqueueReadBuffer(queue_.get(), static_cast<cl_mem>(memory), CL_TRUE, 0,
+                              destination.size(), destination.data(), 0, nullptr, nullptr),
+          "a copy from the device");
+  }
+
+  void synchronize() override { check(clFinish(queue_.get()), "waiting for the device"); }
+
+  Launcher launcher(const std::string& function) override {
+    if (!program_) build_program();
+    // Each plan has its own kernel object, since that object holds the arguments.
+    const auto kernel = create("finding kernel " + function, clReleaseKernel, clCreateKernel,
+                               program_.get(), function.c_str());
+    return [this, kernel, function](int64_t groups, std::span<const DeviceArgument> arguments) {
+      for (cl_uint i = 0; i < arguments.size(); ++i) {
+        check(clSetKernelArg(kernel.get(), i, arguments[i].bytes, arguments[i].address), function);
+      }
+      const size_t group_size = GROUP_SIZE;
+      const size_t items = size_t(groups) * group_size;
+      check(clEnqueueNDRangeKernel(queue_.get(), kernel.get(), 1, nullptr, &items, &group_size, 0,
+                                   nullptr, nullptr),
+            function);
+    };
+  }
+
+ private:
+  void build_program() {
+    const char* source = device_program_source().data();
+    const size_t length = device_program_source().size();
+    auto program = create("reading the kernels", clReleaseProgram, clCreateProgramWithSource,
+                          context_.get(), 1U, &source, &length);
+    if (clBuildProgram(program.get(), 1, &device_, "-cl-std=CL1.2", nullptr, nullptr) != CL_SUCCESS) {
+      fail<BackendError>("OpenCL could not build the kernels:\n{}",
+                         query_text(clGetProgramBuildInfo, program.get(), device_,
+                                    CL_PROGRAM_BUILD_LOG));
+    }
+    program_ = std::move(program);
+  }
+
+  cl_device_id device_;
+  std::shared_ptr<_cl_context> context_;
+  std::shared_ptr<_cl_command_queue> queue_;
+  std::shared_ptr<_cl_program> program_;
+};
+
+const Register<BackendDef> backend(BackendDef{
+    "opencl", []() -> std::unique_ptr<Backend> { return std::make_unique<OpenClBackend>(); }});
+
+}  // namespace
+}  // namespace opencl
+}  // namespace lockstep

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+
+#include "engine/core/backend.hpp"
+#include "engine/core/op.hpp"
+
+namespace lockstep {
+
+/// Runs each op's own reference, in float64.
+class ReferenceBackend final : public HostBackend {
+ public:
+  /// May alter an output before it is stored, to see how rounding errors would spread.
+  using Disturbance = std::function<void(Expected&)>;
+
+  explicit ReferenceBackend(Disturbance disturb = {});
+  std::map<std::string, std::string> describe() const override;
+
+ private:
+  void run(const Call& call, const Arguments& arguments) const;
+
+  Disturbance disturb_;
+};
+
+}  // namespace lockstep

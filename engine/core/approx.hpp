@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+namespace lockstep {
+
+/// A float64 value, with the error that an honest low-precision evaluation of it would have.
+///
+/// References are written in this arithmetic, so each formula yields its own allowance: every
+/// operation carries its operands' errors forward to first order and adds its own rounding.
+/// Errors are in units of the judged kernel's unit roundoff. A plain double is an exact operand.
+struct Approx {
+  double value = 0;
+  double variance = 0;  ///< Square of the error scale, if roundings are independent.
+  double bound = 0;     ///< The worst case, if they are not.
+
+  Approx() = default;
+  Approx(double exact) : value(exact) {}
+  Approx(double number, double error_variance, double error_bound);
+};
+
+/// A constant, such as an attribute, that a kernel has to round before it can use it.
+Approx rounded(double value);
+
+Approx operator-(const Approx& a);
+Approx operator+(const Approx& a, const Approx& b);
+Approx operator-(const Approx& a, const Approx& b);
+Approx operator*(const Approx& a, const Approx& b);
+Approx operator/(const Approx& a, const Approx& b);
+Approx square(const Approx& a);
+Approx sqrt(const Approx& a);
+Approx exp(const Approx& a);
+Approx log(const Approx& a);
+Approx pow(const Approx& base, double exponent);
+
+/// A sum taken in any order. Allows for equal addends and for addends too small to register.
+Approx sum(std::vector<Approx> terms);
+
+/// A sum of products of exact values, taken in any order. Unlike `sum` it keeps no terms.
+class Dot {
+ public:
+  void add(double term) {
+    total_ += term;
+    squares_ += term * term;
+    magnitude_ += std::abs(term);
+    partial_squares_ += total_ * total_;
+    ++count_;
+  }
+  Approx result() const;
+
+ private:
+  double total_ = 0;
+  double squares_ = 0;
+  double magnitude_ = 0;
+  double partial_squares_ = 0;
+  int64_t count_ = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,161 @@
+#include "engine/core/call.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <optional>
+
+#include "engine/core/op.hpp"
+#include "engine/core/text.hpp"
+
+namespace lockstep {
+namespace {
+
+template <class T>
+const T& attribute_of(const Call& call, std::string_view name) {
+  const auto found = call.attributes.find(name);
+  if (found == call.attributes.end()) fail("{} has no attribute '{}'", call.op, name);
+  return std::get<T>(found->second);
+}
+
+void complete_attributes(const OpDef& op, Attributes& attributes) {
+  for (const auto& [name, value] : attributes) op.attribute(name).validate(value);
+  for (const AttributeDef& attribute : op.attributes) {
+    require(!attribute.required || attributes.contains(attribute.name), "'{}' must be given",
+            attribute.name);
+    attributes.emplace(attribute.name, attribute.value);
+  }
+}
+
+/// Checks the inputs against the ports, and returns the one type that the real inputs share.
+DType validate_inputs(const OpDef& op, const std::vector<TensorType>& inputs) {
+  require(inputs.size() <= op.inputs.size(), "takes at most {} inputs, not {}", op.inputs.size(),
+          inputs.size());
+  std::optional<DType> real;
+  for (size_t i = 0; i < op.inputs.size(); ++i) {
+    const Port& port = op.inputs[i];
+    if (i >= inputs.size()) {
+      require(port.optional, "input '{}' is missing", port.name);
+      continue;
+    }
+    const TensorType& input = inputs[i];
+    const std::string found = fmt::format("'{}' is {}", port.name, to_string(input));
+    require(input.count() > 0, "{}, which is empty", found);
+    require(is_real(input.dtype) != port.integer, "{}, but must hold {}", found,
+            port.integer ? "integers" : "real numbers");
+    require(port.rank < 0 || std::ssize(input.shape) == port.rank, "{}, but must have {} dimensions",
+            found, port.rank);
+    if (port.integer) continue;
+    require(input.dtype == real.value_or(input.dtype), "{}, unlike the inputs before it", found);
+    real = input.dtype;
+  }
+  return real.value_or(DType::f32);
+}
+
+/// Removes and returns the text before the first `separator`, or all of it if there is none.
+std::string_view take_until(std::string_view& text, std::string_view separator) {
+  const std::string_view head = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(text.size(), head.size() + separator.size()));
+  return head;
+}
+
+template <class T>
+T parse_number(std::string_view text) {
+  T value{};
+  const char* end = std::to_address(text.end());
+  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, value);
+  require(error == std::errc() && stop == end, "'{}' is not a number", text);
+  return value;
+}
+
+Shape parse_list(std::string_view text) {
+  require(text.starts_with('[') && text.ends_with(']'), "'{}' is not a list", text);
+  Shape list;
+  for (text = text.substr(1, text.size() - 2); !text.empty();) {
+    list.push_back(parse_number<int64_t>(take_until(text, ",")));
+  }
+  return list;
+}
+
+Attribute parse_attribute(const Attribute& like, std::string_view text) {
+  if (std::holds_alternative<int64_t>(like)) return parse_number<int64_t>(text);
+  if (std::holds_alternative<double>(like)) return parse_number<double>(text);
+  if (std::holds_alternative<Shape>(like)) return parse_list(text);
+  require(text == "true" || text == "false", "'{}' is neither true nor false", text);
+  return text == "true";
+}
+
+}  // namespace
+
+int64_t Call::integer(std::string_view name) const { return attribute_of<int64_t>(*this, name); }
+double Call::real(std::string_view name) const { return attribute_of<double>(*this, name); }
+bool Call::flag(std::string_view name) const { return attribute_of<bool>(*this, name); }
+const Shape& Call::list(std::string_view name) const { return attribute_of<Shape>(*this, name); }
+
+Call make_call(std::string_view op, std::vector<TensorType> inputs, Attributes attributes) {
+  const OpDef& definition = find_op(op);
+  Call call{definition.name, std::move(attributes), std::move(inputs), {}};
+  try {
+    complete_attributes(definition, call.attributes);
+    const DType real = validate_inputs(definition, call.inputs);
+    std::vector<Shape> shapes = definition.shapes(call);
+    for (size_t i = 0; i < shapes.size(); ++i) {
+      element_count(shapes[i]);  // rejects an overflow
+      call.outputs.push_back({definition.outputs[i].integer ? DType::i32 : real, shapes[i]});
+    }
+  } catch (const InputError& error) {
+    fail("{}: {}", op, error.what());
+  }
+  return call;
+}
+
+Call with_real_type(Call call, DType real) {
+  for (auto* side : {&call.inputs, &call.outputs}) {
+    for (TensorType& type : *side) {
+      if (is_real(type.dtype)) type.dtype = real;
+    }
+  }
+  return call;
+}
+
+std::string to_string(const Attribute& attribute) {
+  return std::visit(
+      []<class T>(const T& value) {
+        if constexpr (std::is_same_v<T, Shape>) {
+          return to_string(value);
+        } else {
+          return fmt::format("{}", value);
+        }
+      },
+      attribute);
+}
+
+std::string to_string(const Call& call) {
+  std::vector<std::string> inputs;
+  inputs.reserve(call.inputs.size());
+  for (const TensorType& input : call.inputs) inputs.push_back(to_string(input));
+  std::string text = fmt::format("{}({})", call.op, join(inputs));
+  for (const auto& [name, value] : call.attributes) {
+    text += fmt::format(" {}={}", name, to_string(value));
+  }
+  return text;
+}
+
+Call parse_call(std::string_view text) {
+  const OpDef& op = find_op(take_until(text, "("));
+  std::vector<TensorType> inputs;
+  for (std::string_view list = take_until(text, ")"); !list.empty();) {
+    const std::string_view type = take_until(list, ", ");
+    const std::string_view dtype = type.substr(0, type.find('['));
+    inputs.push_back({parse_dtype(dtype), parse_list(type.substr(dtype.size()))});
+  }
+  Attributes attributes;
+  while (!text.empty()) {
+    std::string_view setting = take_until(text, " ");
+    if (setting.empty()) continue;
+    const AttributeDef& attribute = op.attribute(take_until(setting, "="));
+    attributes[attribute.name] = parse_attribute(attribute.value, setting);
+  }
+  return make_call(op.name, std::move(inputs), std::move(attributes));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <variant>
+
+#include "engine/core/call.hpp"
+
+namespace lockstep {
+
+/// How a convolution is computed. Transforms spread rounding errors over a tile or a plane.
+enum class Algorithm : uint8_t { direct, winograd_2x2, winograd_4x4, fft };
+
+/// What a kernel promises about its arithmetic. It is held to exactly this.
+struct Numerics {
+  DType accumulator = DType::f32;
+  Algorithm algorithm = Algorithm::direct;
+  /// The same inputs give the same bits, on one machine with one number of threads.
+  bool deterministic = true;
+};
+
+/// The backend's memory for one run of a plan, in the order of the op's ports.
+/// An output that is updated in place is the same memory as its input. Nothing else overlaps.
+struct Arguments {
+  std::span<void* const> inputs;
+  std::span<void* const> outputs;
+  void* workspace = nullptr;  ///< Holds garbage on entry, as do the outputs.
+
+  /// Null for an optional input that was left out.
+  template <class T = float>
+  const T* in(size_t port) const {
+    return port < inputs.size() ? static_cast<const T*>(inputs[port]) : nullptr;
+  }
+  template <class T = float>
+  T* out(size_t port) const {
+    return static_cast<T*>(outputs[port]);
+  }
+};
+
+/// A kernel made ready for one call. Running it may be asynchronous, and keeps no state.
+struct Plan {
+  std::function<void(const Arguments&)> run;
+  size_t workspace_bytes = 0;
+};
+
+struct Declined {
+  std::string reason;
+};
+
+using Prepared = std::variant<Plan, Declined>;
+
+/// One row of a backend's table: one way to compute one op.
+struct Kernel {
+  std::string op;
+  std::string path;  ///< "cpu/im2col"
+  std::function<Prepared(const Call&)> prepare;
+  Numerics numerics;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <functional>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "engine/core/approx.hpp"
+#include "engine/core/call.hpp"
+#include "engine/core/error.hpp"
+#include "engine/core/registry.hpp"
+
+namespace lockstep {
+
+class GradientBuilder;
+
+/// One input or output of an op. An output with an input's name updates that input in place.
+struct Port {
+  std::string name;
+  int rank = -1;  ///< Any, if negative.
+  bool integer = false;
+  bool optional = false;  ///< Only trailing inputs may be left out.
+};
+
+struct AttributeDef {
+  std::string name;
+  Attribute value;  ///< The default. It also fixes the type, and a list's length.
+  double min = -std::numeric_limits<double>::infinity();
+  double max = std::numeric_limits<int32_t>::max();
+  bool required = false;
+
+  /// Throws InputError unless `given` has the right type and length and is within the limits.
+  void validate(const Attribute& given) const;
+};
+
+/// What the oracle knows about one output.
+struct Expected : Array<Approx> {
+  using Array::Array;
+
+  /// How many elements may share one rounding error, as a softmax's row shares its sum's.
+  int64_t error_shared_by = 1;
+  /// Empty, or for each element the first of the elements that it is tied with. Only the total of
+  /// tied elements is defined, as when a gradient may go to any of several equal maxima.
+  std::vector<int64_t> tied_with;
+
+  Tensor tensor(DType dtype) const;
+};
+
+using Inputs = std::vector<Tensor>;
+using Outputs = std::vector<Expected>;
+
+/// Everything that defines an op, apart from the kernels that implement it.
+struct OpDef {
+  std::string name;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<AttributeDef> attributes;
+  /// The outputs' shapes. Throws InputError if the inputs do not fit together.
+  std::vector<Shape> (*shapes)(const Call&) = nullptr;
+  /// The op's meaning. The outputs arrive with their shapes, and filled with zeros.
+  void (*reference)(const Call&, const Inputs&, Outputs&) = nullptr;
+  /// Adds the calls that carry the first output's gradient back to the inputs.
+  void (*gradient)(GradientBuilder&) = nullptr;
+  /// Only adds and multiplies its inputs, so that small integers give exact results.
+  bool exact_on_integers = false;
+
+  const AttributeDef& attribute(std::string_view attribute_name) const;
+  /// The input that an output overwrites, or -1.
+  int updated_input(size_t output) const;
+};
+
+const OpDef& find_op(std::string_view name);
+/// Sorted.
+std::vector<std::string> op_names();
+
+/// The oracle: runs the call's reference in float64.
+Outputs evaluate(const Call& call, const Inputs& inputs);
+
+/// For shape rules: throws InputError unless the input has this shape, or is optional and absent.
+void require_shape(const Call& call, size_t input, const Shape& shape);
+/// The shape rule of ops whose inputs and single output all have one shape.
+std::vector<Shape> same_shapes(const Call& call);
+
+}  // namespace lockstep

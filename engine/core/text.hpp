@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep {
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
+
+/// The candidate that `name` is most likely a typing mistake for, or "" if none is close.
+std::string nearest(std::string_view name, const std::vector<std::string>& candidates);
+
+/// "unknown KIND 'name'", followed by the nearest candidate or else by all of them.
+std::string unknown_name(std::string_view kind, std::string_view name,
+                         const std::vector<std::string>& candidates);
+
+/// The `name` members of a list of definitions.
+template <class Range>
+std::vector<std::string> names_of(const Range& range) {
+  std::vector<std::string> names;
+  names.reserve(range.size());
+  for (const auto& item : range) names.push_back(item.name);
+  return names;
+}
+
+}  // namespace lockstep

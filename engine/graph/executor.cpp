@@ -1,0 +1,81 @@
+#include "engine/graph/executor.hpp"
+
+#include <algorithm>
+
+#include "engine/core/error.hpp"
+
+namespace lockstep {
+namespace {
+
+std::pair<const Kernel*, Plan> choose_row(const Backend& backend, const Node& node,
+                                          std::string_view preferred_path) {
+  std::string reasons;
+  for (const bool preferred : {true, false}) {
+    for (const Kernel& kernel : backend.kernels()) {
+      if (kernel.op != node.call.op || (kernel.path == preferred_path) != preferred) continue;
+      Prepared prepared = backend.prepare(kernel, node.call);
+      if (auto* plan = std::get_if<Plan>(&prepared)) return {&kernel, std::move(*plan)};
+      reasons += fmt::format("; {}: {}", kernel.path, std::get<Declined>(prepared).reason);
+    }
+  }
+  fail<Unavailable>("{} has no kernel for {} in layer {}{}", backend.name(), to_string(node.call),
+                    node.layer, reasons);
+}
+
+}  // namespace
+
+Executor::Executor(Backend& backend, const Graph& graph, Store& store,
+                   std::string_view preferred_path)
+    : backend_(backend), graph_(graph), buffers_(graph.values().size()) {
+  for (ValueId id = 0; id < std::ssize(buffers_); ++id) {
+    const Value& value = graph[id];
+    if (value.storage != id) {
+      buffers_[id] = buffers_[value.storage];
+    } else if (value.kept() && store.contains(value.name)) {
+      buffers_[id] = store[value.name];
+    } else {
+      buffers_[id] = backend.allocate(value.type.bytes());
+      if (!value.kept()) continue;
+      backend.upload(graph.initial(id).encode(), buffers_[id].get());
+      store[value.name] = buffers_[id];
+    }
+  }
+
+  size_t workspace_bytes = 0;
+  for (const Node& node : graph.nodes()) {
+    auto [kernel, plan] = choose_row(backend, node, preferred_path);
+    workspace_bytes = std::max(workspace_bytes, plan.workspace_bytes);
+    Step& step = steps_.emplace_back(Step{kernel, std::move(plan), {}, {}});
+    for (const ValueId id : node.inputs) step.inputs.push_back(buffers_[id].get());
+    for (const ValueId id : node.outputs) step.outputs.push_back(buffers_[id].get());
+  }
+  if (workspace_bytes > 0) workspace_ = backend.allocate(workspace_bytes);
+}
+
+void Executor::run() {
+  for (const Step& step : steps_) issue(step);
+}
+
+void Executor::run(const Observer& observer) {
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    observer(graph_.nodes()[i], *steps_[i].kernel, [&] { issue(steps_[i]); });
+  }
+}
+
+void Executor::write(ValueId id, std::span<const double> values) {
+  const Value& value = graph_[id];
+  require(std::ssize(values) == value.type.count(), "'{}' holds {} values, not {}", value.name,
+          value.type.count(), values.size());
+  staging_.resize(std::max(staging_.size(), value.type.bytes()));
+  info(value.type.dtype).encode(values, staging_.data());
+  backend_.upload({staging_.data(), value.type.bytes()}, buffers_[id].get());
+}
+
+Tensor Executor::read(ValueId id) { return backend_.read(buffers_[id].get(), graph_[id].type); }
+
+bool Executor::deterministic() const {
+  return std::ranges::all_of(steps_,
+                             [](const Step& step) { return step.kernel->numerics.deterministic; });
+}
+
+}  // namespace lockstep

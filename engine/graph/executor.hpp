@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "engine/core/backend.hpp"
+#include "engine/graph/graph.hpp"
+
+namespace lockstep {
+
+/// Kept values by name. Executors that share one work on the same model.
+using Store = std::map<std::string, Buffer>;
+
+/// A graph planned on one backend. Every value has its own memory, so any can be read after a run.
+class Executor {
+ public:
+  /// Is called in place of each node, and must call `issue` once to run it.
+  using Observer =
+      std::function<void(const Node&, const Kernel&, const std::function<void()>& issue)>;
+
+  /// Gives each call the first row that accepts it, starting with the one at `preferred_path`.
+  /// Throws Unavailable, with every row's reason, if none does: there is no fallback elsewhere.
+  /// The backend and the graph must outlive the executor.
+  Executor(Backend& backend, const Graph& graph, Store& store,
+           std::string_view preferred_path = "");
+
+  /// Issues every call. It allocates nothing and does not wait for the device.
+  void run();
+  void run(const Observer& observer);
+
+  void write(ValueId id, std::span<const double> values);
+  Tensor read(ValueId id);
+  bool deterministic() const;
+
+ private:
+  struct Step {
+    const Kernel* kernel;
+    Plan plan;
+    std::vector<void*> inputs;
+    std::vector<void*> outputs;
+  };
+
+  void issue(const Step& step) { step.plan.run({step.inputs, step.outputs, workspace_.get()}); }
+
+  Backend& backend_;
+  const Graph& graph_;
+  std::vector<Buffer> buffers_;
+  std::vector<Step> steps_;
+  Buffer workspace_;
+  std::vector<std::byte> staging_;
+};
+
+}  // namespace lockstep

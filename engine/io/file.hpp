@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace lockstep {
+
+/// Throws InputError, with the file and the system's reason.
+std::string read_file(const std::filesystem::path& file);
+
+/// Whether it is a pipe, a terminal or anything else under /dev, which is written to, not replaced.
+bool is_stream(const std::filesystem::path& file);
+
+/// Replaces the file in one step, so that a kill or a full disk leaves the old one whole.
+/// Creates missing folders. Throws InputError, with the file and the system's reason.
+void write_file(const std::filesystem::path& file, std::string_view contents);
+
+}  // namespace lockstep

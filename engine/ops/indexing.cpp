@@ -1,0 +1,73 @@
+#include "engine/ops/indexing.hpp"
+
+namespace lockstep {
+namespace {
+
+/// The distance between neighbours along `axis`.
+int64_t stride_of(const Shape& shape, size_t axis) {
+  return element_count(Shape(shape.begin() + int64_t(axis) + 1, shape.end()));
+}
+
+}  // namespace
+
+std::vector<std::vector<int64_t>> lines_along(const Shape& shape, size_t axis) {
+  const int64_t count = element_count(shape);
+  const int64_t stride = stride_of(shape, axis);
+  std::vector<std::vector<int64_t>> lines(count / shape[axis]);
+  for (int64_t i = 0; i < count; ++i) {
+    lines[i / (stride * shape[axis]) * stride + i % stride].push_back(i);
+  }
+  return lines;
+}
+
+std::vector<std::vector<int64_t>> channels_of(const Shape& shape) {
+  const int64_t count = element_count(shape);
+  const int64_t stride = stride_of(shape, 1);
+  std::vector<std::vector<int64_t>> channels(shape[1]);
+  for (int64_t i = 0; i < count; ++i) channels[i / stride % shape[1]].push_back(i);
+  return channels;
+}
+
+int64_t channel_count(const Shape& shape) {
+  require(shape.size() >= 2, "shape {} has no channel axis", to_string(shape));
+  return shape[1];
+}
+
+int64_t index_at(const Tensor& indices, int64_t i, int64_t limit) {
+  const auto index = int64_t(indices[i]);
+  require(index >= 0 && index < limit, "index {} at position {} is outside 0 to {}", index, i,
+          limit - 1);
+  return index;
+}
+
+Slide::Slide(const Call& call, size_t axis, int64_t input_size, int64_t window_taps)
+    : size(input_size),
+      taps(window_taps),
+      stride(call.list("strides")[axis]),
+      dilation(call.list("dilations")[axis]),
+      pad_before(call.list("pads")[axis]),
+      pad_after(call.list("pads")[axis + 2]) {}
+
+int64_t Slide::positions(bool ceil_mode) const {
+  const int64_t padded = pad_before + size + pad_after;
+  const int64_t extent = (taps - 1) * dilation + 1;
+  require(extent <= padded, "a window of {} does not fit an input of {}, padding included", extent,
+          padded);
+  const int64_t whole = (padded - extent) / stride + 1;
+  // Ceil mode adds a partial window, unless it would start in the trailing padding.
+  const bool partial = ceil_mode && (padded - extent) % stride != 0 && source(whole, 0) < size;
+  return whole + (partial ? 1 : 0);
+}
+
+std::vector<AttributeDef> window_attributes(std::vector<AttributeDef> others) {
+  others.push_back({"strides", Shape{1, 1}, 1});
+  others.push_back({"dilations", Shape{1, 1}, 1});
+  others.push_back({"pads", Shape{0, 0, 0, 0}, 0});
+  return others;
+}
+
+AttributeDef size_attribute(std::string name) {
+  return {.name = std::move(name), .value = Shape{1, 1}, .min = 1, .required = true};
+}
+
+}  // namespace lockstep

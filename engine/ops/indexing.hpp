@@ -1,0 +1,48 @@
+// Index sets for the references. Fast kernels must not use these: they are judged against them.
+#pragma once
+
+#include <vector>
+
+#include "engine/core/op.hpp"
+
+namespace lockstep {
+
+/// The flat indices of each line along `axis`.
+std::vector<std::vector<int64_t>> lines_along(const Shape& shape, size_t axis);
+
+/// For a shape [N, C, ...], the flat indices of each of the C channels.
+std::vector<std::vector<int64_t>> channels_of(const Shape& shape);
+/// C, for a shape [N, C, ...]. Throws InputError for a shape with no channel axis.
+int64_t channel_count(const Shape& shape);
+
+/// The sum of term(i) over the indices.
+template <class Term>
+Approx sum_over(const std::vector<int64_t>& indices, Term term) {
+  std::vector<Approx> terms;
+  terms.reserve(indices.size());
+  for (const int64_t i : indices) terms.emplace_back(term(i));
+  return sum(std::move(terms));
+}
+
+/// Element `i` of an integer tensor. Throws InputError unless it is in [0, limit).
+int64_t index_at(const Tensor& indices, int64_t i, int64_t limit);
+
+/// A window that slides along the height (axis 0) or the width (axis 1) of an image.
+struct Slide {
+  int64_t size, taps, stride, dilation, pad_before, pad_after;
+
+  Slide(const Call& call, size_t axis, int64_t input_size, int64_t window_taps);
+  /// The number of positions. Throws InputError if the window does not fit.
+  int64_t positions(bool ceil_mode = false) const;
+  int64_t source(int64_t position, int64_t tap) const {
+    return position * stride + tap * dilation - pad_before;
+  }
+  bool inside(int64_t index) const { return index >= 0 && index < size; }
+};
+
+/// `strides`, `dilations` and `pads` (top, left, bottom, right), followed by `others`.
+std::vector<AttributeDef> window_attributes(std::vector<AttributeDef> others);
+/// A height and width that must be given.
+AttributeDef size_attribute(std::string name);
+
+}  // namespace lockstep

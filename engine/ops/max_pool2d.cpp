@@ -1,0 +1,125 @@
+// max_pool2d:       y[n,c,i,j] = the largest x[n,c,row,column] in window (i,j); NaN is largest
+// max_pool2d_grad:  dx = the sum of dy over the windows that the element won
+//
+// Windows slide as a convolution's do, and padding never wins. Any of several equal maxima may
+// receive the gradient.
+
+#include <algorithm>
+#include <numeric>
+
+#include "engine/core/gradient.hpp"
+#include "engine/ops/indexing.hpp"
+
+namespace lockstep {
+namespace {
+
+Slide slide_of(const Call& call, size_t axis) {
+  return {call, axis, call.shape(0)[axis + 2], call.list("kernel")[axis]};
+}
+
+Shape output_shape(const Call& call) {
+  Shape y = call.shape(0);
+  for (size_t axis = 0; axis < 2; ++axis) {
+    const Slide slide = slide_of(call, axis);
+    y[axis + 2] = slide.positions(call.flag("ceil_mode"));
+    for (int64_t position = 0; position < y[axis + 2]; ++position) {
+      const int64_t before = std::max<int64_t>(0, -slide.source(position, 0));
+      const int64_t tap = (before + slide.dilation - 1) / slide.dilation;
+      require(tap < slide.taps && slide.inside(slide.source(position, tap)),
+              "with pads {} a window holds nothing but padding", to_string(call.list("pads")));
+    }
+  }
+  return y;
+}
+
+/// Calls visit(y index, x indices of its window's maxima) for every window.
+template <class Visit>
+void for_each_window(const Call& call, const Tensor& x, const Shape& y_shape, Visit visit) {
+  const Slide rows = slide_of(call, 0);
+  const Slide columns = slide_of(call, 1);
+  const auto beats = [](double a, double b) { return std::isnan(a) ? !std::isnan(b) : a > b; };
+  const int64_t windows = element_count(y_shape);
+  std::vector<int64_t> winners;
+  for (int64_t output = 0; output < windows; ++output) {
+    const Shape position = position_of(output, y_shape);
+    winners.clear();
+    for (int64_t p = 0; p < rows.taps; ++p) {
+      for (int64_t q = 0; q < columns.taps; ++q) {
+        const int64_t row = rows.source(position[2], p);
+        const int64_t column = columns.source(position[3], q);
+        if (!rows.inside(row) || !columns.inside(column)) continue;
+        const int64_t i = x.flat_index(position[0], position[1], row, column);
+        if (!winners.empty() && beats(x[i], x[winners[0]])) winners.clear();
+        if (winners.empty() || !beats(x[winners[0]], x[i])) winners.push_back(i);
+      }
+    }
+    visit(output, winners);
+  }
+}
+
+void max_pool_reference(const Call& call, const Inputs& in, Outputs& out) {
+  for_each_window(call, in[0], out[0].shape, [&](int64_t yi, const std::vector<int64_t>& winners) {
+    out[0][yi] = in[0][winners[0]];
+  });
+}
+
+void max_pool_grad_reference(const Call& call, const Inputs& in, Outputs& out) {
+  const Tensor& dy = in[2];
+  Expected& dx = out[0];
+  Array<Dot> sums(dx.shape);
+  // Overlapping windows chain their ties together: a union-find, rooted at the first element.
+  std::vector<int64_t>& tied = dx.tied_with;
+  tied.resize(dx.count());
+  std::iota(tied.begin(), tied.end(), 0);
+  const auto root = [&](int64_t i) {
+    while (tied[i] != i) i = tied[i] = tied[tied[i]];
+    return i;
+  };
+  for_each_window(call, in[0], dy.shape, [&](int64_t yi, const std::vector<int64_t>& winners) {
+    sums[winners[0]].add(dy[yi]);
+    for (const int64_t other : winners) {
+      const int64_t a = root(winners[0]);
+      const int64_t b = root(other);
+      tied[std::max(a, b)] = std::min(a, b);
+    }
+  });
+  for (int64_t i = 0; i < dx.count(); ++i) {
+    dx[i] = sums[i].result();
+    tied[i] = root(i);
+  }
+}
+
+std::vector<Shape> max_pool_grad_shapes(const Call& call) {
+  const Shape y = output_shape(call);
+  require_shape(call, 1, y);
+  require_shape(call, 2, y);
+  return {call.shape(0)};
+}
+
+const std::vector<AttributeDef> attributes =
+    window_attributes({size_attribute("kernel"), {"ceil_mode", false}});
+
+const Register<OpDef> max_pool2d({
+    .name = "max_pool2d",
+    .inputs = {{"x", 4}},
+    .outputs = {{"y"}},
+    .attributes = attributes,
+    .shapes = [](const Call& call) { return std::vector<Shape>{output_shape(call)}; },
+    .reference = max_pool_reference,
+    .gradient =
+        [](GradientBuilder& g) {
+          g.derive(0, "max_pool2d_grad", {g.input(0), g.output(0), g.dy()}, g.call().attributes);
+        },
+});
+
+const Register<OpDef> max_pool2d_grad({
+    .name = "max_pool2d_grad",
+    .inputs = {{"x", 4}, {"y"}, {"dy"}},
+    .outputs = {{"dx"}},
+    .attributes = attributes,
+    .shapes = max_pool_grad_shapes,
+    .reference = max_pool_grad_reference,
+});
+
+}  // namespace
+}  // namespace lockstep

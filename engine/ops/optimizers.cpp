@@ -1,0 +1,87 @@
+// Both update w and their state in place, as PyTorch does, with g = dw + weight_decay w.
+//
+// sgd:   velocity = momentum velocity + g
+//        w -= rate velocity
+// adam:  m = beta1 m + (1 - beta1) g
+//        v = beta2 v + (1 - beta2) g^2
+//        w -= rate (m / (1 - beta1^step)) / (sqrt(v / (1 - beta2^step)) + epsilon)
+//
+// The first step is 1. The rate and the step are tensors, so that a plan outlives their changes.
+
+#include "engine/core/op.hpp"
+
+namespace lockstep {
+namespace {
+
+/// For w, dw and `states` more tensors of the same shape.
+template <size_t states>
+std::vector<Shape> optimizer_shapes(const Call& call) {
+  for (size_t i = 1; i < 2 + states; ++i) require_shape(call, i, call.shape(0));
+  return std::vector(1 + states, call.shape(0));
+}
+
+std::vector<Shape> adam_shapes(const Call& call) {
+  for (const char* beta : {"beta1", "beta2"}) {
+    require(call.real(beta) < 1, "'{}' is {}, but must be below 1", beta, call.real(beta));
+  }
+  return optimizer_shapes<2>(call);
+}
+
+void share_constants(Outputs& out) {
+  for (Expected& output : out) output.error_shared_by = output.count();
+}
+
+void sgd_reference(const Call& call, const Inputs& in, Outputs& out) {
+  const auto& [w, dw, velocity, rate] = std::tie(in[0], in[1], in[2], in[3]);
+  const Approx momentum = rounded(call.real("momentum"));
+  const Approx weight_decay = rounded(call.real("weight_decay"));
+  for (int64_t i = 0; i < w.count(); ++i) {
+    out[1][i] = momentum * velocity[i] + (dw[i] + weight_decay * w[i]);
+    out[0][i] = w[i] - rate[0] * out[1][i];
+  }
+  share_constants(out);
+}
+
+void adam_reference(const Call& call, const Inputs& in, Outputs& out) {
+  const auto& [w, dw, m, v, rate, step] = std::tie(in[0], in[1], in[2], in[3], in[4], in[5]);
+  require(step[0] >= 1, "adam: 'step' is {}, but the first step is 1", step[0]);
+  const Approx beta1 = rounded(call.real("beta1"));
+  const Approx beta2 = rounded(call.real("beta2"));
+  const Approx epsilon = rounded(call.real("epsilon"));
+  const Approx weight_decay = rounded(call.real("weight_decay"));
+  const Approx m_share = 1 - beta1;
+  const Approx v_share = 1 - beta2;
+  const Approx m_correction = 1 - pow(beta1, step[0]);
+  const Approx v_correction = 1 - pow(beta2, step[0]);
+  for (int64_t i = 0; i < w.count(); ++i) {
+    const Approx g = dw[i] + weight_decay * w[i];
+    const Approx new_m = out[1][i] = beta1 * m[i] + m_share * g;
+    const Approx new_v = out[2][i] = beta2 * v[i] + v_share * square(g);
+    out[0][i] = w[i] - rate[0] * (new_m / m_correction) / (sqrt(new_v / v_correction) + epsilon);
+  }
+  share_constants(out);
+}
+
+const AttributeDef weight_decay{"weight_decay", 0.0, 0};
+
+const Register<OpDef> sgd({
+    .name = "sgd",
+    .inputs = {{"w"}, {"dw"}, {"velocity"}, {"rate", 0}},
+    .outputs = {{"w"}, {"velocity"}},
+    .attributes = {{"momentum", 0.0, 0, 1}, weight_decay},
+    .shapes = optimizer_shapes<1>,
+    .reference = sgd_reference,
+});
+
+const Register<OpDef> adam({
+    .name = "adam",
+    .inputs =
+        {{"w"}, {"dw"}, {"m"}, {"v"}, {"rate", 0}, {.name = "step", .rank = 0, .integer = true}},
+    .outputs = {{"w"}, {"m"}, {"v"}},
+    .attributes = {{"beta1", 0.9, 0}, {"beta2", 0.999, 0}, {"epsilon", 1e-8, 0}, weight_decay},
+    .shapes = adam_shapes,
+    .reference = adam_reference,
+});
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,38 @@
+// scatter_add:  table[indices[n], :] += updates[n, :] for every n, in place
+
+#include "engine/ops/indexing.hpp"
+
+namespace lockstep {
+namespace {
+
+std::vector<Shape> scatter_add_shapes(const Call& call) {
+  require_shape(call, 2, {call.shape(1)[0], call.shape(0)[1]});
+  return {call.shape(0)};
+}
+
+void scatter_add_reference(const Call&, const Inputs& in, Outputs& out) {
+  const auto& [table, indices, updates] = std::tie(in[0], in[1], in[2]);
+  std::vector<std::vector<int64_t>> sources(table.shape[0]);
+  for (int64_t n = 0; n < indices.count(); ++n) {
+    sources[index_at(indices, n, table.shape[0])].push_back(n);
+  }
+  for (int64_t row = 0; row < table.shape[0]; ++row) {
+    for (int64_t j = 0; j < table.shape[1]; ++j) {
+      std::vector<Approx> terms{table(row, j)};
+      for (const int64_t n : sources[row]) terms.emplace_back(updates(n, j));
+      out[0](row, j) = sources[row].empty() ? terms[0] : sum(terms);
+    }
+  }
+}
+
+const Register<OpDef> scatter_add({
+    .name = "scatter_add",
+    .inputs = {{"table", 2}, {.name = "indices", .rank = 1, .integer = true}, {"updates"}},
+    .outputs = {{"table"}},
+    .shapes = scatter_add_shapes,
+    .reference = scatter_add_reference,
+    .exact_on_integers = true,
+});
+
+}  // namespace
+}  // namespace lockstep

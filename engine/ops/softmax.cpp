@@ -1,0 +1,142 @@
+// softmax:             y = exp(x) / sum of exp(x) along `axis`
+// softmax_grad:        dx = y (dy - sum of y dy along `axis`)
+// cross_entropy:       loss = mean over n of -log softmax(x)[n, labels[n]]     x [N,C] holds logits
+// cross_entropy_grad:  dx = dy (softmax(x) - one_hot(labels)) / N
+
+#include <algorithm>
+
+#include "engine/core/gradient.hpp"
+#include "engine/ops/indexing.hpp"
+
+namespace lockstep {
+namespace {
+
+size_t axis_of(const Call& call) {
+  const auto rank = std::ssize(call.shape(0));
+  const int64_t axis = call.integer("axis");
+  require(axis >= -rank && axis < rank, "shape {} has no axis {}", to_string(call.shape(0)), axis);
+  return axis < 0 ? axis + rank : axis;
+}
+
+/// The softmax of one line. Subtracting the maximum changes nothing but prevents overflow.
+class SoftmaxLine {
+ public:
+  SoftmaxLine(const Tensor& x, const std::vector<int64_t>& line) : x_(x) {
+    for (const int64_t i : line) max_ = std::max(max_, x[i]);
+    total_ = sum_over(line, [&](int64_t i) { return exp(shifted(i)); });
+  }
+  Approx probability(int64_t i) const { return exp(shifted(i)) / total_; }
+  /// As the log of the sum minus the logit, which is the less accurate of the two usual forms.
+  Approx surprise(int64_t i) const { return log(total_) + max_ - x_[i]; }
+
+ private:
+  Approx shifted(int64_t i) const { return Approx(x_[i]) - max_; }
+
+  const Tensor& x_;
+  double max_ = -std::numeric_limits<double>::infinity();
+  Approx total_;
+};
+
+std::vector<Shape> softmax_shapes(const Call& call) {
+  axis_of(call);
+  return same_shapes(call);
+}
+
+void softmax_reference(const Call& call, const Inputs& in, Outputs& out) {
+  for (const auto& line : lines_along(in[0].shape, axis_of(call))) {
+    const SoftmaxLine softmax(in[0], line);
+    for (const int64_t i : line) out[0][i] = softmax.probability(i);
+  }
+  out[0].error_shared_by = in[0].shape[axis_of(call)];
+}
+
+void softmax_grad_reference(const Call& call, const Inputs& in, Outputs& out) {
+  const Tensor& y = in[0];
+  const Tensor& dy = in[1];
+  for (const auto& line : lines_along(y.shape, axis_of(call))) {
+    const Approx mean = sum_over(line, [&](int64_t i) { return Approx(y[i]) * dy[i]; });
+    for (const int64_t i : line) out[0][i] = y[i] * (dy[i] - mean);
+  }
+  out[0].error_shared_by = y.shape[axis_of(call)];
+}
+
+void cross_entropy_reference(const Call&, const Inputs& in, Outputs& out) {
+  const Tensor& x = in[0];
+  const auto rows = lines_along(x.shape, 1);
+  std::vector<Approx> losses;
+  losses.reserve(rows.size());
+  for (int64_t n = 0; n < x.shape[0]; ++n) {
+    losses.push_back(SoftmaxLine(x, rows[n]).surprise(rows[n][index_at(in[1], n, x.shape[1])]));
+  }
+  out[0][0] = sum(losses) / double(x.shape[0]);
+}
+
+void cross_entropy_grad_reference(const Call&, const Inputs& in, Outputs& out) {
+  const Tensor& x = in[0];
+  const auto rows = lines_along(x.shape, 1);
+  const Approx weight = Approx(in[2][0]) / double(x.shape[0]);
+  for (int64_t n = 0; n < x.shape[0]; ++n) {
+    const SoftmaxLine softmax(x, rows[n]);
+    const int64_t target = rows[n][index_at(in[1], n, x.shape[1])];
+    for (const int64_t i : rows[n]) {
+      out[0][i] = weight * (softmax.probability(i) - (i == target ? 1 : 0));
+    }
+  }
+  out[0].error_shared_by = x.shape[1];
+}
+
+const AttributeDef axis{"axis", int64_t{-1}};
+const Port labels{.name = "labels", .integer = true};
+
+const Register<OpDef> softmax({
+    .name = "softmax",
+    .inputs = {{"x"}},
+    .outputs = {{"y"}},
+    .attributes = {axis},
+    .shapes = softmax_shapes,
+    .reference = softmax_reference,
+    .gradient =
+        [](GradientBuilder& g) {
+          g.derive(0, "softmax_grad", {g.output(0), g.dy()}, g.call().attributes);
+        },
+});
+
+const Register<OpDef> softmax_grad({
+    .name = "softmax_grad",
+    .inputs = {{"y"}, {"dy"}},
+    .outputs = {{"dx"}},
+    .attributes = {axis},
+    .shapes = softmax_shapes,
+    .reference = softmax_grad_reference,
+});
+
+const Register<OpDef> cross_entropy({
+    .name = "cross_entropy",
+    .inputs = {{"x", 2}, labels},
+    .outputs = {{"loss"}},
+    .shapes =
+        [](const Call& call) {
+          require_shape(call, 1, {call.shape(0)[0]});
+          return std::vector<Shape>{Shape{}};
+        },
+    .reference = cross_entropy_reference,
+    .gradient =
+        [](GradientBuilder& g) {
+          g.derive(0, "cross_entropy_grad", {g.input(0), g.input(1), g.dy()});
+        },
+});
+
+const Register<OpDef> cross_entropy_grad({
+    .name = "cross_entropy_grad",
+    .inputs = {{"x", 2}, labels, {"dy", 0}},
+    .outputs = {{"dx"}},
+    .shapes =
+        [](const Call& call) {
+          require_shape(call, 1, {call.shape(0)[0]});
+          return std::vector<Shape>{call.shape(0)};
+        },
+    .reference = cross_entropy_grad_reference,
+});
+
+}  // namespace
+}  // namespace lockstep
