@@ -4,7 +4,6 @@ project(Lockstep VERSION 0.1.0 LANGUAGES C CXX) # FindHDF5 needs C
 option(LOCKSTEP_CUDA "Build the cuda backend if CUDA and cuDNN are installed" ON)
 option(LOCKSTEP_OPENCL "Build the opencl backend if OpenCL is installed" ON)
 option(LOCKSTEP_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
-option(LOCKSTEP_WERROR "Treat compiler warnings as errors" OFF)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(BuildSettings)

@@ -19,9 +19,6 @@ endif()
 
 # No contraction: the reference must round alike on machines with and without fused multiply-add.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
-if(LOCKSTEP_WERROR)
-  add_compile_options(-Werror)
-endif()
 
 # Sets VARIABLE to the C++ sources in the given folders, so that a new op is only new files.
 function(lockstep_sources variable)
@@ -30,9 +27,9 @@ function(lockstep_sources variable)
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
-# A GoogleTest program made of the sources in tests/, each test listed in ctest under LABEL.
-function(lockstep_tests target label)
-  lockstep_sources(sources tests)
+# A GoogleTest program made of the sources in FOLDER, each test listed in ctest under LABEL.
+function(lockstep_tests target folder label)
+  lockstep_sources(sources ${folder})
   add_executable(${target} ${sources})
   target_link_libraries(${target} PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
   # Most of a test's build time would go to optimising assertion macros.

@@ -45,6 +45,10 @@ if(LOCKSTEP_OPENCL)
   add_subdirectory(backends/opencl)
 endif()
 
+if(LOCKSTEP_CUDA)
+  add_subdirectory(backends/cuda)
+endif()
+
 if(LOCKSTEP_TESTS)
-  lockstep_tests(engine_tests engine lockstep_engine ZLIB::ZLIB)
+  lockstep_tests(engine_tests tests engine lockstep_engine ZLIB::ZLIB)
 endif()

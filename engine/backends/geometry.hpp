@@ -18,6 +18,8 @@ Axis around_axis(const Shape& shape, int64_t axis);
 inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// The smallest random word that dropout keeps.
-inline uint32_t dropout_threshold(const Call& call) { return uint32_t(call.real("ratio") * 0x1p32); }
+inline uint32_t dropout_threshold(const Call& call) {
+  return uint32_t(call.real("ratio") * 0x1p32);
+}
 
 }  // namespace lockstep

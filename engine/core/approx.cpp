@@ -30,9 +30,9 @@ Approx propagate(double value, double roundings, const Approx& a, double slope_a
 double coherent_variance(const std::vector<Approx>& terms, double partial_sum) {
   const double resolution = 2 * accumulator_roundoff * partial_sum;
   // Addends that differ by less than the partial sum can resolve are rounded as if equal.
-  const bool all_alike = terms[terms.size() * 3 / 4].value - terms[terms.size() / 4].value <
-                             resolution &&
-                         std::abs(terms[terms.size() / 2].value) > resolution;
+  const bool all_alike =
+      terms[terms.size() * 3 / 4].value - terms[terms.size() / 4].value < resolution &&
+      std::abs(terms[terms.size() / 2].value) > resolution;
   double variance = 0;
   double absorbed = 0;
   for (size_t begin = 0, end = 0; begin < terms.size(); begin = end) {
@@ -104,11 +104,10 @@ Approx pow(const Approx& base, double exponent) {
 }
 
 Approx Dot::result() const {
-  const auto terms = double(count_);
   // Each addition rounds a partial sum. In a random order those are about as large as the terms'
   // norm and the total. Runs of one sign make them larger in the order given.
-  const double variance = std::max(terms * (squares_ + total_ * total_), partial_squares_);
-  return {total_, variance, terms * magnitude_};
+  const double variance = std::max(count_ * (squares_ + total_ * total_), partial_squares_);
+  return {total_, variance, count_ * magnitude_};
 }
 
 Approx sum(std::vector<Approx> terms) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cmath>
-#include <cstdint>
 #include <vector>
 
 namespace lockstep {
@@ -46,7 +45,7 @@ class Dot {
     squares_ += term * term;
     magnitude_ += std::abs(term);
     partial_squares_ += total_ * total_;
-    ++count_;
+    count_ += 1;
   }
   Approx result() const;
 
@@ -55,7 +54,7 @@ class Dot {
   double squares_ = 0;
   double magnitude_ = 0;
   double partial_squares_ = 0;
-  int64_t count_ = 0;
+  double count_ = 0;  // as an integer it could alias a shape, which halves the speed of loops
 };
 
 }  // namespace lockstep

@@ -42,8 +42,8 @@ DType validate_inputs(const OpDef& op, const std::vector<TensorType>& inputs) {
     require(input.count() > 0, "{}, which is empty", found);
     require(is_real(input.dtype) != port.integer, "{}, but must hold {}", found,
             port.integer ? "integers" : "real numbers");
-    require(port.rank < 0 || std::ssize(input.shape) == port.rank, "{}, but must have {} dimensions",
-            found, port.rank);
+    require(port.rank < 0 || std::ssize(input.shape) == port.rank,
+            "{}, but must have {} dimensions", found, port.rank);
     if (port.integer) continue;
     require(input.dtype == real.value_or(input.dtype), "{}, unlike the inputs before it", found);
     real = input.dtype;

@@ -13,7 +13,8 @@ std::deque<T>& registered() {
   return entries;
 }
 
-/// A namespace-scope object of this type adds its entries at start-up, so no central list is edited.
+/// A namespace-scope object of this type adds its entries at start-up, so no central list is
+/// edited.
 template <class T>
 struct Register {
   explicit Register(T entry) { registered<T>().push_back(std::move(entry)); }

@@ -18,7 +18,8 @@ ValueId Layer::output_of(const Setting& layer_name) const {
   layer_name.reject(unknown_name("earlier layer", layer_name.text(), earlier));
 }
 
-ValueId Layer::keep(std::string_view suffix, Shape sizes, Role role, Initializer initializer) const {
+ValueId Layer::keep(std::string_view suffix, Shape sizes, Role role,
+                    Initializer initializer) const {
   return graph().add_value(fmt::format("{}.{}", name, suffix),
                            {assembly.options.real, std::move(sizes)}, role, initializer);
 }

@@ -78,7 +78,8 @@ void add_updates(Assembly& assembly, const std::vector<ValueId>& parameters,
             graph.add_value(parameter.name + "." + port.name, parameter.type, Role::state));
       }
     }
-    settings.blame([&] { graph.add_call(parameter.name, op.name, inputs, settings.attributes(op)); });
+    settings.blame(
+        [&] { graph.add_call(parameter.name, op.name, inputs, settings.attributes(op)); });
   }
 }
 
@@ -117,7 +118,8 @@ Model build_model(const Network& network, const BuildOptions& options) {
   });
   if (options.mode == Mode::training) {
     model.labels = graph.add_value("labels", {DType::i32, {options.batch}}, Role::input);
-    assembly.seed = graph.add_value("random.seed", {DType::i32, {}}, Role::state, {double(options.seed)});
+    assembly.seed =
+        graph.add_value("random.seed", {DType::i32, {}}, Role::state, {double(options.seed)});
     assembly.step = graph.add_value("step.count", {DType::i32, {}}, Role::state);
     graph.add_call("step", "increment", {assembly.step});
   }

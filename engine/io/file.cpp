@@ -21,7 +21,8 @@ struct Close {
 using Stream = std::unique_ptr<std::FILE, Close>;
 
 bool write_all(const Stream& stream, std::string_view contents) {
-  return stream && std::fwrite(contents.data(), 1, contents.size(), stream.get()) == contents.size() &&
+  return stream &&
+         std::fwrite(contents.data(), 1, contents.size(), stream.get()) == contents.size() &&
          std::fflush(stream.get()) == 0;
 }
 
@@ -42,7 +43,8 @@ std::string read_file(const fs::path& file) {
 
 bool is_stream(const fs::path& file) {
   std::error_code ignored;
-  return fs::is_other(file, ignored) || file.parent_path() == "/dev" || file.parent_path() == "/dev/fd";
+  return fs::is_other(file, ignored) || file.parent_path() == "/dev" ||
+         file.parent_path() == "/dev/fd";
 }
 
 void write_file(const fs::path& file, std::string_view contents) {

@@ -48,7 +48,8 @@ void silence_library() {
 
 std::string checksum(const Tensor& tensor) {
   const std::vector<std::byte> bytes = tensor.encode();
-  return fmt::format("{:08x}", crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+  return fmt::format("{:08x}",
+                     crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
 }
 
 hid_t native_type(DType dtype) {

@@ -44,7 +44,8 @@ const std::string& Setting::identifier() const {
     return std::isalnum(c) || c == '_' || c == '-' || c > 127;
   };
   if (text().empty() || !std::ranges::all_of(text(), allowed)) {
-    reject(fmt::format("'{}' is \"{}\", but must consist of letters, digits, _ and -", name, text()));
+    reject(
+        fmt::format("'{}' is \"{}\", but must consist of letters, digits, _ and -", name, text()));
   }
   return text();
 }

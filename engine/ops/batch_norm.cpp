@@ -42,7 +42,8 @@ Approx inverse_deviation(const Call& call, const Approx& variance) {
   return 1 / sqrt(variance + rounded(call.real("epsilon")));
 }
 
-/// (x - mean) gain, allowing for kernels that fold the mean into a shift and so round both products.
+/// (x - mean) gain, allowing for kernels that fold the mean into a shift and so round both
+/// products.
 Approx centred(double x, const Approx& mean, const Approx& gain) {
   const Approx direct = (x - mean) * gain;
   const Approx folded = Approx(x) * gain.value - Approx(mean.value) * gain.value;
@@ -121,9 +122,9 @@ const Register<OpDef> batch_norm({
     .reference = inference_reference,
     .gradient =
         [](GradientBuilder& g) {
-          set_gradients(g, g.emit("batch_norm_grad",
-                                  {g.input(0), g.input(1), g.input(3), g.input(4), g.dy()},
-                                  g.call().attributes));
+          set_gradients(
+              g, g.emit("batch_norm_grad", {g.input(0), g.input(1), g.input(3), g.input(4), g.dy()},
+                        g.call().attributes));
         },
 });
 

@@ -16,7 +16,8 @@ const Register<OpDef> channel_sum({
     .name = "channel_sum",
     .inputs = {{"x"}},
     .outputs = {{"y"}},
-    .shapes = [](const Call& call) { return std::vector<Shape>{Shape{channel_count(call.shape(0))}}; },
+    .shapes =
+        [](const Call& call) { return std::vector<Shape>{Shape{channel_count(call.shape(0))}}; },
     .reference = channel_sum_reference,
     .exact_on_integers = true,
 });

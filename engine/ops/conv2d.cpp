@@ -32,12 +32,12 @@ void for_each_product(const Call& call, const X& x, const W& w, const Y& y, Visi
     const Shape position = position_of(output, y.shape);
     const auto [n, m, i, j] = std::tuple(position[0], position[1], position[2], position[3]);
     const int64_t first = m / filters_per_group * w.shape[1];
-    for (int64_t c = 0; c < w.shape[1]; ++c) {
-      for (int64_t p = 0; p < rows.taps; ++p) {
-        for (int64_t q = 0; q < columns.taps; ++q) {
-          const int64_t row = rows.source(i, p);
-          const int64_t column = columns.source(j, q);
-          if (!rows.inside(row) || !columns.inside(column)) continue;
+    for (int64_t p = 0; p < rows.taps; ++p) {
+      for (int64_t q = 0; q < columns.taps; ++q) {
+        const int64_t row = rows.source(i, p);
+        const int64_t column = columns.source(j, q);
+        if (!rows.inside(row) || !columns.inside(column)) continue;
+        for (int64_t c = 0; c < w.shape[1]; ++c) {
           visit(x.flat_index(n, first + c, row, column), w.flat_index(m, c, p, q), output);
         }
       }

@@ -90,7 +90,8 @@ Dataset read_folder(const Network& network, const fs::path& folder) {
         double squares = 0;
         for (const double element : elements) total += element;
         data.mean = total / double(elements.size());
-        for (const double element : elements) squares += (element - data.mean) * (element - data.mean);
+        for (const double element : elements)
+          squares += (element - data.mean) * (element - data.mean);
         if (squares > 0) data.deviation = std::sqrt(squares / double(elements.size()));
       },
       data.train.examples.values);

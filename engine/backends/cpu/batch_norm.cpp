@@ -63,10 +63,10 @@ Plan for_channels(const Call& call, Work work) {
 
 void normalise(const Arguments& a, const Channels& channels, const float* mean,
                const float* inverse) {
-  channels.each_element([=, x = a.in(0), scale = a.in(1), bias = a.in(2), y = a.out(0)](
-                            Index c, Index i) {
-    y[i] = (x[i] - mean[c]) * (scale[c] * inverse[c]) + bias[c];
-  });
+  channels.each_element(
+      [=, x = a.in(0), scale = a.in(1), bias = a.in(2), y = a.out(0)](Index c, Index i) {
+        y[i] = (x[i] - mean[c]) * (scale[c] * inverse[c]) + bias[c];
+      });
 }
 
 const float* inverse_deviations(const Arguments& a, const Channels& channels, const float* variance,
@@ -111,7 +111,8 @@ Prepared gradient(const Call& call) {
   return for_channels(call, [=](const Arguments& a, const Channels& channels) {
     const float* x = a.in(0);
     const float* mean = a.in(2);
-    const float* inverse = in_training ? a.in(3) : inverse_deviations(a, channels, a.in(3), epsilon);
+    const float* inverse =
+        in_training ? a.in(3) : inverse_deviations(a, channels, a.in(3), epsilon);
     const float* dy = a.in(4);
     float* dscale = a.out(1);
     float* dbias = a.out(2);

@@ -60,7 +60,8 @@ Blas load() {
   void* library = open_library();
   const int threading = symbol<int()>(library, "openblas_get_parallel")();
   if (threading == OPENBLAS_SEQUENTIAL) {
-    fail<Unavailable>("this OpenBLAS cannot be called from several threads: install the OpenMP build");
+    fail<Unavailable>(
+        "this OpenBLAS cannot be called from several threads: install the OpenMP build");
   }
   // We split each product ourselves. The OpenMP build sees that and stays on the calling thread.
   if (threading == OPENBLAS_THREAD) symbol<void(int)>(library, "openblas_set_num_threads")(1);

@@ -8,7 +8,8 @@
 namespace lockstep::cpu {
 namespace {
 
-/// One group of one image is a task: y[filters, positions] = w[filters, taps] patches[taps, positions].
+/// One group of one image is a task: y[filters, positions] = w[filters, taps] patches[taps,
+/// positions].
 struct Convolution {
   Window g;
   Index channels = g.channels / g.groups;
@@ -16,7 +17,7 @@ struct Convolution {
   Index taps = channels * g.kernel_height * g.kernel_width;
   Index positions = g.out_height * g.out_width;
   Index tasks = g.batch * g.groups;
-  int parts = threads_for(tasks, taps * positions);
+  int parts = threads_for(tasks, taps* positions);
 
   Index x_size() const { return channels * g.height * g.width; }
   Index y_size() const { return filters * positions; }
@@ -70,7 +71,8 @@ Prepared for_tasks(const Convolution& c, Index scratch_size, Work work) {
   return Plan{[=](const Arguments& a) {
                 for_parts(c.parts, c.tasks, [&](int part, Index begin, Index end) {
                   float* scratch = static_cast<float*>(a.workspace) + part * scratch_size;
-                  for (Index task = begin; task < end; ++task) work(a, task, task == begin, scratch);
+                  for (Index task = begin; task < end; ++task)
+                    work(a, task, task == begin, scratch);
                 });
               },
               size_t(c.parts * scratch_size) * sizeof(float)};

@@ -27,8 +27,8 @@ class CpuBackend final : public HostBackend {
   std::string blas_;
 };
 
-const Register<BackendDef> backend(
-    BackendDef{"cpu", []() -> std::unique_ptr<Backend> { return std::make_unique<CpuBackend>(); }});
+const Register<BackendDef> backend(BackendDef{
+    "cpu", []() -> std::unique_ptr<Backend> { return std::make_unique<CpuBackend>(); }});
 
 }  // namespace
 }  // namespace lockstep::cpu

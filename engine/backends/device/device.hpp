@@ -18,6 +18,8 @@ struct DeviceArgument {
   size_t bytes;
 };
 
+constexpr size_t max_device_arguments = 24;
+
 /// Issues one device function on `groups` groups of GROUP_SIZE work items.
 using Launcher = std::function<void(int64_t groups, std::span<const DeviceArgument>)>;
 
@@ -46,8 +48,8 @@ class Launch {
   template <class... Args>
   void operator()(const Args&... arguments) const {
     static_assert((!std::is_same_v<Args, double> && ...) && (!std::is_same_v<Args, bool> && ...));
-    const std::array list{
-        DeviceArgument{static_cast<const void*>(&arguments), sizeof(Args)}...};
+    static_assert(sizeof...(Args) <= max_device_arguments);
+    const std::array list{DeviceArgument{static_cast<const void*>(&arguments), sizeof(Args)}...};
     launcher_(groups_, list);
   }
 

@@ -8,7 +8,8 @@ Plan dropout(DeviceBackend& device, const Call& call) {
   const auto stream = uint32_t(call.integer("stream"));
   const uint32_t threshold = dropout_threshold(call);
   const auto gain = float(1 / (1 - call.real("ratio")));
-  return {[=, launch = Launch::per_item(device, "dropout", ceil_div(count, 4))](const Arguments& a) {
+  return {[=,
+           launch = Launch::per_item(device, "dropout", ceil_div(count, 4))](const Arguments& a) {
     launch(a.in(0), a.in<int32_t>(1), a.in<int32_t>(2), a.out(0), count, stream, threshold, gain);
   }};
 }

@@ -74,10 +74,11 @@ class OpenClBackend final : public DeviceBackend {
     const size_t length = device_program_source().size();
     auto program = create("reading the kernels", clReleaseProgram, clCreateProgramWithSource,
                           context_.get(), 1U, &source, &length);
-    if (clBuildProgram(program.get(), 1, &device_, "-cl-std=CL1.2", nullptr, nullptr) != CL_SUCCESS) {
-      fail<BackendError>("OpenCL could not build the kernels:\n{}",
-                         query_text(clGetProgramBuildInfo, program.get(), device_,
-                                    CL_PROGRAM_BUILD_LOG));
+    if (clBuildProgram(program.get(), 1, &device_, "-cl-std=CL1.2", nullptr, nullptr) !=
+        CL_SUCCESS) {
+      fail<BackendError>(
+          "OpenCL could not build the kernels:\n{}",
+          query_text(clGetProgramBuildInfo, program.get(), device_, CL_PROGRAM_BUILD_LOG));
     }
     program_ = std::move(program);
   }

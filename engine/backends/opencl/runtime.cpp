@@ -13,7 +13,8 @@ namespace {
 std::vector<cl_device_id> all_devices() {
   cl_uint count = 0;
   if (clGetPlatformIDs(0, nullptr, &count) != CL_SUCCESS || count == 0) {
-    fail<Unavailable>("no OpenCL driver is installed; without a GPU, install PoCL (pocl-opencl-icd)");
+    fail<Unavailable>(
+        "no OpenCL driver is installed; without a GPU, install PoCL (pocl-opencl-icd)");
   }
   std::vector<cl_platform_id> platforms(count);
   check(clGetPlatformIDs(count, platforms.data(), nullptr), "listing the platforms");

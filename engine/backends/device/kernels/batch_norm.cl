@@ -1,7 +1,7 @@
 KERNEL batch_norm(GLOBAL const float* x, GLOBAL const float* scale, GLOBAL const float* bias,
                   GLOBAL const float* mean, GLOBAL const float* variance, GLOBAL float* y,
                   struct Axis axis, float epsilon) {
-  FOR_EACH_ITEM(i, axis.outer * axis.size * axis.inner) {
+  FOR_EACH_ITEM (i, axis.outer * axis.size * axis.inner) {
     const Index c = i / axis.inner % axis.size;
     y[i] = (x[i] - mean[c]) * (scale[c] * rsqrt(variance[c] + epsilon)) + bias[c];
   }
@@ -15,20 +15,22 @@ KERNEL batch_norm_training(GLOBAL const float* x, GLOBAL const float* scale,
                            float momentum) {
   SHARED float scratch[GROUP_SIZE];
   const Index count = axis.outer * axis.inner;
-  FOR_EACH_GROUP(c, axis.size) {
+  FOR_EACH_GROUP (c, axis.size) {
     float total = 0.0f;
-    FOR_EACH_IN_GROUP(k, count) { total += x[in_channel(axis, c, k)]; }
+    FOR_EACH_IN_GROUP (k, count) {
+      total += x[in_channel(axis, c, k)];
+    }
     const float mean = group_sum(scratch, total) / (float)count;
 
     float squares = 0.0f;
-    FOR_EACH_IN_GROUP(k, count) {
+    FOR_EACH_IN_GROUP (k, count) {
       const float deviation = x[in_channel(axis, c, k)] - mean;
       squares += deviation * deviation;
     }
     squares = group_sum(scratch, squares);
     const float inverse = rsqrt(squares / (float)count + epsilon);
 
-    FOR_EACH_IN_GROUP(k, count) {
+    FOR_EACH_IN_GROUP (k, count) {
       const Index i = in_channel(axis, c, k);
       y[i] = (x[i] - mean) * (scale[c] * inverse) + bias[c];
     }
@@ -49,11 +51,11 @@ KERNEL batch_norm_grad(GLOBAL const float* x, GLOBAL const float* scale, GLOBAL 
                        int training) {
   SHARED float scratch[GROUP_SIZE];
   const Index count = axis.outer * axis.inner;
-  FOR_EACH_GROUP(c, axis.size) {
+  FOR_EACH_GROUP (c, axis.size) {
     const float inverse = training ? spread[c] : rsqrt(spread[c] + epsilon);
     float total = 0.0f;
     float weighted = 0.0f;
-    FOR_EACH_IN_GROUP(k, count) {
+    FOR_EACH_IN_GROUP (k, count) {
       const Index i = in_channel(axis, c, k);
       total += dy[i];
       weighted += dy[i] * (x[i] - mean[c]);
@@ -61,7 +63,7 @@ KERNEL batch_norm_grad(GLOBAL const float* x, GLOBAL const float* scale, GLOBAL 
     total = group_sum(scratch, total);
     weighted = group_sum(scratch, weighted) * inverse;
 
-    FOR_EACH_IN_GROUP(k, count) {
+    FOR_EACH_IN_GROUP (k, count) {
       const Index i = in_channel(axis, c, k);
       const float through_statistics =
           training ? (total + (x[i] - mean[c]) * inverse * weighted) / (float)count : 0.0f;

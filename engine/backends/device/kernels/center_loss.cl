@@ -3,9 +3,9 @@ KERNEL center_loss_terms(GLOBAL const float* x, GLOBAL const int* labels,
                          GLOBAL const float* centers, GLOBAL float* terms, Index rows, Index width,
                          float weight) {
   SHARED float scratch[GROUP_SIZE];
-  FOR_EACH_GROUP(row, rows) {
+  FOR_EACH_GROUP (row, rows) {
     float squares = 0.0f;
-    FOR_EACH_IN_GROUP(j, width) {
+    FOR_EACH_IN_GROUP (j, width) {
       const float distance = x[row * width + j] - centers[labels[row] * width + j];
       squares += distance * distance;
     }
@@ -17,7 +17,7 @@ KERNEL center_loss_terms(GLOBAL const float* x, GLOBAL const int* labels,
 KERNEL center_loss_grad(GLOBAL const float* x, GLOBAL const int* labels,
                         GLOBAL const float* centers, GLOBAL const float* dy, GLOBAL float* dx,
                         Index rows, Index width, float weight) {
-  FOR_EACH_ITEM(i, rows * width) {
+  FOR_EACH_ITEM (i, rows * width) {
     dx[i] = (x[i] - centers[labels[i / width] * width + i % width]) * (dy[0] * weight);
   }
 }
@@ -25,11 +25,13 @@ KERNEL center_loss_grad(GLOBAL const float* x, GLOBAL const int* labels,
 KERNEL center_shifts(GLOBAL const float* x, GLOBAL const int* labels, GLOBAL const float* centers,
                      GLOBAL float* shifts, Index rows, Index width, float alpha) {
   SHARED float scratch[GROUP_SIZE];
-  FOR_EACH_GROUP(row, rows) {
+  FOR_EACH_GROUP (row, rows) {
     float alike = 0.0f;
-    FOR_EACH_IN_GROUP(other, rows) { alike += labels[other] == labels[row] ? 1.0f : 0.0f; }
+    FOR_EACH_IN_GROUP (other, rows) {
+      alike += labels[other] == labels[row] ? 1.0f : 0.0f;
+    }
     const float weight = alpha / (1.0f + group_sum(scratch, alike));
-    FOR_EACH_IN_GROUP(j, width) {
+    FOR_EACH_IN_GROUP (j, width) {
       shifts[row * width + j] = (x[row * width + j] - centers[labels[row] * width + j]) * weight;
     }
   }

@@ -5,7 +5,7 @@ KERNEL conv2d(GLOBAL const float* x, GLOBAL const float* w, GLOBAL const float* 
               GLOBAL float* y, struct Window g) {
   const Index depth = g.channels / g.groups;
   const Index plane = g.out_height * g.out_width;
-  FOR_EACH_ITEM(i, g.batch * g.filters * plane) {
+  FOR_EACH_ITEM (i, g.batch * g.filters * plane) {
     const Index image = i / plane / g.filters;
     const Index filter = i / plane % g.filters;
     const Index top = i % plane / g.out_width * g.stride_y - g.pad_top;
@@ -34,7 +34,7 @@ KERNEL conv2d_grad_input(GLOBAL const float* w, GLOBAL const float* dy, GLOBAL f
   const Index filters = g.filters / g.groups;
   const Index taps = g.kernel_height * g.kernel_width;
   const Index plane = g.height * g.width;
-  FOR_EACH_ITEM(i, g.batch * g.channels * plane) {
+  FOR_EACH_ITEM (i, g.batch * g.channels * plane) {
     const Index image = i / plane / g.channels;
     const Index channel = i / plane % g.channels;
     const Index first = channel / depth * filters;
@@ -63,13 +63,13 @@ KERNEL conv2d_grad_weight(GLOBAL const float* x, GLOBAL const float* dy, GLOBAL 
   SHARED float scratch[GROUP_SIZE];
   const Index depth = g.channels / g.groups;
   const Index taps = g.kernel_height * g.kernel_width;
-  FOR_EACH_GROUP(i, g.filters * depth * taps) {
+  FOR_EACH_GROUP (i, g.filters * depth * taps) {
     const Index filter = i / taps / depth;
     const Index channel = filter / (g.filters / g.groups) * depth + i / taps % depth;
     const Index top = i % taps / g.kernel_width * g.dilation_y - g.pad_top;
     const Index left = i % g.kernel_width * g.dilation_x - g.pad_left;
     float total = 0.0f;
-    FOR_EACH_IN_GROUP(line, g.batch * g.out_height) {
+    FOR_EACH_IN_GROUP (line, g.batch * g.out_height) {
       const Index image = line / g.out_height;
       const Index out_row = line % g.out_height;
       const Index row = top + out_row * g.stride_y;

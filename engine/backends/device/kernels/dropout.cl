@@ -1,7 +1,7 @@
 // One Philox4x32-10 block decides four elements.
 KERNEL dropout(GLOBAL const float* x, GLOBAL const int* seed, GLOBAL const int* step,
                GLOBAL float* y, Index count, unsigned stream, unsigned threshold, float gain) {
-  FOR_EACH_ITEM(block, (count + 3) / 4) {
+  FOR_EACH_ITEM (block, (count + 3) / 4) {
     unsigned words[4] = {(unsigned)block, (unsigned)(block >> 32), (unsigned)step[0], 0u};
     for (unsigned turn = 0; turn < 10u; ++turn) {
       const unsigned first = words[0];

@@ -10,7 +10,7 @@ KERNEL matmul(GLOBAL const float* a, GLOBAL const float* b, GLOBAL const float* 
   const int item_column = ITEM_IN_GROUP % TILE_SIDE;
   const Index tiles_across = (p.columns + TILE - 1) / TILE;
 
-  FOR_EACH_GROUP(tile, (p.rows + TILE - 1) / TILE * tiles_across) {
+  FOR_EACH_GROUP (tile, (p.rows + TILE - 1) / TILE * tiles_across) {
     const Index top = tile / tiles_across * TILE;
     const Index left = tile % tiles_across * TILE;
     float sums[TILE_REPEAT][TILE_REPEAT] = {{0.0f}};

@@ -19,7 +19,7 @@ FUNCTION Index window_winner(GLOBAL const float* plane, struct Window g, Index i
 
 KERNEL max_pool2d(GLOBAL const float* x, GLOBAL float* y, struct Window g) {
   const Index windows = g.out_height * g.out_width;
-  FOR_EACH_ITEM(i, g.batch * g.channels * windows) {
+  FOR_EACH_ITEM (i, g.batch * g.channels * windows) {
     GLOBAL const float* plane = x + i / windows * g.height * g.width;
     y[i] = plane[window_winner(plane, g, i % windows / g.out_width, i % g.out_width)];
   }
@@ -29,7 +29,7 @@ KERNEL max_pool2d(GLOBAL const float* x, GLOBAL float* y, struct Window g) {
 KERNEL max_pool2d_grad(GLOBAL const float* x, GLOBAL const float* dy, GLOBAL float* dx,
                        struct Window g) {
   const Index area = g.height * g.width;
-  FOR_EACH_ITEM(i, g.batch * g.channels * area) {
+  FOR_EACH_ITEM (i, g.batch * g.channels * area) {
     const Index plane = i / area;
     const Index position = i % area;
     float total = 0.0f;

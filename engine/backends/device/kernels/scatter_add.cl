@@ -1,7 +1,7 @@
 // A work item owns one column and adds the rows in order, so every run gives the same bits.
 KERNEL scatter_add_ordered(GLOBAL const int* indices, GLOBAL const float* updates,
                            GLOBAL float* table, Index rows, Index width) {
-  FOR_EACH_ITEM(j, width) {
+  FOR_EACH_ITEM (j, width) {
     for (Index row = 0; row < rows; ++row) {
       table[indices[row] * width + j] += updates[row * width + j];
     }
@@ -12,7 +12,7 @@ KERNEL scatter_add_ordered(GLOBAL const int* indices, GLOBAL const float* update
 // The loop compares bits, since a NaN never equals itself and would spin for ever.
 KERNEL scatter_add_atomic(GLOBAL const int* indices, GLOBAL const float* updates,
                           GLOBAL float* table, Index rows, Index width) {
-  FOR_EACH_ITEM(i, rows * width) {
+  FOR_EACH_ITEM (i, rows * width) {
     GLOBAL float* target = table + indices[i / width] * width + i % width;
     int found = 0;
     int guess;

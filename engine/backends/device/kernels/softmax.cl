@@ -6,7 +6,9 @@ FUNCTION Index line_start(struct Axis axis, Index line) {
 
 FUNCTION float line_max(SHARED_POINTER float* scratch, GLOBAL const float* x, struct Axis axis) {
   float largest = -INFINITY;
-  FOR_EACH_IN_GROUP(k, axis.size) { largest = fmax(largest, x[k * axis.inner]); }
+  FOR_EACH_IN_GROUP (k, axis.size) {
+    largest = fmax(largest, x[k * axis.inner]);
+  }
   return group_max(scratch, largest);
 }
 
@@ -14,17 +16,19 @@ FUNCTION float line_max(SHARED_POINTER float* scratch, GLOBAL const float* x, st
 FUNCTION float line_exp_sum(SHARED_POINTER float* scratch, GLOBAL const float* x, struct Axis axis,
                             float largest) {
   float total = 0.0f;
-  FOR_EACH_IN_GROUP(k, axis.size) { total += exp(x[k * axis.inner] - largest); }
+  FOR_EACH_IN_GROUP (k, axis.size) {
+    total += exp(x[k * axis.inner] - largest);
+  }
   return group_sum(scratch, total);
 }
 
 KERNEL softmax(GLOBAL const float* x, GLOBAL float* y, struct Axis axis) {
   SHARED float scratch[GROUP_SIZE];
-  FOR_EACH_GROUP(line, axis.outer * axis.inner) {
+  FOR_EACH_GROUP (line, axis.outer * axis.inner) {
     const Index start = line_start(axis, line);
     const float largest = line_max(scratch, x + start, axis);
     const float total = line_exp_sum(scratch, x + start, axis, largest);
-    FOR_EACH_IN_GROUP(k, axis.size) {
+    FOR_EACH_IN_GROUP (k, axis.size) {
       const Index i = start + k * axis.inner;
       y[i] = exp(x[i] - largest) / total;
     }
@@ -34,15 +38,15 @@ KERNEL softmax(GLOBAL const float* x, GLOBAL float* y, struct Axis axis) {
 KERNEL softmax_grad(GLOBAL const float* y, GLOBAL const float* dy, GLOBAL float* dx,
                     struct Axis axis) {
   SHARED float scratch[GROUP_SIZE];
-  FOR_EACH_GROUP(line, axis.outer * axis.inner) {
+  FOR_EACH_GROUP (line, axis.outer * axis.inner) {
     const Index start = line_start(axis, line);
     float mean = 0.0f;
-    FOR_EACH_IN_GROUP(k, axis.size) {
+    FOR_EACH_IN_GROUP (k, axis.size) {
       const Index i = start + k * axis.inner;
       mean += y[i] * dy[i];
     }
     mean = group_sum(scratch, mean);
-    FOR_EACH_IN_GROUP(k, axis.size) {
+    FOR_EACH_IN_GROUP (k, axis.size) {
       const Index i = start + k * axis.inner;
       dx[i] = y[i] * (dy[i] - mean);
     }
@@ -53,7 +57,7 @@ KERNEL softmax_grad(GLOBAL const float* y, GLOBAL const float* dy, GLOBAL float*
 KERNEL cross_entropy_terms(GLOBAL const float* x, GLOBAL const int* labels, GLOBAL float* terms,
                            struct Axis axis) {
   SHARED float scratch[GROUP_SIZE];
-  FOR_EACH_GROUP(row, axis.outer) {
+  FOR_EACH_GROUP (row, axis.outer) {
     GLOBAL const float* logits = x + row * axis.size;
     const float largest = line_max(scratch, logits, axis);
     const float total = line_exp_sum(scratch, logits, axis, largest);
@@ -66,11 +70,11 @@ KERNEL cross_entropy_terms(GLOBAL const float* x, GLOBAL const int* labels, GLOB
 KERNEL cross_entropy_grad(GLOBAL const float* x, GLOBAL const int* labels, GLOBAL const float* dy,
                           GLOBAL float* dx, struct Axis axis) {
   SHARED float scratch[GROUP_SIZE];
-  FOR_EACH_GROUP(row, axis.outer) {
+  FOR_EACH_GROUP (row, axis.outer) {
     GLOBAL const float* logits = x + row * axis.size;
     const float largest = line_max(scratch, logits, axis);
     const float total = line_exp_sum(scratch, logits, axis, largest);
-    FOR_EACH_IN_GROUP(k, axis.size) {
+    FOR_EACH_IN_GROUP (k, axis.size) {
       const float error = exp(logits[k] - largest) / total - (k == labels[row] ? 1.0f : 0.0f);
       dx[row * axis.size + k] = error * (dy[0] / (float)axis.outer);
     }

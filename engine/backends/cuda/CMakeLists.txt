@@ -1,0 +1,44 @@
+# The host code is plain C++. nvcc only turns the shared device program into a fat binary.
+find_package(CUDAToolkit 12.8 QUIET)
+if(CUDAToolkit_FOUND)
+  find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_ROOT}/include)
+  # pip's packages have only the versioned names.
+  find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9
+               HINTS ${CUDAToolkit_LIBRARY_DIR} ${CUDNN_ROOT}/lib)
+endif()
+if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublas OR NOT CUDNN_INCLUDE_DIR OR NOT CUDNN_LIBRARY)
+  message(STATUS "The cuda backend is left out: it needs CUDA 12.8 or later, cuBLAS and cuDNN 9")
+  return()
+endif()
+
+set(LOCKSTEP_CUDA_ARCHITECTURES 80 90 CACHE STRING
+    "GPUs that get machine code; any other from sm_75 on compiles the PTX as it loads")
+set(targets -gencode=arch=compute_75,code=compute_75)
+foreach(architecture ${LOCKSTEP_CUDA_ARCHITECTURES})
+  list(APPEND targets -gencode=arch=compute_${architecture},code=sm_${architecture})
+endforeach()
+set(nvcc ${CUDAToolkit_NVCC_EXECUTABLE} -x cu ${LOCKSTEP_DEVICE_PROGRAM} --Werror all-warnings)
+set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/device_program.fatbin)
+add_custom_command(OUTPUT ${fatbin} COMMAND ${nvcc} --fatbin ${targets} -o ${fatbin}
+                   DEPENDS lockstep_device_program ${LOCKSTEP_DEVICE_PROGRAM})
+
+# The cuBLAS and cuDNN rows, apart from the device, so that the tests can run them without one.
+lockstep_sources(sources .)
+list(FILTER sources EXCLUDE REGEX "/cuda\\.cpp$")
+add_library(lockstep_cuda_rows OBJECT ${sources})
+set_target_properties(lockstep_cuda_rows PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(lockstep_cuda_rows SYSTEM PUBLIC ${CUDNN_INCLUDE_DIR})
+target_link_libraries(lockstep_cuda_rows PUBLIC lockstep_engine CUDA::cublas ${CUDNN_LIBRARY})
+
+lockstep_backend_module(cuda cuda.cpp)
+lockstep_embed(lockstep_cuda device_program_fatbin ${fatbin})
+target_link_libraries(lockstep_cuda PRIVATE lockstep_cuda_rows CUDA::cudart_static)
+
+if(LOCKSTEP_TESTS)
+  set(ptx ${CMAKE_CURRENT_BINARY_DIR}/device_program.ptx)
+  add_custom_command(OUTPUT ${ptx} COMMAND ${nvcc} --ptx -arch=compute_75 -o ${ptx}
+                     DEPENDS lockstep_device_program ${LOCKSTEP_DEVICE_PROGRAM})
+  lockstep_tests(cuda_tests tests cuda-host lockstep_cuda_rows lockstep_harness ${OpenBLAS_LIBRARY})
+  target_include_directories(cuda_tests SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIR})
+  lockstep_embed(cuda_tests device_program_ptx ${ptx})
+endif()

@@ -1,0 +1,138 @@
+#include <gmock/gmock.h>
+
+#include <set>
+#include <sstream>
+
+#include "engine/backends/cuda/vendor.hpp"
+#include "engine/backends/device/device.hpp"
+#include "harness/check/op_golden.hpp"
+
+namespace lockstep {
+
+std::string_view device_program_ptx();
+
+namespace {
+
+using testing::HasSubstr;
+
+class VendorRowsOnHost final : public HostBackend {
+ public:
+  VendorRowsOnHost() : HostBackend("cuda") { add_kernels(cuda::vendor_kernels({})); }
+  std::map<std::string, std::string> describe() const override { return {{"device", "stand-ins"}}; }
+};
+
+std::vector<OpCase> pinned_cases() {
+  std::vector<OpCase> cases;
+  for (const CaseFile& file : load_catalog(shipped("cases"), shipped("golden")).files) {
+    std::ranges::copy_if(file.ops, std::back_inserter(cases), &OpCase::pinned);
+  }
+  return cases;
+}
+
+std::string refusal(const std::string& path, std::string_view call_text) {
+  const Call call = parse_call(call_text);
+  for (const Kernel& kernel : cuda::vendor_kernels({})) {
+    if (kernel.op != call.op || kernel.path != path) continue;
+    const Prepared prepared = kernel.prepare(call);
+    return std::holds_alternative<Plan>(prepared) ? "accepted"
+                                                  : std::get<Declined>(prepared).reason;
+  }
+  return "no such row";
+}
+
+TEST(VendorRows, EveryRowDescribesAndPassesItsTensorsRightly) {
+  VendorRowsOnHost backend;
+  const std::vector<OpCase> cases = pinned_cases();
+  ASSERT_GT(backend.kernels().size(), 30);
+  for (const Kernel& kernel : backend.kernels()) {
+    int passed = 0;
+    for (const OpCase& test : cases) {
+      if (test.call.op != kernel.op) continue;
+      const Judgement judgement = check_call(backend, kernel, live_trial(test));
+      EXPECT_FALSE(judgement.failed())
+          << test.id << " on " << kernel.path << testing::PrintToString(judgement.details);
+      passed += judgement.status == Status::pass;
+    }
+    EXPECT_GT(passed, 0) << kernel.op << " on " << kernel.path;
+  }
+}
+
+TEST(VendorRows, DeclineWhatCudnnCannotExpress) {
+  const std::string conv = "conv2d(f32[1,2,8,8], f32[2,2,3,3])";
+  EXPECT_EQ(refusal("cuda/cudnn-gemm", conv + " pads=[1,2,1,2]"), "accepted");
+  EXPECT_THAT(refusal("cuda/cudnn-gemm", conv + " pads=[0,0,1,1]"), HasSubstr("6x6 and not 7x7"));
+  EXPECT_THAT(
+      refusal("cuda/cudnn-gemm", "conv2d(f32[1,1,2,2], f32[1,1,3,3]) pads=[0,0,1,1] strides=[2,2]"),
+      HasSubstr("pads both sides alike"));
+  EXPECT_THAT(refusal("cuda/cudnn-fft", conv + " strides=[2,2]"), HasSubstr("NOT_SUPPORTED"));
+  EXPECT_THAT(refusal("cuda/cudnn-winograd-nonfused", "conv2d(f32[1,2,8,8], f32[2,2,5,5])"),
+              HasSubstr("only for 3x3"));
+
+  const std::string pool = "max_pool2d(f32[1,1,8,8]) kernel=[3,3] strides=[2,2]";
+  EXPECT_EQ(refusal("cuda/cudnn", pool), "accepted");
+  EXPECT_THAT(refusal("cuda/cudnn", pool + " ceil_mode=true"), HasSubstr("3x3 and not 4x4"));
+  EXPECT_THAT(refusal("cuda/cudnn", pool + " dilations=[2,1]"), HasSubstr("no dilation"));
+  EXPECT_THAT(refusal("cuda/cudnn", "relu(f32[65536,32768])"),
+              HasSubstr("more elements than an int"));
+}
+
+/// The size of each parameter of a function, as nvcc compiled it.
+std::vector<size_t> parameter_sizes(const std::string& function) {
+  const std::string_view ptx = device_program_ptx();
+  const size_t start = ptx.find(".entry " + function + "(");
+  if (start == std::string_view::npos) return {};
+  std::istringstream lines(std::string(ptx.substr(start, ptx.find(')', start) - start)));
+  std::vector<size_t> sizes;
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find(".param") == std::string::npos) continue;
+    const size_t bracket = line.find('[');
+    sizes.push_back(bracket != std::string::npos            ? std::stoul(line.substr(bracket + 1))
+                    : line.find("64 ") != std::string::npos ? 8
+                                                            : 4);
+  }
+  return sizes;
+}
+
+/// Launches nothing, but holds each launch's arguments to the compiled function's parameters.
+class LaunchAuditor final : public DeviceBackend {
+ public:
+  std::set<std::string> launched;
+
+  LaunchAuditor() : DeviceBackend("cuda") { add_shared_kernels(); }
+  std::map<std::string, std::string> describe() const override { return {}; }
+  Buffer allocate(size_t) override { return {}; }
+  void upload(std::span<const std::byte>, void*) override {}
+  void download(void*, std::span<std::byte>) override {}
+  void synchronize() override {}
+  Launcher launcher(const std::string& function) override {
+    return [this, function](int64_t groups, std::span<const DeviceArgument> arguments) {
+      std::vector<size_t> sizes;
+      for (const DeviceArgument& argument : arguments) sizes.push_back(argument.bytes);
+      EXPECT_EQ(sizes, parameter_sizes(function)) << function;
+      EXPECT_THAT(groups, testing::AllOf(testing::Ge(1), testing::Le(65535))) << function;
+      launched.insert(function);
+    };
+  }
+};
+
+// CUDA does not check a launch's arguments, so a wrong size would be garbage on the device.
+TEST(SharedKernels, LaunchesMatchWhatNvccCompiled) {
+  LaunchAuditor device;
+  for (const OpCase& test : pinned_cases()) {
+    const std::vector<void*> inputs(test.call.inputs.size());
+    const std::vector<void*> outputs(test.call.outputs.size());
+    for (const Kernel& kernel : device.kernels()) {
+      if (kernel.op == test.call.op)
+        std::get<Plan>(kernel.prepare(test.call)).run({inputs, outputs});
+    }
+  }
+  size_t functions = 0;
+  const std::string_view ptx = device_program_ptx();
+  for (size_t at = 0; (at = ptx.find(".entry ", at + 1)) != std::string_view::npos;) ++functions;
+  EXPECT_GT(functions, 20);
+  EXPECT_EQ(device.launched.size(), functions);
+  EXPECT_EQ(ptx.find("mul.f64"), std::string_view::npos) << "a literal lacks its f suffix";
+}
+
+}  // namespace
+}  // namespace lockstep

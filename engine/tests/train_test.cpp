@@ -1,0 +1,112 @@
+#include <atomic>
+#include <new>
+
+#include "engine/backends/backends.hpp"
+#include "engine/core/random.hpp"
+#include "engine/tests/support.hpp"
+#include "engine/train/trainer.hpp"
+
+namespace {
+std::atomic<int64_t> allocations = 0;
+}  // namespace
+
+void* operator new(size_t bytes) {
+  ++allocations;
+  if (void* memory = std::malloc(bytes)) return memory;
+  throw std::bad_alloc();
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, size_t) noexcept { std::free(memory); }
+
+namespace lockstep {
+namespace {
+
+class Training : public testing::Test {
+ protected:
+  Training() {
+    write_split("train", 120);
+    write_split("t10k", 30);
+  }
+
+  /// Noise, with one third of each example brighter. That third is its class.
+  void write_split(const std::string& name, uint32_t size) {
+    Random random(size, 0);
+    std::string images;
+    std::string labels;
+    for (uint32_t i = 0; i < size; ++i) {
+      labels += char(random.below(3));
+      for (int pixel = 0; pixel < 84; ++pixel) {
+        images += char(random.below(100) + (pixel / 28 == labels.back() ? 100 : 0));
+      }
+    }
+    scratch.write("data/" + name + "-images-idx3-ubyte", idx_file({size, 2, 7, 6}, images));
+    scratch.write("data/" + name + "-labels-idx1-ubyte", idx_file({size}, labels));
+  }
+
+  Dataset load() const { return load_dataset(network, scratch / "data", 0); }
+
+  double first_loss(const std::string& backend_name, uint32_t seed) const {
+    const Dataset data = load();
+    const auto backend = open_backend(backend_name);
+    return Trainer(*backend, network, data, seed).train_epoch();
+  }
+
+  Scratch scratch;
+  Network network = load_network(scratch.write("net.toml", small_network));
+};
+
+TEST_F(Training, LearnsAndCountsAPartialTestBatch) {
+  const Dataset data = load();
+  const auto backend = open_backend("cpu");
+  Trainer trainer(*backend, network, data, 0);
+  EXPECT_LT(trainer.test_accuracy(), 0.7);
+  const double first = trainer.train_epoch();
+  trainer.train_epoch();
+  EXPECT_LT(trainer.train_epoch(), first);
+  EXPECT_EQ(trainer.test_accuracy(), 1);
+}
+
+TEST_F(Training, OneSeedMeansOneRunOnEveryBackend) {
+  EXPECT_EQ(first_loss("cpu", 1), first_loss("cpu", 1));
+  EXPECT_NEAR(first_loss("cpu", 1), first_loss("ref", 1), 1e-4);
+  EXPECT_GT(std::abs(first_loss("cpu", 1) - first_loss("cpu", 2)), 1e-3);
+}
+
+TEST_F(Training, ASteadyStepAllocatesNothing) {
+  const Dataset data = load();
+  const auto backend = open_backend("cpu");
+  Trainer trainer(*backend, network, data, 0);
+  std::vector<int64_t> counts(trainer.steps_per_epoch());
+  trainer.train_epoch([&](int64_t step) { counts[step - 1] = allocations; });
+  EXPECT_GT(counts.front(), 0);
+  EXPECT_EQ(counts.front(), counts.back());
+}
+
+TEST_F(Training, FindsFilesUnderTheNamesThatUnpackingGives) {
+  namespace fs = std::filesystem;
+  fs::rename(scratch / "data/train-images-idx3-ubyte", scratch / "data/train-images.idx3-ubyte");
+  fs::rename(scratch / "data/t10k-images-idx3-ubyte",
+             scratch / "data/emnist-test-images-idx3-ubyte.gz");
+  fs::copy(scratch / "data/t10k-labels-idx1-ubyte", scratch / "data/t10k-labels-idx1-ubyte.gz");
+  scratch.write("data/._train-labels-idx1-ubyte", "left by an archiver");
+  EXPECT_EQ(load().train.size(), 120);
+  EXPECT_EQ(load().test.size(), 30);
+
+  scratch.write("data/other-train-labels-idx1-ubyte", "");
+  EXPECT_THAT(error_of([&] { load(); }), HasSubstr("several data sets"));
+}
+
+TEST_F(Training, DataThatDoesNotFitNamesTheFileAndTheOffset) {
+  const std::string labels = "data/t10k-labels-idx1-ubyte";
+  scratch.write(labels, idx_file({30}, std::string(29, 0) + '\x03'));
+  EXPECT_THAT(error_of([&] { load(); }), HasSubstr(labels + ": offset 37: label 3 is not one of"));
+  scratch.write(labels, idx_file({29}, std::string(29, 0)));
+  EXPECT_THAT(error_of([&] { load(); }), HasSubstr("holds 30 examples"));
+  scratch.write("data/t10k-images-idx3-ubyte", idx_file({1, 7, 6, 2}, std::string(84, 0)));
+  EXPECT_THAT(error_of([&] { load(); }), HasSubstr("offset 8: examples have shape [7,6,2]"));
+  std::filesystem::remove(scratch / labels);
+  EXPECT_THAT(error_of([&] { load(); }), HasSubstr("no file here is named t10k-labels-idx1-ubyte"));
+}
+
+}  // namespace
+}  // namespace lockstep
