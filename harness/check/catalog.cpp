@@ -1,0 +1,115 @@
+#include "harness/check/catalog.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "engine/backends/backends.hpp"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<fs::path> toml_files_below(const fs::path& folder) {
+  require(fs::is_directory(folder), "{}: not a folder of cases", folder.string());
+  std::vector<fs::path> files;
+  for (fs::recursive_directory_iterator entry(folder,
+                                              fs::directory_options::follow_directory_symlink);
+       entry != fs::recursive_directory_iterator(); ++entry) {
+    const fs::path& path = entry->path();
+    // Editors and archivers leave hidden copies beside the real files.
+    if (path.filename().string().starts_with('.')) {
+      entry.disable_recursion_pending();
+    } else if (path.extension() == ".toml" || path.extension() == ".TOML") {
+      files.push_back(path);
+    }
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+NetworkCase network_case(const std::shared_ptr<const Network>& network, const Setting& table) {
+  table.allow_only({"batch", "steps", "seed", "suite"});
+  NetworkCase test{.place = table.place,
+                   .suite = suite_of(table),
+                   .network = network,
+                   .batch = table.integer_or("batch", std::min<int64_t>(network->batch, 8), 1),
+                   .steps = table.integer_or("steps", 2, 1),
+                   .seed = uint32_t(table.integer_or("seed", 0, 0))};
+  test.id = fmt::format("network/{}.batch{}", network->name, test.batch);
+  if (test.seed != 0) test.id += fmt::format(".seed{}", test.seed);
+  build_model(*network, {.batch = test.batch});  // a batch of 1 may not suit its layers
+  return test;
+}
+
+std::vector<NetworkCase> load_network_cases(const fs::path& source, Setting file) {
+  const auto network =
+      std::make_shared<const Network>(load_network(source.stem().string(), std::move(file)));
+  const Setting* checks = network->file.find("check");
+  if (!checks) return {network_case(network, {.place = network->file.place})};
+  if (checks->is<Setting::Table>()) return {network_case(network, *checks)};
+  if (checks->items().empty()) checks->reject("'check' is empty");
+  std::vector<NetworkCase> cases;
+  for (const Setting& table : checks->items()) cases.push_back(network_case(network, table));
+  return cases;
+}
+
+void require_distinct_ids(const Catalog& catalog) {
+  std::map<std::string_view, std::string_view> places;
+  const auto claim = [&](const auto& test) {
+    const auto [earlier, fresh] = places.emplace(test.id, test.place);
+    require(fresh, "{}: the case '{}' is already defined at {}", test.place, test.id,
+            earlier->second);
+  };
+  for (const CaseFile& file : catalog.files) {
+    std::ranges::for_each(file.ops, claim);
+    std::ranges::for_each(file.networks, claim);
+  }
+}
+
+}  // namespace
+
+const std::vector<std::string>& suite_names() {
+  static const std::vector<std::string> names{"quick", "full", "huge"};
+  return names;
+}
+
+Suite suite_of(const Setting& table) {
+  const Setting* suite = table.find("suite");
+  return suite ? Suite(suite->choice(suite_names())) : Suite::quick;
+}
+
+Catalog load_catalog(const fs::path& cases, const fs::path& golden) {
+  Catalog catalog;
+  for (const fs::path& source : toml_files_below(cases)) {
+    Setting file = read_toml(source);
+    if (source.lexically_relative(cases) == "coverage.toml") {
+      file.allow_only({"complete"});
+      catalog.complete = file.at("complete").flag();
+      continue;
+    }
+    CaseFile& entry = catalog.files.emplace_back(
+        CaseFile{source, (golden / source.lexically_relative(cases)).replace_extension(".h5")});
+    if (file.find("op") || file.find("case")) {
+      entry.ops = load_op_cases(file);
+    } else {
+      entry.networks = load_network_cases(source, std::move(file));
+    }
+  }
+  require(!catalog.files.empty(), "{}: there is no .toml file of cases in or below this folder",
+          cases.string());
+  require_distinct_ids(catalog);
+  return catalog;
+}
+
+fs::path shipped(std::string_view folder) {
+  return fs::weakly_canonical(library_folder().parent_path() / "share" / "lockstep" / folder);
+}
+
+bool matches(std::string_view id, const std::vector<std::string>& filters) {
+  return filters.empty() || std::ranges::any_of(filters, [&](const std::string& filter) {
+           return id.find(filter) != std::string_view::npos;
+         });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/graph/network.hpp"
+
+namespace lockstep {
+
+/// Each suite includes those before it.
+enum class Suite : uint8_t { quick, full, huge };
+const std::vector<std::string>& suite_names();
+/// The table's `suite`, or else quick.
+Suite suite_of(const Setting& table);
+
+/// One call with its inputs.
+struct OpCase {
+  std::string id;  ///< "conv2d/strided"
+  std::string place;
+  Suite suite = Suite::quick;
+  Call call;
+  /// Has a golden. Other cases are judged by the live oracle alone.
+  bool pinned = false;
+  /// The inputs make rounding errors depend on each other.
+  bool correlated = false;
+  /// How the inputs are made. A golden with another recipe is stale.
+  std::string recipe;
+  std::function<Inputs()> make_inputs;
+};
+
+/// A few training steps of a network on seeded batches, and then one pass of inference.
+struct NetworkCase {
+  std::string id;  ///< "network/lenet.batch8"
+  std::string place;
+  Suite suite = Suite::quick;
+  std::shared_ptr<const Network> network;
+  int64_t batch = 0;
+  int64_t steps = 0;
+  uint32_t seed = 0;
+};
+
+struct CaseFile {
+  std::filesystem::path source;
+  std::filesystem::path golden;
+  std::vector<OpCase> ops;
+  std::vector<NetworkCase> networks;
+};
+
+struct Catalog {
+  std::vector<CaseFile> files;
+  /// Must exercise every op and every kernel row, as the shipped cases do and a user's need not.
+  bool complete = false;
+};
+
+/// Reads every TOML file below `cases`. Each one's golden has the same path below `golden`.
+Catalog load_catalog(const std::filesystem::path& cases, const std::filesystem::path& golden);
+
+/// The cases of a file with an `op`. Each forward call brings the backward calls of its gradient.
+std::vector<OpCase> load_op_cases(const Setting& file);
+
+/// Where the cases and goldens that ship with the program are. `folder` is "cases" or "golden".
+std::filesystem::path shipped(std::string_view folder);
+
+/// Whether the id contains any of the filters. No filters match every id.
+bool matches(std::string_view id, const std::vector<std::string>& filters);
+
+}  // namespace lockstep

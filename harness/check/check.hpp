@@ -1,0 +1,47 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/check/goldens.hpp"
+#include "harness/check/result.hpp"
+#include "harness/probe/survey.hpp"
+
+namespace lockstep {
+
+/// Stands for the op in results that cover a whole network.
+constexpr std::string_view whole_network = "network";
+
+struct Selection {
+  std::vector<std::string> filters;
+  Suite suite = Suite::quick;
+  /// If not empty, only the cases of these ops. `whole_network` selects the networks.
+  std::vector<std::string> ops;
+  /// If not empty, op cases run on the row with this path alone, and networks prefer it.
+  std::string kernel;
+  /// Backends that must be available.
+  std::vector<std::string> required;
+  bool guard_zones = true;
+};
+
+/// In the order of the exit codes.
+enum class Verdict : uint8_t { pass, fail, error, inconclusive };
+
+struct CheckReport {
+  int64_t cases = 0;  ///< How many were selected.
+  std::vector<Result> results;
+  /// Goldens that are missing, stale or damaged. Their cases did not run.
+  std::vector<std::string> errors;
+
+  int64_t count(Status status) const;
+  Verdict verdict() const;
+};
+
+/// The ids that the selection matches, in the order in which they run.
+std::vector<std::string> selected_ids(const Catalog& catalog, const Selection& selection);
+
+/// Crosses the selected cases with every kernel row of every target.
+CheckReport run_check(const Catalog& catalog, const Selection& selection,
+                      const std::vector<Target>& targets, const Progress& progress);
+
+}  // namespace lockstep

@@ -1,0 +1,96 @@
+#include "harness/check/generator.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace lockstep {
+namespace {
+
+// In the order of Generator::Kind. The last two kinds are chosen by their own keys.
+const std::vector<std::string> kind_names{"normal", "uniform", "integers", "sorted", "wide"};
+
+std::vector<double> numbers_in(const Setting& list) {
+  std::vector<double> numbers;
+  for (const Setting& item : list.items()) numbers.push_back(item.real());
+  if (numbers.empty()) list.reject(fmt::format("'{}' is empty", list.name));
+  return numbers;
+}
+
+double draw(const Generator& generator, Random& random, int64_t index) {
+  using enum Generator::Kind;
+  switch (generator.kind) {
+    case uniform:
+      return random.uniform(-1, 1);
+    case integers:
+      return double(random.below(5) - 2);
+    case wide:
+      return std::pow(10.0, random.uniform(-6, 6));
+    case indices:
+      return double(random.below(generator.below));
+    case pattern:
+      return generator.values[index % generator.values.size()];
+    case normal:
+    case sorted:
+      break;
+  }
+  return random.normal();
+}
+
+}  // namespace
+
+const std::vector<std::string>& Generator::keys() {
+  static const std::vector<std::string> names{"data", "mean", "spread", "below", "values", "plant"};
+  return names;
+}
+
+void Generator::configure(const Setting& table) {
+  const Setting* data = table.find("data");
+  const Setting* limit = table.find("below");
+  const Setting* given = table.find("values");
+  if (int(data != nullptr) + int(limit != nullptr) + int(given != nullptr) > 1) {
+    table.reject("give only one of 'data', 'below' and 'values'");
+  }
+  if (data) *this = {.kind = Kind(data->choice(kind_names))};
+  if (limit) *this = {.kind = Kind::indices, .below = limit->integer(1)};
+  if (given) *this = {.kind = Kind::pattern, .values = numbers_in(*given)};
+  mean = table.real_or("mean", mean);
+  spread = table.real_or("spread", spread);
+  if (!std::isfinite(mean) || !std::isfinite(spread)) {
+    table.reject("'mean' and 'spread' must be finite");
+  }
+  if (const Setting* plant = table.find("plant")) planted = numbers_in(*plant);
+}
+
+Tensor Generator::generate(const TensorType& type, Random random) const {
+  const int64_t count = type.count();
+  std::vector<double> elements(count);
+  for (int64_t i = 0; i < count; ++i) elements[i] = mean + spread * draw(*this, random, i);
+  if (kind == Kind::sorted) std::ranges::sort(elements);
+  const auto gaps = std::ssize(planted) - 1;
+  for (int64_t i = 0; i <= gaps; ++i) {
+    elements[gaps == 0 ? count - 1 : (count - 1) * i / gaps] = planted[i];
+  }
+  if (!is_real(type.dtype)) {
+    for (const double element : elements) {
+      require(element == std::floor(element) && std::abs(element) < 0x1p31,
+              "an input of integers cannot hold {}", element);
+    }
+  }
+  return {type, std::move(elements)};
+}
+
+bool Generator::correlated() const {
+  return kind == Kind::sorted || kind == Kind::wide || kind == Kind::pattern || spread == 0;
+}
+
+std::string Generator::recipe() const {
+  std::string text = kind == Kind::indices   ? fmt::format("below {}", below)
+                     : kind == Kind::pattern ? "values"
+                                             : kind_names[size_t(kind)];
+  for (const double value : values) text += fmt::format(" {}", value);
+  text += fmt::format(" * {} + {}", spread, mean);
+  for (const double value : planted) text += fmt::format(" plant {}", value);
+  return text;
+}
+
+}  // namespace lockstep

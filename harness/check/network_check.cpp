@@ -1,0 +1,95 @@
+#include "harness/check/network_check.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "harness/check/network_golden.hpp"
+
+namespace lockstep {
+namespace {
+
+/// Runs one call of a pass between a read of its inputs and a read of its outputs.
+void judge_call(NetworkRun& run, int64_t pass, const Node& node, const Kernel& kernel,
+                const std::function<void()>& issue, Judgement& judgement) {
+  Executor& executor = run.executor(pass);
+  const Graph& graph = run.graph(pass);
+  Inputs inputs;
+  for (const ValueId id : node.inputs) inputs.push_back(executor.read(id));
+  for (const ValueId id : node.outputs) {
+    // The last step's values would hide an element that is never written.
+    if (graph[id].role != Role::activation || !is_real(graph[id].type.dtype)) continue;
+    executor.write(id, std::vector<double>(graph[id].type.count(), std::nan("")));
+  }
+  issue();
+
+  Outputs expected;
+  try {
+    expected = evaluate(node.call, inputs);
+  } catch (const InputError& error) {
+    return judgement.fail(fmt::format("an earlier call spoiled its inputs: {}", error.what()));
+  }
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const ValueId id = node.outputs[i];
+    judgement.add(fmt::format("{} in {}", graph[id].name, run.name(pass)),
+                  compare(expected[i], executor.read(id), kernel.numerics, Regime::independent));
+  }
+}
+
+/// The last training step and the inference pass, whose tensors are still in memory at the end.
+std::vector<Snapshot> run_to_end(NetworkRun& run, const Executor::Observer& observer) {
+  for (int64_t pass = 0; pass < run.passes(); ++pass) run.run(pass, observer);
+  return {run.snapshot(run.passes() - 2), run.snapshot(run.passes() - 1)};
+}
+
+}  // namespace
+
+std::vector<Result> check_isolated(const NetworkTrial& trial) {
+  NetworkRun run(trial.backend, trial.test, trial.preferred_path);
+  std::vector<Result> results;
+  std::map<const Node*, size_t> result_of;
+  for (int64_t pass = 0; pass < run.passes(); ++pass) {
+    run.run(pass, [&](const Node& node, const Kernel& kernel, const auto& issue) {
+      if (result_of.emplace(&node, results.size()).second) {
+        results.push_back({.op = node.call.op, .kernel = kernel.path, .layer = node.layer});
+      }
+      judge_call(run, pass, node, kernel, issue, results[result_of[&node]].judgement);
+    });
+  }
+  return results;
+}
+
+Judgement check_free(const NetworkTrial& trial) {
+  return judge_snapshots(NetworkRun(trial.backend, trial.test, trial.preferred_path).run_all(),
+                         trial.golden);
+}
+
+Judgement check_unobserved(const NetworkTrial& trial) {
+  NetworkRun run(trial.backend, trial.test, trial.preferred_path);
+  const std::vector<Snapshot> unobserved = run_to_end(run, {});
+  Judgement judgement = judge_snapshots(unobserved, trial.golden);
+  if (!run.executor(0).deterministic() || !run.executor(run.passes() - 1).deterministic()) {
+    return judgement;
+  }
+
+  NetworkRun twin(trial.backend, trial.test, trial.preferred_path);
+  const std::vector<Snapshot> observed =
+      run_to_end(twin, [&](const Node&, const Kernel&, const auto& issue) {
+        issue();
+        trial.backend.synchronize();
+      });
+  for (size_t pass = 0; pass < observed.size(); ++pass) {
+    const auto& tensors = unobserved[pass].tensors;
+    const auto differing = std::ranges::mismatch(tensors, observed[pass].tensors, identical,
+                                                 &NamedTensor::tensor, &NamedTensor::tensor)
+                               .in1;
+    if (differing == tensors.end()) continue;
+    judgement.fail(fmt::format(
+        "{} in {} differs from a run that waited after every call, though every kernel is declared "
+        "deterministic: look for a race",
+        differing->name, observed[pass].pass));
+    break;
+  }
+  return judgement;
+}
+
+}  // namespace lockstep

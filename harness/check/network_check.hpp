@@ -1,0 +1,31 @@
+// The three ways to check a network on a backend.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/io/hdf5.hpp"
+#include "harness/check/network_run.hpp"
+#include "harness/check/result.hpp"
+
+namespace lockstep {
+
+struct NetworkTrial {
+  Backend& backend;
+  const NetworkCase& test;
+  const Group& golden;
+  std::string preferred_path;
+};
+
+/// Judges each call against the oracle on the inputs that the backend really had, which tells a
+/// layer's own error from inherited error. Gives one result for each call of a step.
+std::vector<Result> check_isolated(const NetworkTrial& trial);
+
+/// Runs whole steps, and judges every tensor after each against the golden's envelope.
+Judgement check_free(const NetworkTrial& trial);
+
+/// Runs every pass without a wait or a read, since watching can hide a race. The end must be within
+/// the envelope, and on deterministic kernels must equal a run that waited after every call.
+Judgement check_unobserved(const NetworkTrial& trial);
+
+}  // namespace lockstep

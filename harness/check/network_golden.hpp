@@ -1,0 +1,20 @@
+// A network's golden: for each tensor of each pass a sketch of the float64 result, and the
+// envelope within which honest f32 arithmetic keeps each entry of that sketch.
+#pragma once
+
+#include "engine/io/hdf5.hpp"
+#include "harness/check/network_run.hpp"
+#include "harness/check/result.hpp"
+
+namespace lockstep {
+
+/// Runs the oracle once as it is, and eight times with noise of each op's own error scale.
+Group record(const NetworkCase& test);
+
+/// Names the first tensor that leaves its envelope. Throws InputError if the entry does not fit.
+Judgement judge_snapshots(const std::vector<Snapshot>& snapshots, const Group& entry);
+
+/// Today's reference against the golden.
+Judgement judge_reference(const NetworkCase& test, const Group& entry);
+
+}  // namespace lockstep

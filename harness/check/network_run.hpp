@@ -1,0 +1,54 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/graph/executor.hpp"
+#include "harness/check/catalog.hpp"
+
+namespace lockstep {
+
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+};
+
+/// Every tensor that one pass wrote, in the order of writing.
+struct Snapshot {
+  std::string pass;  ///< "step1", "step2", ... or "inference"
+  std::vector<NamedTensor> tensors;
+};
+
+/// A network case on one backend. Its passes are the training steps, and then inference.
+class NetworkRun {
+ public:
+  NetworkRun(Backend& backend, const NetworkCase& test, std::string_view preferred_path = "");
+  NetworkRun(const NetworkRun&) = delete;
+  NetworkRun& operator=(const NetworkRun&) = delete;
+
+  int64_t passes() const { return test_.steps + 1; }
+  std::string name(int64_t pass) const;
+  const Graph& graph(int64_t pass) const { return (trains(pass) ? training_ : inference_).graph; }
+  Executor& executor(int64_t pass) { return trains(pass) ? step_ : predict_; }
+
+  /// Uploads the pass's batch and issues its calls.
+  void run(int64_t pass, const Executor::Observer& observer = {});
+  Snapshot snapshot(int64_t pass);
+  /// Runs every pass, with a snapshot after each.
+  std::vector<Snapshot> run_all();
+
+ private:
+  bool trains(int64_t pass) const { return pass < test_.steps; }
+
+  const NetworkCase& test_;
+  Model training_;
+  Model inference_;
+  Store store_;
+  Executor step_;
+  Executor predict_;
+};
+
+/// Names the case's seed and hashes its calls, initial values and batches.
+std::string recipe_of(const NetworkCase& test);
+
+}  // namespace lockstep

@@ -1,0 +1,205 @@
+// Turns a file of [[case]] tables into calls with inputs. docs/cases.md describes the format.
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "engine/core/hash.hpp"
+#include "engine/core/text.hpp"
+#include "harness/check/catalog.hpp"
+#include "harness/check/generator.hpp"
+
+namespace lockstep {
+namespace {
+
+/// One forward call and its backward calls, with a generator for each input of the graph.
+struct Family {
+  std::string id;
+  Graph graph;
+  std::map<ValueId, Generator> generators;
+
+  Inputs inputs_of(const Node& node) const {
+    std::map<ValueId, Tensor> known;
+    return inputs_of(node, known);
+  }
+
+  /// What a backward call takes from the forward one comes from the oracle, rounded to storage.
+  Inputs inputs_of(const Node& node, std::map<ValueId, Tensor>& known) const {
+    Inputs inputs;
+    for (const ValueId input : node.inputs) {
+      if (!known.contains(input)) compute(input, known);
+      inputs.push_back(known.at(input));
+    }
+    return inputs;
+  }
+
+  void compute(ValueId id_wanted, std::map<ValueId, Tensor>& known) const {
+    const Value& value = graph[id_wanted];
+    if (const auto generator = generators.find(id_wanted); generator != generators.end()) {
+      known[id_wanted] = generator->second.generate(
+          value.type, Random(stream_named(id), stream_named(value.name)));
+      return;
+    }
+    for (const Node& node : graph.nodes()) {
+      if (std::ranges::count(node.outputs, id_wanted) == 0) continue;
+      const Outputs outputs = evaluate(node.call, inputs_of(node, known));
+      for (size_t port = 0; port < outputs.size(); ++port) {
+        known.emplace(node.outputs[port], outputs[port].tensor(node.call.outputs[port].dtype));
+      }
+    }
+  }
+};
+
+/// The values that a sweep gives to n: a list of numbers, or { from, to }.
+std::vector<int64_t> sweep_values(const Setting& sweep) {
+  std::vector<int64_t> values;
+  if (!sweep.is<Setting::Table>()) {
+    for (const Setting& item : sweep.items()) values.push_back(item.integer(0));
+    if (values.empty()) sweep.reject("'sweep' is empty");
+    return values;
+  }
+  sweep.allow_only({"from", "to"});
+  const int64_t from = sweep.at("from").integer(0);
+  for (int64_t n = from, to = sweep.at("to").integer(from, from + 10000); n <= to; ++n) {
+    values.push_back(n);
+  }
+  return values;
+}
+
+/// Replaces each text "n" with the number. Returns whether there was any.
+bool substitute(Setting& setting, int64_t n) {
+  bool found = setting.is<std::string>() && setting.text() == "n" && setting.name != "name";
+  if (found) setting.value = n;
+  for (Setting& child : setting.children) found |= substitute(child, n);
+  return found;
+}
+
+class CaseReader {
+ public:
+  CaseReader(const Setting& file, const Setting& table, const std::string& name)
+      : op_(file.at("op").blame([&] { return &find_op(file.at("op").text()); })),
+        defaults_(file.find("defaults")),
+        table_(table),
+        name_(name) {
+    family_->id = op_->name + "/" + name;
+  }
+
+  void append_to(std::vector<OpCase>& cases, bool pinned) {
+    table_.blame([&] { build_graph(); });
+    const Graph& graph = family_->graph;
+    std::string recipe;
+    for (const auto& [id, generator] : family_->generators) {
+      recipe += fmt::format("{}: {}; ", graph[id].name, generator.recipe());
+    }
+    for (const Node& node : graph.nodes()) {
+      const bool forward = &node == graph.nodes().data();
+      const std::string& first_output = graph[node.outputs[0]].name;
+      cases.push_back({
+          .id = forward ? family_->id
+                        : fmt::format("{}/{}.{}.d{}", node.call.op, op_->name, name_,
+                                      first_output.substr(0, first_output.find('.'))),
+          .place = table_.place,
+          .suite = suite_of(table_),
+          .call = node.call,
+          .pinned = pinned,
+          .correlated =
+              std::ranges::any_of(node.inputs, [&](ValueId id) { return correlated(id); }),
+          .recipe = recipe + to_string(graph.nodes()[0].call),
+          .make_inputs = [family = family_, &node] { return family->inputs_of(node); },
+      });
+    }
+  }
+
+ private:
+  bool correlated(ValueId id) const {
+    const auto generator = family_->generators.find(id);
+    const TensorType& type = family_->graph[id].type;
+    return generator != family_->generators.end() && generator->second.correlated() &&
+           is_real(type.dtype) && type.count() > 1;
+  }
+
+  /// The case's `data`, then the file's defaults for this input, then the input's own table.
+  ValueId add_input(const std::string& name, DType dtype, std::optional<Shape> shape) {
+    Generator generator;
+    if (is_real(dtype)) generator.configure(table_);
+    const Setting* own = table_.at("inputs").find(name);
+    for (const Setting* spec : {defaults_ ? defaults_->find(name) : nullptr, own}) {
+      if (!spec) continue;
+      const Setting* sizes = spec;
+      if (spec->is<Setting::Table>()) {
+        std::vector<std::string> keys = Generator::keys();
+        if (name != "dy") keys.emplace_back("shape");
+        spec->allow_only(keys);
+        generator.configure(*spec);
+        sizes = spec->find("shape");
+      } else if (name == "dy") {
+        spec->reject("'dy' has the output's shape, so it must be a table without one");
+      }
+      if (sizes) shape = sizes->shape();
+    }
+    if (!shape) table_.at("inputs").reject(fmt::format("the shape of '{}' is missing", name));
+    require(is_real(dtype) || generator.kind >= Generator::Kind::indices,
+            "'{}' holds integers, so it needs 'below' or 'values'", name);
+    const ValueId id = family_->graph.add_value(name, {dtype, *shape}, Role::input);
+    family_->generators[id] = generator;
+    return id;
+  }
+
+  void build_graph() {
+    std::vector<std::string> names = names_of(op_->inputs);
+    if (op_->gradient) names.emplace_back("dy");
+    table_.at("inputs").allow_only(names);
+    if (defaults_) defaults_->allow_only(names);
+
+    std::vector<ValueId> inputs;
+    std::vector<ValueId> real_inputs;
+    for (const Port& port : op_->inputs) {
+      if (port.optional && !table_.at("inputs").find(port.name)) break;
+      inputs.push_back(add_input(port.name, port.integer ? DType::i32 : DType::f32, std::nullopt));
+      if (!port.integer) real_inputs.push_back(inputs.back());
+    }
+    Attributes attributes;
+    if (const Setting* given = table_.find("attributes")) {
+      given->allow_only(names_of(op_->attributes));
+      attributes = given->attributes(*op_);
+    }
+    Graph& graph = family_->graph;
+    const ValueId output = graph.add_call("result", op_->name, inputs, attributes)[0];
+    if (!op_->gradient) return;
+    differentiate(graph, output, add_input("dy", DType::f32, graph[output].type.shape),
+                  real_inputs);
+  }
+
+  const OpDef* op_;
+  const Setting* defaults_;
+  const Setting& table_;
+  std::string name_;
+  std::shared_ptr<Family> family_ = std::make_shared<Family>();
+};
+
+}  // namespace
+
+std::vector<OpCase> load_op_cases(const Setting& file) {
+  file.allow_only({"op", "defaults", "case"});
+  std::vector<OpCase> cases;
+  for (const Setting& table : file.at("case").items()) {
+    table.allow_only(
+        {"name", "inputs", "attributes", "data", "mean", "spread", "suite", "sweep", "golden"});
+    const std::string& name = table.at("name").identifier();
+    const Setting* sweep = table.find("sweep");
+    const bool pinned = table.flag_or("golden", sweep == nullptr);
+    if (!sweep) {
+      CaseReader(file, table, name).append_to(cases, pinned);
+      continue;
+    }
+    for (const int64_t n : sweep_values(*sweep)) {
+      Setting instance = table;
+      if (!substitute(instance, n)) sweep->reject("the case has a sweep, but no \"n\" to replace");
+      CaseReader(file, instance, fmt::format("{}(n={})", name, n)).append_to(cases, pinned);
+    }
+  }
+  if (cases.empty()) file.at("case").reject("'case' is empty");
+  return cases;
+}
+
+}  // namespace lockstep

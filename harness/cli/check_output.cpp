@@ -1,0 +1,119 @@
+#include "harness/cli/check_output.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+namespace lockstep::cli {
+namespace {
+
+std::string title_of(const Result& result) {
+  std::string title = result.case_id;
+  if (!result.layer.empty()) title += fmt::format(", layer {} ({})", result.layer, result.op);
+  const bool has_row = result.kernel.find('/') != std::string::npos;
+  const std::string& where = has_row ? result.kernel : result.backend;
+  return where.empty() ? title : fmt::format("{} on {}", title, where);
+}
+
+/// One broken row fails hundreds of cases, so only the first few of each are spelled out.
+void print_failures(Console& console, const CheckReport& report, const Rerun& rerun) {
+  constexpr int64_t shown_per_row = 2;
+  std::map<std::string, int64_t> failures;
+  for (const Result& result : report.results) {
+    if (!result.judgement.failed()) continue;
+    // In a network every guilty layer is named, once for each op.
+    const std::string row =
+        result.case_id.starts_with(whole_network)
+            ? title_of(result)
+            : fmt::format("{} on {}", result.op,
+                          result.kernel.empty() ? result.backend : result.kernel);
+    if (++failures[row] > (result.layer.empty() ? shown_per_row : 1)) continue;
+    std::vector<std::string> details = result.judgement.details;
+    details.push_back("rerun: " + rerun(result));
+    console.verdict("FAIL", title_of(result), details);
+  }
+  for (const auto& [row, count] : failures) {
+    if (count <= shown_per_row) continue;
+    console.verdict("FAIL", fmt::format("{} more of {}", count - shown_per_row, row));
+  }
+}
+
+void print_backend(Console& console, const CheckReport& report, const Target& target) {
+  if (!target.backend) return console.line("  {:<7} skipped: {}", target.name, target.reason);
+  std::array<int64_t, 4> counts{};
+  double used = 0;
+  for (const Result& result : report.results) {
+    if (result.backend != target.name) continue;
+    ++counts[size_t(result.judgement.status)];
+    if (!result.judgement.failed()) used = std::max(used, result.judgement.used);
+  }
+  console.line(
+      "  {:<7} {} passed, {} failed, {} declined; at most {:.0f}% of an allowance used; {}",
+      target.name, counts[size_t(Status::pass)], counts[size_t(Status::fail)],
+      counts[size_t(Status::declined)], 100 * used, target.backend->describe().at("device"));
+}
+
+/// JSON has no NaN or infinity, so those are written as text.
+Json number(double value) {
+  return std::isfinite(value) ? Json(value) : Json(fmt::format("{}", value));
+}
+
+}  // namespace
+
+void print_report(Console& console, const CheckReport& report, const std::vector<Target>& targets,
+                  const Rerun& rerun) {
+  const int64_t passed = report.count(Status::pass);
+  const int64_t failed = report.count(Status::fail);
+  switch (report.verdict()) {
+    case Verdict::pass:
+      console.verdict("PASS", fmt::format("{} checks of {} cases", passed, report.cases));
+      break;
+    case Verdict::fail:
+      console.verdict("FAIL", fmt::format("{} of {} checks", failed, passed + failed));
+      break;
+    case Verdict::error:
+      console.verdict("ERROR", "some cases could not be checked", report.errors);
+      break;
+    case Verdict::inconclusive:
+      console.verdict("NONE", fmt::format("nothing was checked: no kernel ran any of the {} cases",
+                                          report.cases));
+      break;
+  }
+  print_failures(console, report, rerun);
+  for (const Target& target : targets) print_backend(console, report, target);
+}
+
+void add_to_json(Json& document, const CheckReport& report, const std::vector<Target>& targets,
+                 const Rerun& rerun) {
+  constexpr std::array status_names{"pass", "fail", "declined", "unavailable"};
+  for (const Target& target : targets) {
+    document["environment"]["backends"][target.name] =
+        target.backend ? Json(target.backend->describe()) : Json{{"unavailable", target.reason}};
+  }
+  document["errors"] = report.errors;
+  Json results = Json::array();
+  for (const Result& result : report.results) {
+    const Judgement& judgement = result.judgement;
+    Json entry{{"case", result.case_id},
+               {"op", result.op},
+               {"backend", result.backend},
+               {"kernel", result.kernel},
+               {"status", status_names[size_t(judgement.status)]}};
+    if (!result.layer.empty()) entry["layer"] = result.layer;
+    if (judgement.status == Status::pass || judgement.mismatch)
+      entry["used"] = number(judgement.used);
+    if (!judgement.details.empty()) entry["details"] = judgement.details;
+    if (const auto& mismatch = judgement.mismatch) {
+      entry["worst"] = {{"tensor", judgement.tensor},
+                        {"index", mismatch->worst},
+                        {"expected", number(mismatch->expected)},
+                        {"actual", number(mismatch->actual)}};
+    }
+    if (judgement.failed()) entry["rerun"] = rerun(result);
+    results.push_back(std::move(entry));
+  }
+  document["results"] = std::move(results);
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,82 @@
+// Runs one command: turns exceptions into exit codes, and writes the JSON document.
+
+#include "harness/cli/command.hpp"
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "engine/core/error.hpp"
+#include "engine/core/machine.hpp"
+#include "engine/io/file.hpp"
+#include "harness/cli/parser.hpp"
+#include "harness/probe/build_info.hpp"
+
+namespace lockstep::cli {
+namespace {
+
+constexpr int schema_version = 1;
+
+/// Runs `work`. If it throws, reports that and returns the exit code for that kind of failure.
+template <class Work>
+Exit guarded(Console& console, Json& document, Work work) {
+  const auto report = [&](std::string_view message, Exit exit) {
+    console.error(message);
+    document["error"] = message;
+    return exit;
+  };
+  try {
+    return work();
+  } catch (const InputError& error) {
+    return report(error.what(), Exit::bad_input);
+  } catch (const std::filesystem::filesystem_error& error) {
+    return report(fmt::format("{}: {}", error.path1().string(), error.code().message()),
+                  Exit::bad_input);
+  } catch (const Unavailable& error) {
+    return report(error.what(), Exit::no_verdict);
+  } catch (const std::bad_alloc&) {
+    return report("out of memory", Exit::no_verdict);
+  } catch (const std::exception& error) {
+    return report(error.what(), Exit::mismatch);
+  }
+}
+
+Exit execute(const Invocation& invocation, Console& console) {
+  if (invocation.threads) set_thread_count(*invocation.threads);
+  Json document{{"schema", schema_version},
+                {"command", invocation.command},
+                {"verdict", "incomplete"},
+                {"environment",
+                 {{"version", build_version()},
+                  {"commit", build_commit()},
+                  {"processor", processor_name()},
+                  {"threads", thread_count()},
+                  {"backends", Json::object()}}}};
+  const auto save = [&] {
+    // A file's name need not be valid UTF-8.
+    write_file(invocation.json_file,
+               document.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
+  };
+  // A bad path shows before the work, and a crash cannot leave an earlier run's pass in the file.
+  const bool saves = !invocation.json_file.empty();
+  if (saves && !is_stream(invocation.json_file)) save();
+
+  const Exit exit =
+      guarded(console, document, [&] { return invocation.action(console, document); });
+  console.end_progress();
+  constexpr std::array verdicts{"pass", "fail", "error", "inconclusive"};
+  document["verdict"] = verdicts[size_t(exit)];
+  if (saves) save();
+  return exit;
+}
+
+}  // namespace
+
+Exit run(const std::vector<std::string>& arguments, Console& console) {
+  Json unused;
+  return guarded(console, unused, [&] {
+    const std::optional<Invocation> invocation = parse(arguments, console);
+    return invocation ? execute(*invocation, console) : Exit::good;
+  });
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,50 @@
+#include "harness/cli/console.hpp"
+
+#include <algorithm>
+#include <ostream>
+
+namespace lockstep::cli {
+
+void Console::verdict(std::string_view label, std::string_view headline,
+                      const std::vector<std::string>& details) {
+  const int code = label == "PASS" ? 32 : label == "FAIL" || label == "ERROR" ? 31 : 33;
+  const std::string padded = fmt::format("{:<5}", label);
+  line("{} {}", colour_ ? fmt::format("\x1b[1;{}m{}\x1b[0m", code, padded) : padded, headline);
+  for (const std::string& detail : details) line("      {}", detail);
+}
+
+void Console::error(std::string_view message) { write(err_, fmt::format("lockstep: {}", message)); }
+
+void Console::progress(std::string_view what, int64_t done, int64_t total) {
+  using namespace std::chrono_literals;
+  if (Clock::now() - last_progress_ < (bars_ ? 100ms : 10s)) return;
+  last_progress_ = Clock::now();
+  if (!bars_) return write(err_, fmt::format("{}/{} {}", done, total, what));
+  constexpr int64_t width = 20;
+  err_ << fmt::format("\r[{:<{}}] {}/{} {:.44}\x1b[K", std::string(width * done / total, '#'),
+                      width, done, total, what)
+       << std::flush;
+  bar_shown_ = true;
+}
+
+void Console::end_progress() {
+  if (bar_shown_) err_ << "\r\x1b[K" << std::flush;
+  bar_shown_ = false;
+}
+
+void Console::write(std::ostream& stream, std::string_view text) {
+  end_progress();
+  stream << text << '\n' << std::flush;
+}
+
+std::string shell_word(std::string_view word) {
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) || std::string_view("/._-+=:").find(char(c)) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, plain)) return std::string(word);
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? "'\\''" : std::string(1, c);
+  return quoted + "'";
+}
+
+}  // namespace lockstep::cli

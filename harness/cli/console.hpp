@@ -1,0 +1,49 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <chrono>
+#include <iosfwd>
+#include <string>
+#include <vector>
+
+namespace lockstep::cli {
+
+/// Results go to `out`, and progress and errors to `err`. Bars and colour are for terminals only.
+class Console {
+ public:
+  /// How the user invoked the program, for commands that they can paste.
+  std::string program = "lockstep";
+
+  Console(std::ostream& out, std::ostream& err, bool colour = false, bool bars = false)
+      : out_(out), err_(err), colour_(colour), bars_(bars) {}
+
+  template <class... Args>
+  void line(fmt::format_string<Args...> text, Args&&... args) {
+    write(out_, fmt::format(text, std::forward<Args>(args)...));
+  }
+  /// A label such as PASS or FAIL, its headline, and details indented below that.
+  void verdict(std::string_view label, std::string_view headline,
+               const std::vector<std::string>& details = {});
+  void error(std::string_view message);
+  /// Without a terminal it prints a line now and then, so that a log shows signs of life.
+  void progress(std::string_view what, int64_t done, int64_t total);
+  void end_progress();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void write(std::ostream& stream, std::string_view text);
+
+  std::ostream& out_;
+  std::ostream& err_;
+  bool colour_;
+  bool bars_;
+  bool bar_shown_ = false;
+  Clock::time_point last_progress_ = Clock::now();
+};
+
+/// `word`, quoted if a shell would not take it as it is.
+std::string shell_word(std::string_view word);
+
+}  // namespace lockstep::cli

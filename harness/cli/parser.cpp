@@ -1,0 +1,99 @@
+// The only file that includes CLI11, which is slow to compile.
+
+#include "harness/cli/parser.hpp"
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+#include "engine/core/error.hpp"
+#include "engine/core/text.hpp"
+#include "harness/probe/build_info.hpp"
+
+namespace lockstep::cli {
+namespace {
+
+class ParserOptions final : public Options {
+ public:
+  explicit ParserOptions(CLI::App& app) : app_(app) {}
+
+  void flag(const std::string& name, bool& value, const std::string& help) override {
+    app_.add_flag(name, value, help);
+  }
+
+  void text(const std::string& name, std::string& value, const std::string& help,
+            const std::vector<std::string>& choices) override {
+    const auto store = [=, &value](const std::string& given) {
+      require(!given.empty(), "{} is empty", name);
+      if (!choices.empty() && std::ranges::count(choices, given) == 0) {
+        throw InputError(unknown_name("value of " + name, given, choices));
+      }
+      value = given;
+    };
+    CLI::Option* option = app_.add_option_function<std::string>(name, store, help);
+    option->default_str(value)->required(!name.starts_with('-'));
+    if (!choices.empty()) option->type_name(join(choices, "|"));
+  }
+
+  void texts(const std::string& name, std::vector<std::string>& values,
+             const std::string& help) override {
+    // An option takes one value each time, or it would swallow the filters that follow it.
+    app_.add_option(name, values, help)->allow_extra_args(!name.starts_with('-'));
+  }
+
+  void number(const std::string& name, std::optional<int>& value, int min,
+              const std::string& help) override {
+    // CLI11's own conversion would read 010 as octal.
+    const auto store = [=, &value](const std::string& given) {
+      int number = 0;
+      const char* end = given.data() + given.size();
+      const auto [stop, error] = std::from_chars(given.data(), end, number);
+      require(error == std::errc() && stop == end && number >= min,
+              "{} is '{}', but must be a whole number from {} to {}", name, given, min,
+              std::numeric_limits<int>::max());
+      value = number;
+    };
+    app_.add_option_function<std::string>(name, store, help)->type_name("N");
+  }
+
+ private:
+  CLI::App& app_;
+};
+
+}  // namespace
+
+std::optional<Invocation> parse(const std::vector<std::string>& arguments, Console& console) {
+  CLI::App app("Lockstep finds where backends disagree, and why.", "lockstep");
+  app.set_version_flag("--version",
+                       fmt::format("lockstep {} ({})", build_version(), build_commit()));
+  app.require_subcommand(1);
+  Invocation invocation;
+  std::map<std::string, Action> actions;
+  const auto& commands = registered<Command>();
+  for (const Command& command : commands) {
+    CLI::App* subcommand = app.add_subcommand(command.name, command.summary);
+    subcommand->footer("Example: " + command.example);
+    ParserOptions options(*subcommand);
+    actions[command.name] = command.define(options);
+    options.text("--json", invocation.json_file, "Also write the results to this file", {});
+    options.number("--threads", invocation.threads, 1, "Threads for the cpu backend");
+  }
+  if (!arguments.empty() && !arguments[0].starts_with('-') && !actions.contains(arguments[0])) {
+    throw InputError(unknown_name("command", arguments[0], names_of(commands)));
+  }
+
+  try {
+    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::ParseError& error) {
+    if (arguments.empty()) fail("a command is needed\n\n{}", app.help());
+    if (error.get_exit_code() != 0) fail("{}; see --help", error.what());
+    std::ostringstream help;
+    app.exit(error, help);
+    console.line("{}", help.str().substr(0, help.str().find_last_not_of('\n') + 1));
+    return std::nullopt;
+  }
+  invocation.command = app.get_subcommands()[0]->get_name();
+  invocation.action = actions[invocation.command];
+  return invocation;
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,240 @@
+#include "harness/compare/compare.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace lockstep {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double underflow = 0x1p-126;  // a kernel may flush results below this to zero
+constexpr double element_limit = 4;
+constexpr double envelope_limit = 6;
+
+/// Half the spacing of the type's numbers around `value`: the cost of storing it.
+double half_ulp(DType dtype, double value) {
+  if (!is_real(dtype)) return 0;
+  const DTypeInfo& type = info(dtype);
+  return std::ldexp(1.0, std::max(std::ilogb(value), type.min_exponent) - type.precision);
+}
+
+bool same_number(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
+
+/// Gathers what the three rules need, one element at a time.
+class Tally {
+ public:
+  Tally(DType storage, double roundoff, Regime regime)
+      : storage_(storage), roundoff_(roundoff), regime_(regime) {}
+
+  void add(int64_t index, const Approx& expected, double actual) {
+    const double used = share_used(expected, actual);
+    ++count_;
+    if (used > 1) ++outside_;
+    if (used > 1 && !(std::isfinite(actual) && std::isfinite(expected.value))) ++non_finite_;
+    // Among elements that had no allowance at all, the largest error is the worst.
+    const double error =
+        std::isnan(actual - expected.value) ? infinity : std::abs(actual - expected.value);
+    if (count_ == 1 || used > result_.worst_used || (used == infinity && error > worst_error_)) {
+      worst_index_ = index;
+      worst_error_ = error;
+      result_.expected = expected.value;
+      result_.actual = actual;
+      result_.worst_used = used;
+    }
+  }
+
+  Comparison conclude(const Shape& shape, int64_t error_shared_by) {
+    result_.worst = position_of(worst_index_, shape);
+    result_.used = result_.worst_used;
+    if (non_finite_ > 0) {
+      result_.finding =
+          fmt::format("NaN or infinity differs in {} of {} elements", non_finite_, count_);
+    } else if (outside_ > 0) {
+      result_.finding =
+          fmt::format("{} of {} elements are outside the allowance", outside_, count_);
+    } else if (regime_ == Regime::independent && rounded_ > 0) {
+      apply_statistical_rules(std::min(double(error_shared_by), rounded_));
+    }
+    return result_;
+  }
+
+ private:
+  double share_used(const Approx& expected, double actual) {
+    const bool exact = regime_ == Regime::exact || expected.bound == 0;
+    if (exact || !std::isfinite(actual)) {
+      return same_number(actual, round_to(storage_, expected.value)) ? 0 : infinity;
+    }
+    const double error = actual - expected.value;
+    const double scale =
+        roundoff_ * (regime_ == Regime::correlated ? expected.bound : std::sqrt(expected.variance));
+    // An allowance that is not a number must never let anything pass.
+    if (!std::isfinite(error) || !std::isfinite(scale)) return infinity;
+    const double excess = std::max(0.0, std::abs(error) - half_ulp(storage_, actual));
+    const double z = std::copysign(excess, error) / (scale + underflow);
+    const double w = expected.value / (scale + underflow);
+    rounded_ += 1;
+    z_squares_ += z * z;
+    w_squares_ += w * w;
+    z_dot_w_ += z * w;
+    const double limit = regime_ == Regime::independent ? element_limit
+                         : regime_ == Regime::envelope  ? envelope_limit
+                                                        : 1;
+    return std::abs(z) / limit;
+  }
+
+  void apply_statistical_rules(double shared) {
+    const double rms_used =
+        std::sqrt(z_squares_ / rounded_) / (0.5 + 3.5 / std::sqrt(rounded_ / shared));
+    const double gain = w_squares_ > 0 ? z_dot_w_ / w_squares_ : 0;
+    const double gain_used = std::abs(gain) / (2 * std::sqrt(shared / w_squares_) + 8 * roundoff_);
+    result_.used = std::max({result_.used, rms_used, gain_used});
+    if (gain_used > 1) {
+      result_.finding =
+          fmt::format("the elements share a gain of 1 {} {:.2g} ({:.3g} times the allowance)",
+                      gain < 0 ? '-' : '+', std::abs(gain), gain_used);
+    } else if (rms_used > 1) {
+      result_.finding = fmt::format(
+          "no element is far out, but their typical error is {:.3g} times the allowance", rms_used);
+    }
+  }
+
+  DType storage_;
+  double roundoff_;
+  Regime regime_;
+  Comparison result_;
+  int64_t count_ = 0;
+  int64_t outside_ = 0;
+  int64_t non_finite_ = 0;
+  int64_t worst_index_ = 0;
+  double worst_error_ = 0;
+  double rounded_ = 0;  ///< How many elements have an allowance.
+  double z_squares_ = 0;
+  double w_squares_ = 0;
+  double z_dot_w_ = 0;
+};
+
+/// Judges the total of each set of tied elements, at the position of its first.
+void add_with_ties(Tally& tally, const Expected& expected, const Tensor& actual) {
+  std::map<int64_t, std::vector<int64_t>> ties;
+  for (int64_t i = 0; i < expected.count(); ++i) {
+    if (expected.tied_with[i] != i) ties[expected.tied_with[i]].push_back(i);
+  }
+  for (int64_t i = 0; i < expected.count(); ++i) {
+    if (expected.tied_with[i] != i) continue;
+    const auto others = ties.find(i);
+    if (others == ties.end()) {
+      tally.add(i, expected[i], actual[i]);
+      continue;
+    }
+    std::vector<Approx> terms{expected[i]};
+    double total = actual[i];
+    for (const int64_t other : others->second) {
+      terms.push_back(expected[other]);
+      total += actual[other];
+    }
+    tally.add(i, sum(terms), total);
+  }
+}
+
+/// How much a transform magnifies rounding errors. For Winograd it is the largest entry of the
+/// transform with every coefficient squared, over the same figure for direct convolution.
+double magnification(Algorithm algorithm) {
+  switch (algorithm) {
+    case Algorithm::winograd_2x2:
+      return 5.0 / 3;
+    case Algorithm::winograd_4x4:
+      return 31.5;
+    case Algorithm::fft:
+      return 4;  // three transforms of about five passes each, added in quadrature
+    case Algorithm::direct:
+      break;
+  }
+  return 1;
+}
+
+/// A transform mixes a whole tile or plane, so each element gets the largest error of its plane.
+Expected after_transform(Expected expected, Algorithm algorithm) {
+  const double gain = magnification(algorithm);
+  const auto count = double(expected.count());
+  // A plane that is mostly padding has few terms of its own, yet meets every weight.
+  double mean_variance = 0;
+  double mean_bound = 0;
+  for (const Approx& element : expected.values) {
+    mean_variance += element.variance / count;
+    mean_bound += element.bound / count;
+  }
+  const int64_t plane = expected.count() / expected.shape.at(0) / expected.shape.at(1);
+  for (int64_t first = 0; first < expected.count(); first += plane) {
+    const std::span<Approx> elements(&expected[first], plane);
+    double variance = mean_variance;
+    double bound = mean_bound;
+    for (const Approx& element : elements) {
+      variance = std::max(variance, element.variance);
+      bound = std::max(bound, element.bound);
+    }
+    for (Approx& element : elements)
+      element = {element.value, gain * gain * variance, gain * bound};
+  }
+  expected.error_shared_by = plane;
+  return expected;
+}
+
+}  // namespace
+
+std::vector<std::string> Comparison::explain(std::string_view tensor_name) const {
+  const std::string share = worst_used == infinity
+                                ? "it must be exact"
+                                : fmt::format("{:.3g} times the allowance", worst_used);
+  // Enough digits to show the difference.
+  int digits = 4;
+  while (digits < 17 && fmt::format("{:.{}g}", expected, digits - 1) ==
+                            fmt::format("{:.{}g}", actual, digits - 1)) {
+    ++digits;
+  }
+  return {fmt::format("{}: {}", tensor_name, finding),
+          fmt::format("worst: {} expected {:.{}g}, got {:.{}g} ({})", to_string(worst), expected,
+                      digits, actual, digits,
+                      std::isfinite(actual) && std::isfinite(expected) ? share : "not finite")};
+}
+
+Comparison compare(const Expected& expected, const Tensor& actual, double roundoff, Regime regime) {
+  require(expected.shape == actual.shape && expected.count() > 0,
+          "a tensor of shape {} cannot be compared with one of shape {}", to_string(actual.shape),
+          to_string(expected.shape));
+  Tally tally(actual.dtype, roundoff, regime);
+  if (expected.tied_with.empty()) {
+    for (int64_t i = 0; i < expected.count(); ++i) tally.add(i, expected[i], actual[i]);
+  } else {
+    add_with_ties(tally, expected, actual);
+  }
+  return tally.conclude(expected.shape, expected.error_shared_by);
+}
+
+Comparison compare(const Expected& expected, const Tensor& actual, const Numerics& numerics,
+                   Regime regime) {
+  const double roundoff = unit_roundoff(numerics.accumulator);
+  if (numerics.algorithm == Algorithm::direct) return compare(expected, actual, roundoff, regime);
+  return compare(after_transform(expected, numerics.algorithm), actual, roundoff,
+                 regime == Regime::exact ? Regime::independent : regime);
+}
+
+bool sums_are_exact(const Call& call, const Inputs& inputs) {
+  const auto is_whole = [](double value) {
+    return std::isfinite(value) && value == std::floor(value);
+  };
+  if (!find_op(call.op).exact_on_integers) return false;
+  for (const Tensor& input : inputs) {
+    if (!std::ranges::all_of(input.values, is_whole)) return false;
+  }
+  // With every sign removed, the results bound every partial sum.
+  Inputs magnitudes = inputs;
+  for (Tensor& input : magnitudes) {
+    for (double& value : input.values) value = std::abs(value);
+  }
+  return std::ranges::all_of(evaluate(call, magnitudes), [](const Expected& output) {
+    return std::ranges::all_of(output.values, [](const Approx& y) { return y.value <= 0x1p24; });
+  });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,48 @@
+// Judges a tensor against the oracle. docs/allowances.md derives the rules.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/core/kernel.hpp"
+#include "engine/core/op.hpp"
+
+namespace lockstep {
+
+/// Which model of rounding errors the inputs admit.
+enum class Regime : uint8_t {
+  independent,  ///< Roundings are unrelated: the statistical rules apply.
+  correlated,   ///< Constant, sorted or wide-range inputs: only the worst-case bound holds.
+  exact,        ///< Small integers: no sum rounds at all.
+  envelope,     ///< The scale is the spread of disturbed oracle runs.
+};
+
+/// The roundoff at which the float64 reference is held to its goldens. It leaves room for another
+/// machine's maths library or another order of summation, and is still 2^24 times finer than f32.
+constexpr double golden_roundoff = 0x1p-48;
+
+struct Comparison {
+  /// The largest share of its allowance that any rule used. Infinite if there was no allowance.
+  double used = 0;
+  std::string finding;  ///< What is wrong, if anything is.
+  Shape worst;          ///< The position of the element that is furthest out.
+  double expected = 0;
+  double actual = 0;
+  double worst_used = 0;
+
+  bool passed() const { return used <= 1; }
+  /// The finding and the worst element, as lines of a report.
+  std::vector<std::string> explain(std::string_view tensor_name) const;
+};
+
+/// `roundoff` is the unit of the errors in `expected`: that of the kernel's accumulator.
+Comparison compare(const Expected& expected, const Tensor& actual, double roundoff, Regime regime);
+
+/// Judges a kernel's output under the numerics that it declares.
+Comparison compare(const Expected& expected, const Tensor& actual, const Numerics& numerics,
+                   Regime regime);
+
+/// Whether every sum in the call is exact in f32, in any order.
+bool sums_are_exact(const Call& call, const Inputs& inputs);
+
+}  // namespace lockstep

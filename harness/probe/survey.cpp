@@ -1,0 +1,26 @@
+#include "harness/probe/survey.hpp"
+
+#include <algorithm>
+
+#include "engine/backends/backends.hpp"
+#include "engine/core/error.hpp"
+
+namespace lockstep {
+
+std::vector<Target> open_targets(const std::vector<std::string>& names) {
+  std::vector<Target> targets;
+  for (const std::string& name : names) {
+    if (std::ranges::count(targets, name, &Target::name) > 0) continue;
+    Target& target = targets.emplace_back(Target{.name = name});
+    try {
+      target.backend = open_backend(name);
+    } catch (const Unavailable& error) {
+      target.reason = error.what();
+    } catch (const BackendError& error) {
+      target.reason = fmt::format("it failed to start: {}", error.what());
+    }
+  }
+  return targets;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/core/backend.hpp"
+
+namespace lockstep {
+
+/// A backend that was asked for: open, or else with the reason why not.
+struct Target {
+  std::string name;
+  std::unique_ptr<Backend> backend;
+  std::string reason;
+};
+
+/// Opens each name once. Throws InputError for an unknown one.
+std::vector<Target> open_targets(const std::vector<std::string>& names);
+
+}  // namespace lockstep

@@ -1,0 +1,16 @@
+set(LOCKSTEP_SHARED_DATA ${PROJECT_SOURCE_DIR}/../shared/data CACHE PATH
+    "Outside data (torch-ops.h5, mnist-10k). The tests that need it are skipped without it")
+find_package(hwy REQUIRED)
+
+lockstep_tests(harness_tests . harness lockstep_cli hwy::hwy)
+add_dependencies(harness_tests lockstep_modules)
+target_compile_definitions(harness_tests PRIVATE LOCKSTEP_SHARED_DATA="${LOCKSTEP_SHARED_DATA}")
+
+# The checks are listed when ctest starts, since only the built program knows its ops.
+file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/checks.cmake CONTENT "
+set(lockstep [[$<TARGET_FILE:lockstep>]])
+set(source_dir [[${PROJECT_SOURCE_DIR}]])
+set(binary_dir [[${PROJECT_BINARY_DIR}]])
+include([[${CMAKE_CURRENT_SOURCE_DIR}/list_checks.cmake]])
+")
+set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/checks.cmake)

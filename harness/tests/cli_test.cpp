@@ -1,0 +1,157 @@
+#include <nlohmann/json.hpp>
+
+#include "engine/backends/backends.hpp"
+#include "engine/core/registry.hpp"
+#include "harness/check/catalog.hpp"
+#include "harness/tests/support.hpp"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+const Register<BackendDef> absent(BackendDef{
+    "absent", []() -> std::unique_ptr<Backend> { throw Unavailable("there is no such device"); }});
+
+class Cli : public testing::Test {
+ protected:
+  /// Runs a command, expects its exit code, and returns its JSON document.
+  nlohmann::json document(std::vector<std::string> arguments, int exit = 0) {
+    arguments.insert(arguments.end(), {"--json", scratch / "out.json"});
+    outcome = lockstep(arguments);
+    EXPECT_EQ(outcome.exit, exit) << outcome.out << outcome.err;
+    return nlohmann::json::parse(read_file(scratch / "out.json"));
+  }
+
+  double best_accuracy(const std::vector<std::string>& arguments) {
+    const nlohmann::json json = document(arguments);
+    double best = 0;
+    for (const auto& epoch : json["epochs"]) best = std::max(best, epoch["accuracy"].get<double>());
+    return best;
+  }
+
+  Scratch scratch;
+  Outcome outcome;
+};
+
+TEST_F(Cli, CheckWritesTheKeysThatScriptsRelyOn) {
+  const auto json = document({"check", "--backend", "cpu", "scatter_add/small"});
+  EXPECT_EQ(json["schema"], 1);
+  EXPECT_EQ(json["verdict"], "pass");
+  for (const char* key : {"commit", "processor", "threads"})
+    EXPECT_TRUE(json["environment"].contains(key));
+  EXPECT_THAT(json["environment"]["backends"]["cpu"].value("blas", ""), HasSubstr("OpenBLAS"));
+  ASSERT_EQ(json["results"].size(), 2);
+  auto result = json["results"][1];
+  result.erase("used");
+  EXPECT_EQ(result, nlohmann::json::parse(R"({"case": "scatter_add/small", "op": "scatter_add",
+      "backend": "cpu", "kernel": "cpu/atomic", "status": "pass"})"));
+}
+
+TEST_F(Cli, AFilterThatMatchesNothingIsNoPass) {
+  EXPECT_EQ(document({"check", "lennet"}, 3)["verdict"], "inconclusive");
+  EXPECT_THAT(outcome.err, HasSubstr("the filter 'lennet' matches no case; did you mean 'lenet'?"));
+  document({"check", "relu/small", "zzzzzz"}, 3);
+  document({"check", "lenet.batch128"}, 3);
+  EXPECT_THAT(outcome.err, HasSubstr("try --suite full"));
+  document({"golden", "verify", "zzzzzz"}, 3);
+}
+
+TEST_F(Cli, AnAbsentBackendIsNamedAndFailsOnlyIfRequired) {
+  const auto json = document({"check", "relu/small", "--backend", "cpu", "--backend", "absent"});
+  EXPECT_EQ(json["results"][0]["status"], "unavailable");
+  EXPECT_THAT(outcome.out, HasSubstr("absent  skipped: there is no such device"));
+  document({"check", "relu/small", "--backend", "absent"}, 3);
+  document({"check", "relu/small", "--backend", "cpu", "--require", "absent"}, 1);
+  EXPECT_THAT(outcome.out, HasSubstr("required, but unavailable: there is no such device"));
+  document({"train", "xor", "--backend", "absent"}, 3);
+}
+
+TEST_F(Cli, BadUsageExitsWithTwoAndSaysWhy) {
+  const std::vector<std::pair<std::vector<std::string>, std::string>> mistakes{
+      {{}, "a command is needed"},
+      {{"chek"}, "did you mean 'check'?"},
+      {{"check", "--backend", "cuad"}, "did you mean 'cuda'?"},
+      {{"check", "--suite", "all"}, "quick, full, huge"},
+      {{"check", "--op", "conv"}, "did you mean 'conv2d'?"},
+      {{"check", "--backend", "cpu", "--kernel", "cpu/im2cool"}, "did you mean 'cpu/im2col'?"},
+      {{"check", "--cases", scratch / "nowhere"}, "not a folder"},
+      {{"check", "--cases", scratch.path()}, "no .toml file"},
+      {{"check", "--frobnicate"}, "--frobnicate"},
+      {{"golden"}, "ACTION is required"},
+      {{"train", "lenett"}, "did you mean 'lenet'?"},
+      {{"train", "missing.toml"}, "missing.toml: cannot read it"},
+      {{"train", "xor", "--epochs", "0"}, "--epochs is '0'"},
+      {{"train", "mlp", "--data", scratch / "nowhere"}, "not a folder"},
+      {{"doctor", "--json", scratch.path()}, "cannot write it"},
+  };
+  for (const auto& [arguments, cause] : mistakes) {
+    const Outcome result = lockstep(arguments);
+    EXPECT_EQ(result.exit, 2) << cause;
+    EXPECT_THAT(result.err, HasSubstr(cause));
+  }
+}
+
+TEST_F(Cli, BadFilesExitWithTwoAndReplaceAnEarlierPass) {
+  document({"train", "xor", "--epochs", "1"});
+  const std::string network = scratch.write("net.toml", "input = [2]\nclasses = two\n");
+  EXPECT_EQ(document({"train", network}, 2)["verdict"], "error");
+  EXPECT_THAT(outcome.err, HasSubstr(network + ":2:"));
+
+  const std::string images =
+      scratch.write("data/train-images-idx3-ubyte", idx_file({9, 28, 28}, "ab"));
+  scratch.write("data/train-labels-idx1-ubyte", "");
+  document({"train", "mlp", "--data", scratch / "data"}, 2);
+  EXPECT_THAT(outcome.err,
+              HasSubstr(images + ": offset 18: the file ends after 2 of the 7056 bytes"));
+}
+
+TEST_F(Cli, EveryCommandsHelpHasAnExample) {
+  for (const cli::Command& command : registered<cli::Command>()) {
+    const Outcome help = lockstep({command.name, "--help"});
+    EXPECT_EQ(help.exit, 0);
+    EXPECT_THAT(help.out, HasSubstr("Example: lockstep " + command.name));
+  }
+}
+
+TEST_F(Cli, DoctorGivesEachBackendADeviceOrAReason) {
+  const auto backends = document({"doctor"})["backends"];
+  ASSERT_EQ(backends.size(), 4);
+  for (const auto& backend : backends) {
+    EXPECT_NE(backend.value(backend["available"] ? "device" : "reason", ""), "") << backend;
+  }
+}
+
+TEST_F(Cli, TheShippedCasesMustCoverEverything) {
+  EXPECT_TRUE(load_catalog(shipped("cases"), shipped("golden")).complete);
+}
+
+TEST_F(Cli, ADivergingRunFails) {
+  const std::string network = read_file(shipped("cases") / "networks/xor.toml");
+  document({"train", scratch.write("wild.toml", replaced(network, "0.1", "1e30"))}, 1);
+  EXPECT_THAT(outcome.out, HasSubstr("the loss is no longer finite"));
+}
+
+TEST_F(Cli, XorLearnsOnEveryAvailableBackend) {
+  const auto backends = document({"doctor"})["backends"];
+  for (const auto& backend : backends) {
+    if (!backend["available"]) continue;
+    EXPECT_EQ(best_accuracy({"train", "xor", "--backend", backend["name"]}), 1) << backend;
+  }
+}
+
+TEST_F(Cli, LenetAndMlpLearnMnist) {
+  const std::string mnist = LOCKSTEP_SHARED_DATA "/mnist-10k";
+  if (!fs::exists(mnist)) GTEST_SKIP() << mnist << " is missing";
+  EXPECT_GE(best_accuracy({"train", "mlp", "--data", mnist}), 0.93);
+  EXPECT_GE(best_accuracy({"train", "lenet", "--data", mnist, "--epochs", "5"}), 0.97);
+}
+
+TEST_F(Cli, LenetLearnsFashionMnist) {
+  if (!fs::exists("/usr/share/datasets/fashion-mnist")) GTEST_SKIP() << "the data set is missing";
+  EXPECT_GE(best_accuracy({"train", "lenet", "--epochs", "2"}), 0.88);
+  EXPECT_THAT(outcome.out, HasSubstr("lenet: 849780 parameters"));
+}
+
+}  // namespace
+}  // namespace lockstep

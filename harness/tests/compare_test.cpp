@@ -1,0 +1,107 @@
+#include "harness/compare/compare.hpp"
+
+#include <cmath>
+
+#include "engine/tests/support.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr double u = 0x1p-24;
+
+/// `count` elements of `value`, each with an error scale of 100 roundoffs and a bound of 1000.
+Expected expecting(int64_t count, double value) {
+  Expected expected({count});
+  std::ranges::fill(expected.values, Approx(value, 100 * 100, 1000));
+  return expected;
+}
+
+/// The expected values, off by error(i) roundoffs. Stored as f64, which adds no rounding.
+template <class Error>
+Comparison off_by(const Expected& expected, Error error, Regime regime = Regime::independent) {
+  Tensor actual = expected.tensor(DType::f64);
+  for (int64_t i = 0; i < actual.count(); ++i) actual[i] += u * error(i);
+  return compare(expected, actual, u, regime);
+}
+
+bool accepts(const Approx& expected, double actual) {
+  Expected one({1});
+  one[0] = expected;
+  return compare(one, Tensor({DType::f32, {1}}, {actual}), u, Regime::independent).passed();
+}
+
+TEST(Compare, EachRegimeHasItsLimitForOneElement) {
+  const std::vector<std::pair<Regime, double>> limits{
+      {Regime::independent, 400}, {Regime::envelope, 600}, {Regime::correlated, 1000}};
+  for (const auto& limit : limits) {
+    const auto one_off = [&](double share) {
+      return off_by(
+          expecting(1000, 1), [&](int64_t i) { return i == 7 ? share * limit.second : 0; },
+          limit.first);
+    };
+    EXPECT_TRUE(one_off(0.99).passed());
+    EXPECT_FALSE(one_off(1.01).passed());
+    EXPECT_EQ(one_off(1.01).worst, Shape{7});
+  }
+  EXPECT_FALSE(off_by(expecting(1, 1), [](int64_t) { return 1; }, Regime::exact).passed());
+}
+
+TEST(Compare, ErrorsThatAreAllSomewhatLargeFailTogether) {
+  const auto alternating = [](double size) {
+    return [=](int64_t i) { return i % 2 ? size : -size; };
+  };
+  EXPECT_TRUE(off_by(expecting(10000, 1), alternating(53)).passed());
+  EXPECT_THAT(off_by(expecting(10000, 1), alternating(54)).finding, HasSubstr("typical error"));
+
+  Expected shared = expecting(10000, 1);
+  shared.error_shared_by = 10000;
+  EXPECT_TRUE(off_by(shared, alternating(390)).passed());
+}
+
+TEST(Compare, ACommonGainFailsFarBelowTheElementLimit) {
+  // The limit is 2 * 100 / sqrt(10000) + 8 roundoffs.
+  EXPECT_TRUE(off_by(expecting(10000, 1), [](int64_t) { return 9.9; }).passed());
+  EXPECT_THAT(off_by(expecting(10000, 1), [](int64_t) { return -10.1; }).finding,
+              HasSubstr("gain of 1 - 6e-07"));
+}
+
+TEST(Compare, NaNAndInfinityMustMatch) {
+  EXPECT_TRUE(accepts(NAN, NAN));
+  EXPECT_TRUE(accepts(-INFINITY, -INFINITY));
+  EXPECT_TRUE(accepts(rounded(1e39), INFINITY));
+  EXPECT_FALSE(accepts(NAN, 1));
+  EXPECT_FALSE(accepts(NAN, INFINITY));
+  EXPECT_FALSE(accepts(INFINITY, -INFINITY));
+  EXPECT_FALSE(accepts(INFINITY, 3e38));
+  EXPECT_FALSE(accepts(rounded(1), NAN));
+  EXPECT_FALSE(accepts(rounded(1), INFINITY));
+}
+
+TEST(Compare, AnAllowanceThatIsNotFinitePassesNothing) {
+  EXPECT_FALSE(accepts({1, NAN, 1}, 2));
+  EXPECT_FALSE(accepts({1, INFINITY, 1}, 2));
+}
+
+TEST(Compare, OnlyComputedValuesMayBeFlushedToZero) {
+  EXPECT_TRUE(accepts(rounded(1e-39), 0));
+  EXPECT_FALSE(accepts(rounded(1e-36), 0));
+  EXPECT_FALSE(accepts(1e-39, 0));
+}
+
+TEST(Compare, ShowsEnoughDigitsToTellTheValuesApart) {
+  EXPECT_THAT(off_by(expecting(1, 1), [](int64_t) { return 800; }).explain("y")[1],
+              HasSubstr("expected 1, got 1.000048 (2 times the allowance)"));
+}
+
+TEST(Compare, IntegersAreExactOnlyWhileEveryPartialSumFits) {
+  const Call call = parse_call("channel_sum(f32[2,1])");
+  const auto exact = [&](double a, double b) {
+    return sums_are_exact(call, {Tensor(call.inputs[0], {a, b})});
+  };
+  EXPECT_TRUE(exact(3, -4));
+  EXPECT_FALSE(exact(3, 0.5));
+  EXPECT_FALSE(exact(0x1p24, -0x1p24));
+}
+
+}  // namespace
+}  // namespace lockstep

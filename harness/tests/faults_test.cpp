@@ -1,0 +1,225 @@
+// Wrong kernels go in, and a non-zero exit with a useful message must come out.
+
+#include <bit>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "engine/core/op.hpp"
+#include "harness/tests/support.hpp"
+
+namespace lockstep {
+namespace {
+
+Outcome check(std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), {"check", "--backend", "planted"});
+  return lockstep(arguments);
+}
+
+void expect_caught(const std::vector<std::string>& arguments, const std::string& message) {
+  const Outcome outcome = check(arguments);
+  EXPECT_EQ(outcome.exit, 1);
+  EXPECT_THAT(outcome.out, AllOf(testing::StartsWith("FAIL"), HasSubstr(message)));
+}
+
+/// Changes each element of the first output, once the honest row has run.
+void plant_in_output(const std::string& op, const std::function<float(float)>& change) {
+  plant(op, [=](const Call& call, const Arguments& a, const Plan& honest) {
+    honest.run(a);
+    std::transform(a.out(0), a.out(0) + call.outputs[0].count(), a.out(0), change);
+  });
+}
+
+/// The row computes as if an attribute had another value.
+void plant_attribute(const std::string& op, const std::string& name, const Attribute& value) {
+  plant([=](std::vector<Kernel>& rows) {
+    Kernel& row = *std::ranges::find(rows, op, &Kernel::op);
+    row.prepare = [=, prepare = row.prepare](Call call) {
+      call.attributes[name] = value;
+      return prepare(call);
+    };
+  });
+}
+
+TEST(Faults, TheUnchangedCopyPasses) {
+  plant([](std::vector<Kernel>&) {});
+  const Outcome outcome = check({"small", "xor"});
+  EXPECT_EQ(outcome.exit, 0);
+  EXPECT_THAT(outcome.out, testing::StartsWith("PASS"));
+}
+
+TEST(Faults, AWrongElementIsShownWithACommandThatReproducesIt) {
+  plant("conv2d", [](const Call& call, const Arguments& a, const Plan& honest) {
+    honest.run(a);
+    a.out(0)[call.outputs[0].count() - 1] += 0.001F;
+  });
+  const Outcome outcome = check({"conv2d/plain"});
+  EXPECT_EQ(outcome.exit, 1);
+  EXPECT_THAT(outcome.out, AllOf(HasSubstr("FAIL  conv2d/plain on planted/im2col"),
+                                 HasSubstr("y: 1 of 200 elements are outside the allowance"),
+                                 HasSubstr("worst: [1,3,4,4] expected ")));
+
+  std::istringstream words(outcome.out.substr(outcome.out.find("rerun: lockstep ") + 16));
+  std::string line;
+  std::getline(words, line);
+  words.str(line);
+  EXPECT_EQ(lockstep({std::istream_iterator<std::string>(words), {}}).out, outcome.out);
+}
+
+TEST(Faults, EveryOpsCasesCatchASmallErrorAndANaN) {
+  for (const std::string& op : op_names()) {
+    if (op == "increment") continue;  // its output is an integer
+    SCOPED_TRACE(op);
+    plant_in_output(op, [](float y) { return y * 1.0002F; });
+    expect_caught({"small", "--op", op}, "worst: ");
+    plant_in_output(op, [](float) { return NAN; });
+    expect_caught({"small", "--op", op}, "NaN or infinity differs");
+  }
+}
+
+TEST(Faults, ALostNaN) {
+  plant_in_output("relu", [](float y) { return std::isnan(y) ? 0 : y; });
+  expect_caught({"--op", "relu"}, "expected nan, got 0");
+}
+
+TEST(Faults, AGainThatNoSingleElementShows) {
+  plant_in_output("matmul", [](float y) { return y * (1 + 3e-6F); });
+  expect_caught({"matmul/deep"}, "the elements share a gain of 1 + ");
+}
+
+TEST(Faults, UndeclaredTf32) {
+  plant("linear", [](const Call& call, const Arguments& a, const Plan& honest) {
+    std::vector<float> x(a.in(0), a.in(0) + call.inputs[0].count());
+    for (float& value : x)
+      value = std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~0x1FFFU);
+    std::vector<void*> inputs(a.inputs.begin(), a.inputs.end());
+    inputs[0] = x.data();
+    honest.run({inputs, a.outputs, a.workspace});
+  });
+  expect_caught({"linear/wide"}, "outside the allowance");
+}
+
+TEST(Faults, IgnoredAttributes) {
+  plant_attribute("batch_norm_training", "momentum", 0.1);
+  expect_caught({"--op", "batch_norm_training"}, "running_mean: ");
+  plant_attribute("adam", "epsilon", 1e-7);
+  expect_caught({"adam/near_epsilon"}, "w: ");
+  plant_attribute("dropout", "stream", int64_t{0});
+  expect_caught({"--op", "dropout"}, "dropout/other_counters");
+}
+
+TEST(Faults, OneLostUpdateInTwoHundredThousand) {
+  plant("scatter_add", [](const Call&, const Arguments& a, const Plan& honest) {
+    honest.run(a);
+    a.out(0)[0] -= 1;
+  });
+  expect_caught({"scatter_add/collisions"}, "it must be exact");
+}
+
+TEST(Faults, AGradientSentToEveryTiedMaximum) {
+  plant("max_pool2d_grad", [](const Call& call, const Arguments& a, const Plan&) {
+    const int64_t width = call.shape(0)[3];
+    for (int64_t i = 0; i < call.inputs[0].count(); ++i) {
+      const int64_t window = i / width / 2 * (width / 2) + i % width / 2;
+      a.out(0)[i] = a.in(0)[i] == a.in(1)[window] ? a.in(2)[window] : 0;
+    }
+  });
+  EXPECT_EQ(check({"max_pool2d.halving"}).exit, 0);
+  expect_caught({"max_pool2d.ties"}, "dx: ");
+}
+
+TEST(Faults, BrokenBufferContracts) {
+  plant("relu", [](const Call&, const Arguments&, const Plan&) {});
+  expect_caught({"relu/negative"}, "got -nan");
+  plant("relu", [](const Call& call, const Arguments& a, const Plan& honest) {
+    honest.run(a);
+    a.out(0)[call.inputs[0].count()] = a.in(0)[call.inputs[0].count()];
+  });
+  expect_caught({"relu/small"}, "y: the kernel wrote past its end");
+  plant("relu", [](const Call&, const Arguments& a, const Plan& honest) {
+    honest.run(a);
+    *static_cast<float*>(a.inputs[0]) = 7;
+  });
+  expect_caught({"relu/small"}, "x: the kernel changed this input");
+}
+
+TEST(Faults, ADeterministicRowThatIsNot) {
+  plant("linear",
+        [runs = std::make_shared<int>()](const Call&, const Arguments& a, const Plan& honest) {
+          honest.run(a);
+          if (++*runs % 2 == 0) a.out(0)[0] = std::nextafter(a.out(0)[0], INFINITY);
+        });
+  expect_caught({"linear/small"}, "two runs differ");
+}
+
+TEST(Faults, ALibraryErrorFailsItsCaseAndTheRunGoesOn) {
+  plant("relu",
+        [](const Call&, const Arguments&, const Plan&) { throw BackendError("no memory"); });
+  expect_caught({"relu/small", "xor"}, "no memory");
+  EXPECT_THAT(check({"relu/small", "sgd/small"}).out, HasSubstr("1 passed, 1 failed"));
+}
+
+TEST(Faults, ANetworkNamesTheGuiltyLayersAndNoOthers) {
+  const Scratch scratch;
+  plant_in_output("conv2d", [](float y) { return y + 0.001F; });
+  const Outcome outcome = check({"lenet.batch8", "--json", scratch / "out.json"});
+  EXPECT_EQ(outcome.exit, 1);
+  EXPECT_THAT(outcome.out,
+              AllOf(HasSubstr("first divergence: conv1 in step1 (last good: the input)"),
+                    HasSubstr("later tensors inherit the error")));
+  const auto document = nlohmann::json::parse(read_file(scratch / "out.json"));
+  std::set<std::string> guilty;
+  for (const auto& result : document["results"]) {
+    if (result["status"] == "fail") guilty.insert(result.value("layer", result["case"]));
+  }
+  EXPECT_THAT(guilty, testing::ElementsAre("conv1", "conv2", "network/lenet.batch8/free",
+                                           "network/lenet.batch8/unobserved"));
+}
+
+TEST(Faults, ANetworkChecksOptimiserStateInElementsThatAreNotSampled) {
+  plant("adam", [](const Call& call, const Arguments& a, const Plan& honest) {
+    honest.run(a);
+    if (call.outputs[1].count() > 12345) a.out(1)[12345] += 1e-4F;
+  });
+  expect_caught({"mlp.batch8/free"}, "[norm, signed sum] of fc1.weight.m");
+  expect_caught({"mlp.batch8/isolated"}, "fc1.weight.m in step1: 1 of 401408");
+}
+
+TEST(Faults, ARunThatChangesWhenItIsWatched) {
+  // Far inside the envelope, and only in the first of the two runs.
+  plant("linear",
+        [calls = std::make_shared<int>()](const Call&, const Arguments& a, const Plan& honest) {
+          honest.run(a);
+          if (++*calls == 10) a.out(0)[0] = std::nextafter(a.out(0)[0], INFINITY);
+        });
+  expect_caught({"xor.batch32/unobserved"}, "look for a race");
+}
+
+Prepared decline(const Call&) { return Declined{"not today"}; }
+
+TEST(Coverage, ACaseThatEveryRowDeclines) {
+  plant([](std::vector<Kernel>& rows) {
+    std::ranges::find(rows, "relu", &Kernel::op)->prepare = decline;
+  });
+  expect_caught({"relu/small"}, "no row of planted accepts relu(f32[3,23])");
+  expect_caught({"xor"}, "planted/simd: not today");
+  EXPECT_EQ(check({"relu/small", "--kernel", "planted/simd"}).exit, 3);
+}
+
+TEST(Coverage, ARowThatRunsNoCase) {
+  plant([](std::vector<Kernel>& rows) { rows.push_back({"relu", "planted/idle", decline}); });
+  expect_caught({"--op", "relu"}, "coverage on planted/idle");
+}
+
+TEST(Coverage, AnOpWithoutACase) {
+  OpDef untested = find_op("relu");
+  untested.name = "untested";
+  registered<OpDef>().push_back(untested);
+  const Outcome outcome = lockstep({"check", "--backend", "ref", "--op", "untested"});
+  registered<OpDef>().pop_back();
+  EXPECT_EQ(outcome.exit, 1);
+  EXPECT_THAT(outcome.out, HasSubstr("the op untested has no case"));
+}
+
+}  // namespace
+}  // namespace lockstep

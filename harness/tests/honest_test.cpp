@@ -1,0 +1,235 @@
+// Kernels that differ from ours, but honestly, must pass.
+
+#include <hwy/targets.h>
+
+#include <cmath>
+#include <complex>
+#include <numbers>
+
+#include "engine/backends/geometry.hpp"
+#include "engine/core/op.hpp"
+#include "harness/tests/support.hpp"
+
+namespace lockstep {
+namespace {
+
+void expect_pass(std::vector<std::string> arguments, const std::string& backend = "planted") {
+  arguments.insert(arguments.begin(), {"check", "--backend", backend});
+  const Outcome outcome = lockstep(arguments);
+  EXPECT_EQ(outcome.exit, 0) << outcome.out << outcome.err;
+}
+
+TEST(Honest, EveryVectorWidthOfThisProcessor) {
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    SCOPED_TRACE(hwy::TargetName(target));
+    hwy::SetSupportedTargetsForTest(target);
+    expect_pass({"--kernel", "cpu/simd", "small", "special", "masked", "/tails", "absorbed"},
+                "cpu");
+    expect_pass({"--op", "dropout"}, "cpu");
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST(Honest, OtherThreadCounts) {
+  for (const char* threads : {"1", "5"}) {
+    expect_pass({"large", "tiles", "linear/wide", "linear/tall", "--threads", threads}, "cpu");
+  }
+}
+
+TEST(Honest, SumsTakenOneByOneFromTheEnd) {
+  plant("matmul", [](const Call& call, const Arguments& a, const Plan&) {
+    const Product p = product_of(call);
+    for (Index i = 0; i < p.rows * p.columns; ++i) {
+      float total = 0;
+      for (Index k = p.depth; k-- > 0;) {
+        total += a.in(0)[i / p.columns * p.a_row + k * p.a_depth] *
+                 a.in(1)[k * p.b_depth + i % p.columns * p.b_column];
+      }
+      a.out(0)[i] = total;
+    }
+  });
+  expect_pass({"--op", "matmul"});
+}
+
+TEST(Honest, APlainSoftmaxWithALargeErrorInItsExponential) {
+  plant("softmax", [](const Call& call, const Arguments& a, const Plan&) {
+    const Axis axis = around_axis(call.shape(0), call.integer("axis"));
+    for (Index line = 0; line < axis.outer * axis.inner; ++line) {
+      const auto at = [&](Index k) {
+        return (line / axis.inner * axis.size + k) * axis.inner + line % axis.inner;
+      };
+      float largest = -INFINITY;
+      float total = 0;
+      for (Index k = 0; k < axis.size; ++k) largest = std::max(largest, a.in(0)[at(k)]);
+      for (Index k = 0; k < axis.size; ++k) {
+        const float off_by_an_ulp = k % 2 ? 1 + 0x1p-23F : 1 - 0x1p-23F;
+        total += a.out(0)[at(k)] = std::exp(a.in(0)[at(k)] - largest) * off_by_an_ulp;
+      }
+      for (Index k = 0; k < axis.size; ++k) a.out(0)[at(k)] *= 1 / total;
+    }
+  });
+  expect_pass({"--op", "softmax"});
+}
+
+TEST(Honest, BatchNormFoldedIntoAScaleAndAShift) {
+  plant("batch_norm", [](const Call& call, const Arguments& a, const Plan&) {
+    const Axis axis = around_axis(call.shape(0), 1);
+    for (Index i = 0; i < call.inputs[0].count(); ++i) {
+      const Index c = i / axis.inner % axis.size;
+      const float gain = a.in(1)[c] / std::sqrt(a.in(4)[c] + float(call.real("epsilon")));
+      a.out(0)[i] = a.in(0)[i] * gain + (a.in(2)[c] - a.in(3)[c] * gain);
+    }
+  });
+  expect_pass({"--op", "batch_norm"});
+}
+
+TEST(Honest, TheLastOfTiedMaxima) {
+  // Turning the whole tensor round turns each 2x2 window round.
+  plant("max_pool2d_grad", [](const Call& call, const Arguments& a, const Plan& honest) {
+    std::vector<std::vector<float>> turned;
+    std::vector<void*> inputs;
+    for (size_t i = 0; i < 3; ++i) {
+      turned.emplace_back(std::reverse_iterator(a.in(i) + call.inputs[i].count()),
+                          std::reverse_iterator(a.in(i)));
+      inputs.push_back(turned.back().data());
+    }
+    honest.run({inputs, a.outputs, a.workspace});
+    std::reverse(a.out(0), a.out(0) + call.outputs[0].count());
+  });
+  expect_pass({"max_pool2d.ties", "max_pool2d.halving"});
+}
+
+using Number = std::complex<float>;
+using Matrix = std::vector<std::vector<Number>>;
+
+/// m tile m', in f32.
+Matrix transform(const Matrix& m, Matrix tile) {
+  for (int side = 0; side < 2; ++side) {
+    Matrix turned(tile[0].size(), std::vector<Number>(m.size()));
+    for (size_t i = 0; i < m.size(); ++i) {
+      for (size_t j = 0; j < tile[0].size(); ++j) {
+        for (size_t k = 0; k < tile.size(); ++k) turned[j][i] += m[i][k] * tile[k][j];
+      }
+    }
+    tile = turned;
+  }
+  return tile;
+}
+
+/// A 3x3 convolution as output(sum over channels of filter(w) * data(x)), tile by tile.
+struct Transforms {
+  Matrix data, filter, output;
+
+  static Matrix tile(const float* plane, Index height, Index width, Index top, Index left,
+                     size_t size) {
+    Matrix result(size, std::vector<Number>(size));
+    for (Index i = std::max<Index>(top, 0); i < std::min(top + Index(size), height); ++i) {
+      for (Index j = std::max<Index>(left, 0); j < std::min(left + Index(size), width); ++j) {
+        result[i - top][j - left] = plane[i * width + j];
+      }
+    }
+    return result;
+  }
+
+  void convolve_tile(const Window& g, const Arguments& a, Index plane, Index top,
+                     Index left) const {
+    const size_t size = data.size();
+    const Index filter_index = plane % g.filters;
+    Matrix sums(size, std::vector<Number>(size));
+    for (Index c = 0; c < g.channels; ++c) {
+      const float* x = a.in(0) + (plane / g.filters * g.channels + c) * g.height * g.width;
+      const Matrix u =
+          transform(filter, tile(a.in(1) + (filter_index * g.channels + c) * 9, 3, 3, 0, 0, 3));
+      const Matrix v =
+          transform(data, tile(x, g.height, g.width, top - g.pad_top, left - g.pad_left, size));
+      for (size_t i = 0; i < size * size; ++i)
+        sums[i / size][i % size] += u[i / size][i % size] * v[i / size][i % size];
+    }
+    const Matrix y = transform(output, sums);
+    for (Index i = top; i < std::min(top + std::ssize(y), g.out_height); ++i) {
+      for (Index j = left; j < std::min(left + std::ssize(y), g.out_width); ++j) {
+        a.out(0)[(plane * g.out_height + i) * g.out_width + j] =
+            y[i - top][j - left].real() + a.in(2)[filter_index];
+      }
+    }
+  }
+
+  void convolve(const Window& g, const Arguments& a) const {
+    for (Index plane = 0; plane < g.batch * g.filters; ++plane) {
+      for (Index top = 0; top < g.out_height; top += std::ssize(output)) {
+        for (Index left = 0; left < g.out_width; left += std::ssize(output)) {
+          convolve_tile(g, a, plane, top, left);
+        }
+      }
+    }
+  }
+};
+
+/// Winograd's transforms for these interpolation points and infinity.
+Transforms winograd(const std::vector<float>& points) {
+  const size_t size = points.size() + 1;
+  Transforms t{Matrix(size), Matrix(size), Matrix(size - 2, std::vector<Number>(size))};
+  for (size_t j = 0; j < size; ++j) {
+    std::vector<Number> polynomial(size);  // whose roots are the other points
+    polynomial[0] = 1;
+    float value = 1;
+    for (size_t other = 0; other < points.size(); ++other) {
+      if (other == j) continue;
+      for (size_t k = size; k-- > 0;) {
+        polynomial[k] = (k > 0 ? polynomial[k - 1] : 0) - points[other] * polynomial[k];
+      }
+      if (j < points.size()) value *= points[j] - points[other];
+    }
+    t.data[j] = polynomial;
+    if (j == points.size()) break;
+    t.filter[j] = {1 / value, points[j] / value, points[j] * points[j] / value};
+    for (size_t i = 0; i < size - 2; ++i) t.output[i][j] = float(std::pow(points[j], i));
+  }
+  t.filter.back() = {0, 0, 1};
+  t.output.back().back() = 1;
+  return t;
+}
+
+Transforms fourier(int size) {
+  const auto table = [&](int rows, int columns, double sign, double scale) {
+    Matrix m(rows, std::vector<Number>(columns));
+    for (int i = 0; i < rows * columns; ++i) {
+      const int turns = i / columns * (i % columns);
+      m[i / columns][i % columns] =
+          Number(std::polar(scale, sign * 2 * std::numbers::pi * turns / size));
+    }
+    return m;
+  };
+  return {table(size, size, -1, 1), table(size, 3, 1, 1), table(size - 2, size, 1, 1.0 / size)};
+}
+
+TEST(Honest, TransformsPassOnlyWhenTheyAreDeclared) {
+  const auto check = [](const Transforms& transforms, Algorithm declared, float gain = 1) {
+    plant([=](std::vector<Kernel>& rows) {
+      Kernel& row = *std::ranges::find(rows, "conv2d", &Kernel::op);
+      row.numerics.algorithm = declared;
+      row.prepare = [=](const Call& call) {
+        return Plan{[=](const Arguments& a) {
+          transforms.convolve(window_of(call), a);
+          for (Index i = 0; i < call.outputs[0].count(); ++i) a.out(0)[i] *= gain;
+        }};
+      };
+    });
+    return lockstep({"check", "--backend", "planted", "--op", "conv2d", "same_3x3", "integers"});
+  };
+  const std::vector<std::pair<Transforms, Algorithm>> variants{
+      {winograd({0, 1, -1}), Algorithm::winograd_2x2},
+      {winograd({0, 1, -1, 2, -2}), Algorithm::winograd_4x4},
+      {fourier(16), Algorithm::fft}};
+  for (const auto& [transforms, algorithm] : variants) {
+    const Outcome declared = check(transforms, algorithm);
+    EXPECT_EQ(declared.exit, 0) << declared.out;
+    EXPECT_EQ(check(transforms, algorithm, 1.0002F).exit, 1);
+    // The smallest Winograd is as accurate as a direct sum.
+    if (algorithm == Algorithm::winograd_2x2) continue;
+    EXPECT_EQ(check(transforms, Algorithm::direct).exit, 1);
+  }
+}
+
+}  // namespace
+}  // namespace lockstep

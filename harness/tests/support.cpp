@@ -1,0 +1,48 @@
+#include "harness/tests/support.hpp"
+
+#include "engine/backends/backends.hpp"
+
+namespace lockstep {
+namespace {
+
+std::function<void(std::vector<Kernel>&)> planted_edit;
+
+class PlantedBackend final : public HostBackend {
+ public:
+  PlantedBackend() : HostBackend("planted") {
+    std::vector<Kernel> rows = open_backend("cpu")->kernels();
+    for (Kernel& row : rows) row.path = replaced(row.path, "cpu", "planted");
+    planted_edit(rows);
+    add_kernels(rows);
+  }
+  std::map<std::string, std::string> describe() const override { return {{"device", "a test"}}; }
+};
+
+const Register<BackendDef> backend(BackendDef{
+    "planted", []() -> std::unique_ptr<Backend> { return std::make_unique<PlantedBackend>(); }});
+
+}  // namespace
+
+Outcome lockstep(const std::vector<std::string>& arguments) {
+  std::ostringstream out;
+  std::ostringstream err;
+  cli::Console console(out, err);
+  const auto exit = int(cli::run(arguments, console));
+  return {exit, out.str(), err.str()};
+}
+
+void plant(std::function<void(std::vector<Kernel>&)> edit) { planted_edit = std::move(edit); }
+
+void plant(const std::string& op, const Fault& fault) {
+  plant([=](std::vector<Kernel>& rows) {
+    for (Kernel& row : rows) {
+      if (row.op != op) continue;
+      row.prepare = [fault, prepare = row.prepare](const Call& call) -> Prepared {
+        const Plan honest = std::get<Plan>(prepare(call));
+        return Plan{[=](const Arguments& a) { fault(call, a, honest); }, honest.workspace_bytes};
+      };
+    }
+  });
+}
+
+}  // namespace lockstep

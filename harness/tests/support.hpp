@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <sstream>
+
+#include "engine/core/kernel.hpp"
+#include "engine/tests/support.hpp"
+#include "harness/cli/command.hpp"
+
+namespace lockstep {
+
+struct Outcome {
+  int exit;
+  std::string out;
+  std::string err;
+};
+
+/// Runs the command line in this process, so that a test can plant a fault first.
+Outcome lockstep(const std::vector<std::string>& arguments);
+
+/// Makes the backend "planted" a copy of cpu whose rows `edit` has changed.
+void plant(std::function<void(std::vector<Kernel>&)> edit);
+
+/// Plants a fault in every row of one op. It is called in place of the row, and given the row.
+using Fault = std::function<void(const Call&, const Arguments&, const Plan& honest)>;
+void plant(const std::string& op, const Fault& fault);
+
+}  // namespace lockstep
