@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# Shared by the scripts in this folder. Moves to the top of the checkout.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+build_packages=(
+  ccache cmake g++ git ninja-build
+  libcli11-dev libfmt-dev libgmock-dev libgtest-dev libhdf5-dev libhwy-dev libopenblas-openmp-dev
+  libtomlplusplus-dev nlohmann-json3-dev ocl-icd-opencl-dev zlib1g-dev
+)
+
+# Installs those of the Debian packages that are missing, and says which.
+install_missing() {
+  if ! command -v apt-get >/dev/null; then
+    echo "There is no apt-get here, so nothing is installed. docs/building.md lists what is needed." >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  echo "Installing: ${missing[*]}" >&2
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "That needs root, and there is no sudo. Ask for: apt-get install ${missing[*]}" >&2
+      exit 1
+    fi
+    as_root=(sudo)
+  fi
+  # One broken third-party source must not stop packages that the others provide.
+  "${as_root[@]}" apt-get update -qq || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Builds the given targets in build/, or else all of them.
+build() {
+  cmake --preset default --log-level=NOTICE >/dev/null
+  cmake --build --preset default --parallel "$(nproc)" ${1:+--target} "$@"
+}
+
+install_for_building() { install_missing "${build_packages[@]}" "$@"; }
