@@ -36,10 +36,10 @@ install_missing() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# Builds the given targets in build/, or else all of them.
+# Builds the given targets in build/.
 build() {
   cmake --preset default --log-level=NOTICE >/dev/null
-  cmake --build --preset default --parallel "$(nproc)" ${1:+--target} "$@"
+  cmake --build --preset default --parallel "$(nproc)" --target "$@"
 }
 
 install_for_building() { install_missing "${build_packages[@]}" "$@"; }
