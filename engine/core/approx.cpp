@@ -1,6 +1,7 @@
 #include "engine/core/approx.hpp"
 
 #include <algorithm>
+#include <limits>
 
 namespace lockstep {
 namespace {
@@ -13,7 +14,9 @@ constexpr double accumulator_roundoff = 0x1p-24;
 /// The result of an operation, given its derivative with respect to each operand.
 Approx propagate(double value, double roundings, const Approx& a, double slope_a,
                  const Approx& b = {}, double slope_b = 0) {
-  const double own = roundings * std::abs(value);
+  // A result below the normal range may be flushed to zero.
+  const bool underflows = std::abs(value) < std::numeric_limits<float>::min();
+  const double own = std::abs(value) * (underflows ? 1 / accumulator_roundoff : roundings);
   double variance = own * own;
   double bound = own;
   const auto inherit = [&](const Approx& operand, double slope) {
@@ -104,6 +107,17 @@ Approx pow(const Approx& base, double exponent) {
 }
 
 Approx Dot::result() const {
+  Approx total = independent_result();
+  if (total.bound == 0) return total;
+  const double mean = total_ / nonzero_;
+  const double resolution = 2 * accumulator_roundoff * total_;
+  if (squares_ / nonzero_ - mean * mean < resolution * resolution) {
+    total.variance += nonzero_ * (nonzero_ - 1) * total_ * total_;
+  }
+  return total;
+}
+
+Approx Dot::independent_result() const {
   // Each addition rounds a partial sum. In a random order those are about as large as the terms'
   // norm and the total. Runs of one sign make them larger in the order given.
   const double variance = std::max(count_ * (squares_ + total_ * total_), partial_squares_);
@@ -119,7 +133,7 @@ Approx sum(std::vector<Approx> terms) {
     variance += term.variance;
     bound += term.bound;
   }
-  const Approx total = additions.result();
+  const Approx total = additions.independent_result();
   if (terms.empty() || !std::isfinite(total.value)) return total;
   const double partial_sum = std::sqrt(total.variance / double(terms.size()));
   std::ranges::sort(terms, {}, &Approx::value);

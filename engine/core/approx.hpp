@@ -46,15 +46,21 @@ class Dot {
     magnitude_ += std::abs(term);
     partial_squares_ += total_ * total_;
     count_ += 1;
+    nonzero_ += term != 0 ? 1 : 0;
   }
+  /// Allows for terms that are all alike, and so repeat one rounding error.
   Approx result() const;
+  /// The same, if every rounding is taken to be independent.
+  Approx independent_result() const;
 
  private:
   double total_ = 0;
   double squares_ = 0;
   double magnitude_ = 0;
   double partial_squares_ = 0;
-  double count_ = 0;  // as an integer it could alias a shape, which halves the speed of loops
+  // Integers could alias a shape, which would slow the references' loops.
+  double count_ = 0;
+  double nonzero_ = 0;
 };
 
 }  // namespace lockstep

@@ -73,6 +73,11 @@ void Executor::write(ValueId id, std::span<const double> values) {
 
 Tensor Executor::read(ValueId id) { return backend_.read(buffers_[id].get(), graph_[id].type); }
 
+bool Executor::uses(std::string_view kernel_path) const {
+  return std::ranges::any_of(steps_,
+                             [&](const Step& step) { return step.kernel->path == kernel_path; });
+}
+
 bool Executor::deterministic() const {
   return std::ranges::all_of(steps_,
                              [](const Step& step) { return step.kernel->numerics.deterministic; });

@@ -33,6 +33,7 @@ class Executor {
   void write(ValueId id, std::span<const double> values);
   Tensor read(ValueId id);
   bool deterministic() const;
+  bool uses(std::string_view kernel_path) const;
 
  private:
   struct Step {

@@ -62,6 +62,8 @@ void adam_reference(const Call& call, const Inputs& in, Outputs& out) {
   share_constants(out);
 }
 
+// Any smaller, and a v that underflows in f32 would decide the size of the update.
+constexpr double smallest_epsilon = 1e-16;
 const AttributeDef weight_decay{"weight_decay", 0.0, 0};
 
 const Register<OpDef> sgd({
@@ -78,7 +80,8 @@ const Register<OpDef> adam({
     .inputs =
         {{"w"}, {"dw"}, {"m"}, {"v"}, {"rate", 0}, {.name = "step", .rank = 0, .integer = true}},
     .outputs = {{"w"}, {"m"}, {"v"}},
-    .attributes = {{"beta1", 0.9, 0}, {"beta2", 0.999, 0}, {"epsilon", 1e-8, 0}, weight_decay},
+    .attributes =
+        {{"beta1", 0.9, 0}, {"beta2", 0.999, 0}, {"epsilon", 1e-8, smallest_epsilon}, weight_decay},
     .shapes = adam_shapes,
     .reference = adam_reference,
 });

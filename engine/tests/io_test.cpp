@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 #include <zlib.h>
 
+#include <cmath>
 #include <csignal>
 
 #include "engine/io/hdf5.hpp"
@@ -72,7 +73,7 @@ TEST(Idx, NamesTheFileTheOffsetAndTheCause) {
 Group sample_group() {
   Group root{.attributes = {{"format", "größe"}}};
   root.tensors["scalar"] = Tensor({DType::i32, {}}, {-7});
-  root.groups["a"].tensors["x"] = Tensor({DType::f32, {2, 2}}, {0.1, 2, NAN, -INFINITY});
+  root.groups["a"].tensors["x"] = Tensor({DType::f32, {2, 2}}, {0.1, 2, std::nan(""), -HUGE_VAL});
   root.groups["a"].groups["b"].tensors["y"] = Tensor({DType::f64, {1}}, {0.1});
   return root;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "engine/backends/backends.hpp"
 
@@ -10,9 +11,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<fs::path> toml_files_below(const fs::path& folder) {
-  require(fs::is_directory(folder), "{}: not a folder of cases", folder.string());
+std::vector<fs::path> files_below(const fs::path& folder, const std::set<fs::path>& extensions) {
   std::vector<fs::path> files;
+  if (!fs::is_directory(folder)) return files;
   for (fs::recursive_directory_iterator entry(folder,
                                               fs::directory_options::follow_directory_symlink);
        entry != fs::recursive_directory_iterator(); ++entry) {
@@ -20,7 +21,7 @@ std::vector<fs::path> toml_files_below(const fs::path& folder) {
     // Editors and archivers leave hidden copies beside the real files.
     if (path.filename().string().starts_with('.')) {
       entry.disable_recursion_pending();
-    } else if (path.extension() == ".toml" || path.extension() == ".TOML") {
+    } else if (extensions.contains(path.extension())) {
       files.push_back(path);
     }
   }
@@ -50,7 +51,13 @@ std::vector<NetworkCase> load_network_cases(const fs::path& source, Setting file
   if (checks->is<Setting::Table>()) return {network_case(network, *checks)};
   if (checks->items().empty()) checks->reject("'check' is empty");
   std::vector<NetworkCase> cases;
-  for (const Setting& table : checks->items()) cases.push_back(network_case(network, table));
+  for (const Setting& table : checks->items()) {
+    NetworkCase test = network_case(network, table);
+    if (std::ranges::count(cases, test.id, &NetworkCase::id) > 0) {
+      table.reject("each [[check]] needs its own 'batch' or 'seed', since those make its id");
+    }
+    cases.push_back(std::move(test));
+  }
   return cases;
 }
 
@@ -80,8 +87,9 @@ Suite suite_of(const Setting& table) {
 }
 
 Catalog load_catalog(const fs::path& cases, const fs::path& golden) {
-  Catalog catalog;
-  for (const fs::path& source : toml_files_below(cases)) {
+  require(fs::is_directory(cases), "{}: not a folder of cases", cases.string());
+  Catalog catalog{.orphans = files_below(golden, {".h5"})};
+  for (const fs::path& source : files_below(cases, {".toml", ".TOML"})) {
     Setting file = read_toml(source);
     if (source.lexically_relative(cases) == "coverage.toml") {
       file.allow_only({"complete"});
@@ -90,6 +98,7 @@ Catalog load_catalog(const fs::path& cases, const fs::path& golden) {
     }
     CaseFile& entry = catalog.files.emplace_back(
         CaseFile{source, (golden / source.lexically_relative(cases)).replace_extension(".h5")});
+    std::erase(catalog.orphans, entry.golden);
     if (file.find("op") || file.find("case")) {
       entry.ops = load_op_cases(file);
     } else {

@@ -157,15 +157,19 @@ class Checker {
   void check_way(const std::string& id, Way way, const Target& target, const NetworkTrial& trial) {
     Judgement judgement;
     try {
-      if (way == Way::isolated) {
+      if (!exercises_preferred_row(trial)) {
+        judgement = {.status = Status::declined,
+                     .details = {"it accepts none of the network's calls"}};
+      } else if (way == Way::isolated) {
         for (Result& result : check_isolated(trial)) {
           result.case_id = id;
           result.backend = target.name;
           report_.results.push_back(std::move(result));
         }
         return;
+      } else {
+        judgement = way == Way::free ? check_free(trial) : check_unobserved(trial);
       }
-      judgement = way == Way::free ? check_free(trial) : check_unobserved(trial);
     } catch (const Unavailable& error) {
       judgement.fail(error.what());
     } catch (const BackendError& error) {

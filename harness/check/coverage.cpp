@@ -13,27 +13,48 @@ Result gap(const std::string& op, const std::string& backend, const std::string&
   return result;
 }
 
-}  // namespace
+bool ran(const Result& result) {
+  return result.judgement.status == Status::pass || result.judgement.failed();
+}
 
-std::vector<Result> coverage_gaps(const Catalog& catalog, const Selection& selection,
-                                  const std::vector<Target>& targets, const CheckReport& report) {
-  std::set<std::string> busy_backends;
-  std::set<std::pair<std::string, std::string>> busy_rows;
-  for (const Result& result : report.results) {
-    if (result.judgement.status != Status::pass && !result.judgement.failed()) continue;
-    busy_backends.insert(result.backend);
-    busy_rows.emplace(result.op, result.kernel);
-  }
-  std::vector<Result> gaps;
+void add_idle_backends(const Selection& selection, const std::vector<Target>& targets,
+                       const CheckReport& report, std::vector<Result>& gaps) {
   for (const Target& target : targets) {
     if (std::ranges::count(selection.required, target.name) == 0) continue;
+    const bool busy = std::ranges::any_of(report.results, [&](const Result& result) {
+      return result.backend == target.name && ran(result);
+    });
     if (!target.backend) {
       gaps.push_back(gap("", target.name, "", "it is required, but unavailable: " + target.reason));
-    } else if (!busy_backends.contains(target.name) && report.cases > 0 && report.errors.empty()) {
+    } else if (!busy && report.cases > 0 && report.errors.empty()) {
       gaps.push_back(
           gap("", target.name, "", "it is required, but ran none of the selected cases"));
     }
   }
+}
+
+void add_idle_rows(const std::string& op, const std::vector<Target>& targets,
+                   const CheckReport& report, std::vector<Result>& gaps) {
+  std::set<std::string> busy;
+  for (const Result& result : report.results) {
+    if (result.op == op && ran(result)) busy.insert(result.kernel);
+  }
+  for (const Target& target : targets) {
+    if (!target.backend) continue;
+    for (const Kernel& kernel : target.backend->kernels()) {
+      if (kernel.op != op || busy.contains(kernel.path)) continue;
+      gaps.push_back(gap(op, target.name, kernel.path,
+                         fmt::format("this row of {} ran no case: it declined them all", op)));
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Result> coverage_gaps(const Catalog& catalog, const Selection& selection,
+                                  const std::vector<Target>& targets, const CheckReport& report) {
+  std::vector<Result> gaps;
+  add_idle_backends(selection, targets, report, gaps);
   if (!catalog.complete || !selection.filters.empty() || !selection.kernel.empty() ||
       !report.errors.empty()) {
     return gaps;
@@ -47,17 +68,10 @@ std::vector<Result> coverage_gaps(const Catalog& catalog, const Selection& selec
   }
   for (const std::string& op : op_names()) {
     if (!selection.ops.empty() && std::ranges::count(selection.ops, op) == 0) continue;
-    if (!ops_with_cases.contains(op)) {
+    if (ops_with_cases.contains(op)) {
+      add_idle_rows(op, targets, report, gaps);
+    } else {
       gaps.push_back(gap(op, "", "", fmt::format("the op {} has no case with a golden", op)));
-      continue;
-    }
-    for (const Target& target : targets) {
-      if (!target.backend) continue;
-      for (const Kernel& kernel : target.backend->kernels()) {
-        if (kernel.op != op || busy_rows.contains({op, kernel.path})) continue;
-        gaps.push_back(gap(op, target.name, kernel.path,
-                           fmt::format("this row of {} ran no case: it declined them all", op)));
-      }
     }
   }
   return gaps;

@@ -43,6 +43,13 @@ std::vector<Snapshot> run_to_end(NetworkRun& run, const Executor::Observer& obse
 
 }  // namespace
 
+bool exercises_preferred_row(const NetworkTrial& trial) {
+  if (trial.preferred_path.empty()) return true;
+  NetworkRun run(trial.backend, trial.test, trial.preferred_path);
+  return run.executor(0).uses(trial.preferred_path) ||
+         run.executor(run.passes() - 1).uses(trial.preferred_path);
+}
+
 std::vector<Result> check_isolated(const NetworkTrial& trial) {
   NetworkRun run(trial.backend, trial.test, trial.preferred_path);
   std::vector<Result> results;

@@ -1,17 +1,22 @@
 #include "harness/check/network_golden.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <deque>
+#include <future>
 
 #include "engine/backends/ref/ref.hpp"
 #include "engine/core/hash.hpp"
+#include "engine/core/machine.hpp"
 #include "engine/core/random.hpp"
 #include "harness/check/golden_file.hpp"
 
 namespace lockstep {
 namespace {
 
-constexpr int noisy_runs = 8;
+// With 8, an envelope is too often underestimated where Adam turns noise into whole steps.
+constexpr uint32_t noisy_runs = 16;
 constexpr int64_t max_samples = 32;
 constexpr int64_t summaries = 2;  // the norm and the signed sum, which come before the samples
 
@@ -64,8 +69,13 @@ std::vector<Snapshot> run_with_noise(const NetworkCase& test, uint32_t run) {
   Random random(run, stream_named("noise"));
   const double amplitude = std::sqrt(3.0) * unit_roundoff(DType::f32);  // for a variance of 1
   ReferenceBackend backend([&](Expected& output) {
+    const uint32_t salt = random.word();
     for (Approx& element : output.values) {
-      element.value += amplitude * std::sqrt(element.variance) * random.uniform(-1, 1);
+      if (element.variance == 0) continue;
+      // Equal results get equal noise, as they get equal rounding errors from a real kernel.
+      const auto bits = std::bit_cast<uint64_t>(element.value);
+      Random own(uint32_t(bits), uint32_t(bits >> 32), salt);
+      element.value += amplitude * std::sqrt(element.variance) * own.uniform(-1, 1);
     }
     // A tie may honestly go either way.
     for (int64_t i = 0; i < std::ssize(output.tied_with); ++i) {
@@ -113,8 +123,14 @@ Group record(const NetworkCase& test) {
   ReferenceBackend backend;
   const std::vector<Snapshot> clean = NetworkRun(backend, test).run_all();
   std::map<const NamedTensor*, std::vector<double>> deviations;
-  for (uint32_t run = 0; run < noisy_runs; ++run) {
-    const std::vector<Snapshot> noisy = run_with_noise(test, run);
+  const auto at_once =
+      uint32_t(std::min(thread_count(), 4));  // each holds every tensor of every pass
+  std::deque<std::future<std::vector<Snapshot>>> running;
+  for (uint32_t started = 0; started < noisy_runs || !running.empty(); running.pop_front()) {
+    while (started < noisy_runs && running.size() < at_once) {
+      running.push_back(std::async(std::launch::async, run_with_noise, std::cref(test), started++));
+    }
+    const std::vector<Snapshot> noisy = running.front().get();
     for (size_t pass = 0; pass < clean.size(); ++pass) {
       for (size_t t = 0; t < clean[pass].tensors.size(); ++t) {
         const Tensor& exact = clean[pass].tensors[t].tensor;

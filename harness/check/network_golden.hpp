@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-/// Runs the oracle once as it is, and eight times with noise of each op's own error scale.
+/// Runs the oracle once as it is, and then many times with noise of each op's own error scale.
 Group record(const NetworkCase& test);
 
 /// Names the first tensor that leaves its envelope. Throws InputError if the entry does not fit.

@@ -12,13 +12,20 @@ void CatalogOptions::declare(Options& options) {
   options.text("--golden", golden, "Their goldens (default: 'golden' beside that folder)");
 }
 
-Catalog CatalogOptions::load() const {
+Catalog CatalogOptions::load(Console& console) const {
   namespace fs = std::filesystem;
-  if (cases.empty()) {
-    return load_catalog(shipped("cases"), golden.empty() ? shipped("golden") : fs::path(golden));
+  const fs::path cases_folder = cases.empty() ? shipped("cases") : fs::path(cases);
+  const fs::path beside = (cases_folder / ".." / "golden").lexically_normal();
+  Catalog catalog = load_catalog(cases_folder, golden.empty() ? beside : fs::path(golden));
+  for (const fs::path& orphan : catalog.orphans) {
+    const std::string problem = fmt::format(
+        "{}: this golden has no case file in {}, so it is not checked; restore that or delete this",
+        orphan.string(), cases_folder.string());
+    // A user's folder of goldens may also serve other folders of cases.
+    if (catalog.complete) throw InputError(problem);
+    console.error("warning: " + problem);
   }
-  return load_catalog(cases, golden.empty() ? (fs::path(cases) / ".." / "golden").lexically_normal()
-                                            : fs::path(golden));
+  return catalog;
 }
 
 std::string CatalogOptions::flags() const {

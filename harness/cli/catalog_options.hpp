@@ -12,7 +12,7 @@ struct CatalogOptions {
   std::string golden;
 
   void declare(Options& options);
-  Catalog load() const;
+  Catalog load(Console& console) const;
   /// The folder flags as given, to repeat in a command that is printed.
   std::string flags() const;
 };

@@ -49,7 +49,7 @@ struct CheckCommand {
     selection.filters = catalog_options.filters;
     selection.suite = Suite(std::ranges::find(suite_names(), suite) - suite_names().begin());
     selection.guard_zones = !exact_buffers;
-    const Catalog catalog = catalog_options.load();
+    const Catalog catalog = catalog_options.load(console);
     require_matches(catalog);
     if (list) {
       document["cases"] = selected_ids(catalog, selection);

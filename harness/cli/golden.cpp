@@ -47,7 +47,7 @@ struct GoldenCommand {
   CatalogOptions catalog_options;
 
   Exit run(Console& console, Json& document) const {
-    const Catalog catalog = catalog_options.load();
+    const Catalog catalog = catalog_options.load(console);
     const std::vector<std::string>& filters = catalog_options.filters;
     for (const std::string& filter : filters) {
       if (!golden_ids(catalog, {filter}).empty()) continue;

@@ -215,8 +215,15 @@ Comparison compare(const Expected& expected, const Tensor& actual, const Numeric
                    Regime regime) {
   const double roundoff = unit_roundoff(numerics.accumulator);
   if (numerics.algorithm == Algorithm::direct) return compare(expected, actual, roundoff, regime);
-  return compare(after_transform(expected, numerics.algorithm), actual, roundoff,
-                 regime == Regime::exact ? Regime::independent : regime);
+  Expected mixed = after_transform(expected, numerics.algorithm);
+  const auto finite = [](const Approx& element) { return std::isfinite(element.value); };
+  if (expected.shape == actual.shape && !std::ranges::all_of(expected.values, finite)) {
+    // It also spreads a NaN or an infinity to the neighbours, though it must not lose one.
+    for (int64_t i = 0; i < actual.count(); ++i) {
+      if (!std::isfinite(actual[i])) mixed[i] = actual[i];
+    }
+  }
+  return compare(mixed, actual, roundoff, regime == Regime::exact ? Regime::independent : regime);
 }
 
 bool sums_are_exact(const Call& call, const Inputs& inputs) {

@@ -82,6 +82,13 @@ TEST(Faults, ALostNaN) {
   expect_caught({"--op", "relu"}, "expected nan, got 0");
 }
 
+TEST(Faults, ANaNLostInASum) {
+  for (const char* op : {"conv2d", "conv2d_grad_input", "conv2d_grad_weight", "linear", "matmul"}) {
+    plant_in_output(op, [](float y) { return std::isnan(y) ? 0 : y; });
+    expect_caught({"special", "--op", op}, "NaN or infinity differs");
+  }
+}
+
 TEST(Faults, AGainThatNoSingleElementShows) {
   plant_in_output("matmul", [](float y) { return y * (1 + 3e-6F); });
   expect_caught({"matmul/deep"}, "the elements share a gain of 1 + ");
@@ -204,6 +211,11 @@ TEST(Coverage, ACaseThatEveryRowDeclines) {
   expect_caught({"relu/small"}, "no row of planted accepts relu(f32[3,23])");
   expect_caught({"xor"}, "planted/simd: not today");
   EXPECT_EQ(check({"relu/small", "--kernel", "planted/simd"}).exit, 3);
+}
+
+TEST(Coverage, AForcedRowThatANetworkNeverUsesIsNoPass) {
+  EXPECT_EQ(lockstep({"check", "xor", "--kernel", "cpu/openblas"}).exit, 0);
+  EXPECT_EQ(lockstep({"check", "xor", "--kernel", "cpu/im2col"}).exit, 3);
 }
 
 TEST(Coverage, ARowThatRunsNoCase) {

@@ -2,6 +2,7 @@
 
 #include "engine/core/op.hpp"
 #include "engine/io/hdf5.hpp"
+#include "harness/check/catalog.hpp"
 #include "harness/tests/support.hpp"
 
 namespace lockstep {
@@ -121,6 +122,24 @@ TEST_F(Goldens, AWidenedAllowanceFails) {
 TEST_F(Goldens, Missing) {
   fs::remove(net_golden);
   expect_unusable(net_golden, "missing");
+  expect_update_mends("added");
+}
+
+TEST_F(Goldens, OneWhoseCaseFileIsGoneIsNamed) {
+  EXPECT_EQ(check().err, "");
+  fs::remove(scratch / "cases/net.toml");
+  EXPECT_THAT(check().err, HasSubstr("warning: " + net_golden + ": this golden has no case file"));
+  scratch.write("cases/coverage.toml", "complete = true");
+  EXPECT_EQ(check().exit, 2);
+}
+
+// Most examples leave its one unit dead, so their gradients are equal and round alike.
+TEST_F(Goldens, TheEnvelopeCoversSumsOfEqualAddends) {
+  std::string network = read_file(shipped("cases") / "networks/xor.toml");
+  network = replaced(network.substr(0, network.find("[[check]]")), "features = 8", "features = 1");
+  for (int seed = 0; seed < 8; ++seed)
+    network += fmt::format("[[check]]\nbatch = 4096\nseed = {}\n", seed);
+  scratch.write("cases/net.toml", network);
   expect_update_mends("added");
 }
 

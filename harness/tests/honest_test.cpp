@@ -215,7 +215,8 @@ TEST(Honest, TransformsPassOnlyWhenTheyAreDeclared) {
         }};
       };
     });
-    return lockstep({"check", "--backend", "planted", "--op", "conv2d", "same_3x3", "integers"});
+    return lockstep(
+        {"check", "--backend", "planted", "--op", "conv2d", "same_3x3", "integers", "special"});
   };
   const std::vector<std::pair<Transforms, Algorithm>> variants{
       {winograd({0, 1, -1}), Algorithm::winograd_2x2},

@@ -6,10 +6,13 @@ source "$(dirname "$0")/script_support.sh"
 command -v oclgrind >/dev/null || skip_without oclgrind
 [[ -e $binary_dir/lib/lockstep-opencl.so ]] || skip_without opencl
 
-oclgrind --data-races --uniform-writes --check-api --inst-counts --log "$scratch/log" \
-  "$lockstep" check small --backend opencl --require opencl --exact-buffers >"$scratch/out" ||
-  fail "the check failed: $(grep -A8 -E '^(FAIL|ERROR)' "$scratch/out")"
-[[ ! -s $scratch/log ]] || fail "Oclgrind found faults: $(head -n 60 "$scratch/log")"
+# On one group, every kernel has to loop over its work and reuse its shared memory.
+for groups in 1 8192; do
+  LOCKSTEP_MAX_GROUPS=$groups oclgrind --data-races --uniform-writes --check-api --inst-counts \
+    --log "$scratch/log" "$lockstep" check small --backend opencl --require opencl --exact-buffers \
+    >"$scratch/out" || fail "the check failed: $(grep -A8 -E '^(FAIL|ERROR)' "$scratch/out")"
+  [[ ! -s $scratch/log ]] || fail "Oclgrind found faults: $(head -n 60 "$scratch/log")"
+done
 
 kernels=$(sed -n 's/^KERNEL \([a-z0-9_]*\)(.*/\1/p' "$source_dir"/engine/backends/device/kernels/*.cl)
 [[ -n $kernels ]] || fail "found no kernels in the source"

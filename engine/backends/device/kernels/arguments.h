@@ -3,7 +3,7 @@
 #ifndef LOCKSTEP_DEVICE_ARGUMENTS_H
 #define LOCKSTEP_DEVICE_ARGUMENTS_H
 
-enum {
+enum {              // NOLINT(performance-enum-size): C gives an enum no base type
   GROUP_SIZE = 64,  // work items in every group; a power of two
   TILE_SIDE = 8,    // a group as a square
   TILE_REPEAT = 4,  // outputs of a matrix product that a work item keeps along each side
