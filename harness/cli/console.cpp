@@ -34,6 +34,7 @@ void Console::end_progress() {
 
 void Console::write(std::ostream& stream, std::string_view text) {
   end_progress();
+  last_progress_ = Clock::now();
   stream << text << '\n' << std::flush;
 }
 
