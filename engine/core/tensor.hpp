@@ -78,6 +78,11 @@ struct Tensor : Array<double> {
   TensorType type() const { return {dtype, shape}; }
 };
 
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+};
+
 /// Equal types and equal bits, so that a NaN equals itself.
 bool identical(const Tensor& a, const Tensor& b);
 

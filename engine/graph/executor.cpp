@@ -1,6 +1,7 @@
 #include "engine/graph/executor.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "engine/core/error.hpp"
 
@@ -72,6 +73,17 @@ void Executor::write(ValueId id, std::span<const double> values) {
 }
 
 Tensor Executor::read(ValueId id) { return backend_.read(buffers_[id].get(), graph_[id].type); }
+
+std::vector<NamedTensor> Executor::read_results() {
+  std::vector<NamedTensor> results;
+  std::set<ValueId> seen;
+  for (const Node& node : graph_.nodes()) {
+    for (const ValueId id : node.outputs) {
+      if (seen.insert(id).second) results.push_back({graph_[id].name, read(id)});
+    }
+  }
+  return results;
+}
 
 bool Executor::uses(std::string_view kernel_path) const {
   return std::ranges::any_of(steps_,

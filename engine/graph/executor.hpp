@@ -32,6 +32,8 @@ class Executor {
 
   void write(ValueId id, std::span<const double> values);
   Tensor read(ValueId id);
+  /// Every tensor that a run writes, in the order of writing.
+  std::vector<NamedTensor> read_results();
   bool deterministic() const;
   bool uses(std::string_view kernel_path) const;
 

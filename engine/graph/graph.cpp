@@ -14,6 +14,14 @@ std::vector<ValueId> Graph::with_role(Role role) const {
   return ids;
 }
 
+std::vector<ValueId> Graph::saved_values() const {
+  std::vector<ValueId> ids;
+  for (const Role role : {Role::parameter, Role::statistic, Role::state}) {
+    for (const ValueId id : with_role(role)) ids.push_back(id);
+  }
+  return ids;
+}
+
 ValueId Graph::add_value(const std::string& name, TensorType type, Role role,
                          Initializer initializer) {
   require_fits_in_memory(name, type);

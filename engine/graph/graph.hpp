@@ -14,6 +14,7 @@ enum class Role : uint8_t {
   parameter,   ///< Part of the model, and trained by the optimiser.
   statistic,   ///< Part of the model, and updated by its own layer.
   state,       ///< Kept between runs, but no part of the model: counters and optimiser moments.
+  setting,     ///< Starts from its initialiser in every process, as the learning rate does.
   activation,  ///< Computed in each run.
 };
 
@@ -49,6 +50,8 @@ class Graph {
   const std::vector<Node>& nodes() const { return nodes_; }
   const Value& operator[](ValueId id) const { return values_[id]; }
   std::vector<ValueId> with_role(Role role) const;
+  /// Those that a checkpoint holds.
+  std::vector<ValueId> saved_values() const;
 
   /// A name that is already taken gets a suffix.
   ValueId add_value(const std::string& name, TensorType type, Role role,

@@ -5,6 +5,7 @@
 
 #include "engine/core/text.hpp"
 #include "engine/graph/layer.hpp"
+#include "engine/io/file.hpp"
 
 namespace lockstep {
 namespace {
@@ -60,7 +61,7 @@ void add_updates(Assembly& assembly, const std::vector<ValueId>& parameters,
   if (!std::isfinite(float(learning_rate.real())) || learning_rate.real() <= 0) {
     learning_rate.reject("'learning_rate' must be a finite number above 0");
   }
-  const ValueId rate = graph.add_value("optimizer.rate", {assembly.options.real, {}}, Role::state,
+  const ValueId rate = graph.add_value("optimizer.rate", {assembly.options.real, {}}, Role::setting,
                                        {learning_rate.real()});
   for (size_t i = 0; i < parameters.size(); ++i) {
     const Value parameter = graph[parameters[i]];
@@ -90,7 +91,7 @@ void add_backward_pass(Assembly& assembly) {
   for (const ValueId term : std::span(assembly.losses).subspan(1)) {
     model.loss = graph.add_call("loss", "add", {model.loss, term})[0];
   }
-  const ValueId one = graph.add_value("loss.grad", {assembly.options.real, {}}, Role::state, {1});
+  const ValueId one = graph.add_value("loss.grad", {assembly.options.real, {}}, Role::setting, {1});
   const std::vector<ValueId> parameters = graph.with_role(Role::parameter);
   const auto gradients = differentiate(graph, model.loss, one, parameters);
   for (const auto& update : assembly.after_backward) update(graph);
@@ -134,12 +135,14 @@ Model build_model(const Network& network, const BuildOptions& options) {
 }
 
 Network load_network(const std::filesystem::path& file) {
-  return load_network(file.stem().string(), read_toml(file));
+  return parse_network(file.stem().string(), read_file(file), file);
 }
 
-Network load_network(std::string name, Setting file) {
+Network parse_network(std::string name, std::string text, const std::filesystem::path& origin) {
+  Setting file = parse_toml(text, origin);
   file.allow_only({"input", "classes", "data", "batch", "epochs", "optimizer", "layer", "check"});
   Network network{.name = std::move(name),
+                  .text = std::move(text),
                   .input = file.at("input").shape(),
                   .classes = file.at("classes").integer(2),
                   .batch = file.integer_or("batch", 128, 1),

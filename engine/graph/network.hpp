@@ -15,6 +15,7 @@ enum class DataSource : uint8_t { fashion_mnist, xor_points };
 /// A network as its TOML file describes it.
 struct Network {
   std::string name;  ///< The file's name without its ending.
+  std::string text;
   Setting file;
   Shape input;  ///< Of one example.
   int64_t classes = 0;
@@ -25,7 +26,7 @@ struct Network {
 
 /// Validates the whole file, layers included. Throws InputError with the line and the cause.
 Network load_network(const std::filesystem::path& file);
-Network load_network(std::string name, Setting file);
+Network parse_network(std::string name, std::string text, const std::filesystem::path& origin);
 
 enum class Mode : uint8_t { training, inference };
 

@@ -66,4 +66,14 @@ void write_file(const fs::path& file, std::string_view contents) {
   fail("{}: cannot write it: {}", file.string(), std::strerror(cause));
 }
 
+void require_writable(const fs::path& file) {
+  if (is_stream(file)) return;
+  require(!fs::is_directory(file), "{}: cannot write it: it is a folder", file.string());
+  fs::path folder = fs::absolute(file).parent_path();
+  while (!fs::exists(folder)) folder = folder.parent_path();
+  if (access((folder / ".").c_str(), W_OK) != 0) {
+    fail("{}: cannot write it: {}", file.string(), std::strerror(errno));
+  }
+}
+
 }  // namespace lockstep

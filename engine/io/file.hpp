@@ -16,4 +16,7 @@ bool is_stream(const std::filesystem::path& file);
 /// Creates missing folders. Throws InputError, with the file and the system's reason.
 void write_file(const std::filesystem::path& file, std::string_view contents);
 
+/// Throws the error that `write_file` is bound to, so that it need not come after hours of work.
+void require_writable(const std::filesystem::path& file);
+
 }  // namespace lockstep

@@ -149,7 +149,8 @@ hid_t timeless(hid_t property_class) {
 
 void write_group(hid_t handle, const Group& group) {
   for (const auto& [name, text] : group.attributes) write_attribute(handle, name, text);
-  for (const auto& [name, tensor] : group.tensors) {
+  for (const std::string& name : group.tensor_names()) {
+    const Tensor& tensor = group.tensors.at(name);
     const std::vector<hsize_t> sizes(tensor.shape.begin(), tensor.shape.end());
     const Handle space(H5Screate_simple(int(sizes.size()), sizes.data(), nullptr));
     const hid_t type = native_type(tensor.dtype);
@@ -185,11 +186,17 @@ std::string file_image(const Group& root) {
   {
     const Handle access(H5Pcreate(H5P_FILE_ACCESS));
     checked(H5Pset_fapl_core(access, 1 << 20, false));
+    // No space is reserved ahead, so the file has no slack and the loss of even one byte shows.
+    checked(H5Pset_meta_block_size(access, 0));
+    checked(H5Pset_small_data_block_size(access, 0));
     H5FD_file_image_callbacks_t callbacks = callbacks_into(image);
     checked(H5Pset_file_image_callbacks(access, &callbacks));
     // The 1.8 format is the oldest that has checksums on its metadata.
     checked(H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18));
     const Handle creation(timeless(H5P_FILE_CREATE));
+    if (!root.order.empty()) {
+      checked(H5Pset_link_creation_order(creation, H5P_CRT_ORDER_TRACKED | H5P_CRT_ORDER_INDEXED));
+    }
     const Handle file(H5Fcreate("lockstep image", H5F_ACC_TRUNC, creation, access));
     write_group(file, root);
     checked(H5Fflush(file, H5F_SCOPE_GLOBAL));

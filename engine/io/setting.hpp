@@ -72,5 +72,7 @@ struct Setting {
 };
 
 Setting read_toml(const std::filesystem::path& file);
+/// `origin` stands for the file in messages.
+Setting parse_toml(std::string_view text, const std::filesystem::path& origin);
 
 }  // namespace lockstep

@@ -35,12 +35,13 @@ Setting convert(const std::filesystem::path& file, std::string_view name, const 
 
 }  // namespace
 
-Setting read_toml(const std::filesystem::path& file) {
-  const std::string text = read_file(file);
+Setting read_toml(const std::filesystem::path& file) { return parse_toml(read_file(file), file); }
+
+Setting parse_toml(std::string_view text, const std::filesystem::path& origin) {
   try {
-    return convert(file, "", toml::parse(text));
+    return convert(origin, "", toml::parse(text));
   } catch (const toml::parse_error& error) {
-    fail<PlacedError>("{}: {}", place_of(file, error.source()), error.description());
+    fail<PlacedError>("{}: {}", place_of(origin, error.source()), error.description());
   }
 }
 

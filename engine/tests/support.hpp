@@ -7,6 +7,7 @@
 #include <string>
 
 #include "engine/core/error.hpp"
+#include "engine/core/random.hpp"
 #include "engine/io/file.hpp"
 
 namespace lockstep {
@@ -61,6 +62,24 @@ inline std::string idx_file(const std::vector<uint32_t>& shape, const std::strin
     for (int shift = 24; shift >= 0; shift -= 8) file += char(size >> shift);
   }
   return file + data;
+}
+
+/// IDX files for `small_network`: noise, with one third of each example brighter, which is its
+/// class.
+inline void write_examples(const Scratch& scratch, const std::string& prefix, uint32_t size,
+                           double gain = 1) {
+  Random random(size, 0);
+  std::string images;
+  std::string labels;
+  for (uint32_t i = 0; i < size; ++i) {
+    labels += char(random.below(3));
+    for (int pixel = 0; pixel < 84; ++pixel) {
+      const int64_t brightness = random.below(100) + (pixel / 28 == labels.back() ? 100 : 0);
+      images += char(uint8_t(gain * double(brightness)));
+    }
+  }
+  scratch.write(prefix + "-images-idx3-ubyte", idx_file({size, 2, 7, 6}, images));
+  scratch.write(prefix + "-labels-idx1-ubyte", idx_file({size}, labels));
 }
 
 /// Every kind of layer, with a branch, in a network that is quick to run.

@@ -2,7 +2,6 @@
 #include <new>
 
 #include "engine/backends/backends.hpp"
-#include "engine/core/random.hpp"
 #include "engine/tests/support.hpp"
 #include "engine/train/trainer.hpp"
 
@@ -24,23 +23,8 @@ namespace {
 class Training : public testing::Test {
  protected:
   Training() {
-    write_split("train", 120);
-    write_split("t10k", 30);
-  }
-
-  /// Noise, with one third of each example brighter. That third is its class.
-  void write_split(const std::string& name, uint32_t size) {
-    Random random(size, 0);
-    std::string images;
-    std::string labels;
-    for (uint32_t i = 0; i < size; ++i) {
-      labels += char(random.below(3));
-      for (int pixel = 0; pixel < 84; ++pixel) {
-        images += char(random.below(100) + (pixel / 28 == labels.back() ? 100 : 0));
-      }
-    }
-    scratch.write("data/" + name + "-images-idx3-ubyte", idx_file({size, 2, 7, 6}, images));
-    scratch.write("data/" + name + "-labels-idx1-ubyte", idx_file({size}, labels));
+    write_examples(scratch, "data/train", 120);
+    write_examples(scratch, "data/t10k", 30);
   }
 
   Dataset load() const { return load_dataset(network, scratch / "data", 0); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "engine/core/hash.hpp"
 #include "engine/core/random.hpp"
@@ -79,22 +80,15 @@ Split read_split(const Network& network, const fs::path& folder, const std::stri
   return split;
 }
 
-Dataset read_folder(const Network& network, const fs::path& folder) {
+Dataset read_folder(const Network& network, const fs::path& folder, Splits splits) {
   require(fs::is_directory(folder), "{}: not a folder; --data takes a folder of IDX files",
           folder.string());
-  Dataset data{folder.string(), read_split(network, folder, "train"),
-               read_split(network, folder, "t10k")};
-  std::visit(
-      [&](const auto& elements) {
-        double total = 0;
-        double squares = 0;
-        for (const double element : elements) total += element;
-        data.mean = total / double(elements.size());
-        for (const double element : elements)
-          squares += (element - data.mean) * (element - data.mean);
-        if (squares > 0) data.deviation = std::sqrt(squares / double(elements.size()));
-      },
-      data.train.examples.values);
+  Dataset data{.source = folder.string()};
+  if (splits == Splits::both) {
+    data.train = read_split(network, folder, "train");
+    data.scaling = moments_of(data.train);
+  }
+  data.test = read_split(network, folder, "t10k");
   return data;
 }
 
@@ -115,33 +109,66 @@ Split xor_split(int64_t size, Random random) {
 
 }  // namespace
 
-void Dataset::copy_example(const Split& split, int64_t index, std::span<double> destination) const {
-  const double gain = 1 / deviation;
+Moments moments_of(const Split& split) {
+  return std::visit(
+      [](const auto& elements) {
+        const auto count = double(elements.size());
+        const double mean = std::accumulate(elements.begin(), elements.end(), 0.0) / count;
+        double squares = 0;
+        for (const double element : elements) squares += (element - mean) * (element - mean);
+        return Moments{mean, std::sqrt(squares / count)};
+      },
+      split.examples.values);
+}
+
+bool is_far_from(const Moments& expected, const Moments& found, int64_t examples) {
+  // An example's elements may all move together, so only whole examples count as samples.
+  const double limit = 0.25 + 3 / std::sqrt(double(examples));
+  return std::abs(found.mean - expected.mean) > limit * expected.deviation ||
+         found.deviation > (1 + limit) * expected.deviation ||
+         expected.deviation > (1 + limit) * found.deviation;
+}
+
+void Dataset::copy_examples(const Split& split, std::span<const int64_t> indices,
+                            std::span<double> batch) const {
+  const double gain = scaling.deviation > 0 ? 1 / scaling.deviation : 1;
   std::visit(
       [&](const auto& elements) {
-        const auto* example = &elements[index * destination.size()];
-        // Through f32, so that the float64 reference trains on the very same numbers.
-        for (size_t i = 0; i < destination.size(); ++i) {
-          destination[i] = float((example[i] - mean) * gain);
+        const size_t width = elements.size() / split.labels.size();
+        double* next = batch.data();
+        for (const int64_t index : indices) {
+          // Through f32, so that the float64 reference trains on the very same numbers.
+          for (const double element : std::span(elements).subspan(index * width, width)) {
+            *next++ = float((element - scaling.mean) * gain);
+          }
         }
       },
       split.examples.values);
 }
 
-Dataset load_dataset(const Network& network, const std::optional<fs::path>& folder, uint32_t seed) {
-  if (folder) return read_folder(network, *folder);
+std::vector<int64_t> in_order(int64_t count) {
+  std::vector<int64_t> indices(count);
+  std::iota(indices.begin(), indices.end(), 0);
+  return indices;
+}
+
+Dataset load_dataset(const Network& network, const fs::path& folder, uint32_t seed, Splits splits) {
+  if (!folder.empty()) return read_folder(network, folder, splits);
   if (network.data == DataSource::fashion_mnist) {
     require(fs::is_directory(fashion_mnist_folder),
             "{} is missing: install the package dataset-fashion-mnist, or give --data a folder of "
             "IDX files",
             fashion_mnist_folder);
-    return read_folder(network, fashion_mnist_folder);
+    return read_folder(network, fashion_mnist_folder, splits);
   }
   if (element_count(network.input) != 2) {
     network.file.at("input").reject("the xor data has 2 values in each example");
   }
-  return {"generated xor points", xor_split(1024, Random(seed, stream_named("xor.train"))),
-          xor_split(256, Random(seed, stream_named("xor.test")))};
+  Dataset data{.source = "generated xor points",
+               .train = xor_split(1024, Random(seed, stream_named("xor.train"))),
+               .test = xor_split(256, Random(seed, stream_named("xor.test")))};
+  data.scaling = moments_of(data.train);
+  return data;
 }
 
 }  // namespace lockstep

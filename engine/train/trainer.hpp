@@ -3,13 +3,13 @@
 #include <functional>
 #include <vector>
 
-#include "engine/graph/executor.hpp"
-#include "engine/train/dataset.hpp"
+#include "engine/train/checkpoint.hpp"
+#include "engine/train/predictor.hpp"
 
 namespace lockstep {
 
 /// Trains one network on one backend. The seed fixes the weights, the batches and the dropout.
-/// The backend and the data must outlive the trainer.
+/// The backend, the network and the data must outlive the trainer.
 class Trainer {
  public:
   Trainer(Backend& backend, const Network& network, const Dataset& data, uint32_t seed);
@@ -22,23 +22,26 @@ class Trainer {
 
   /// One pass over the shuffled training examples. Returns the mean loss of its steps.
   double train_epoch(const std::function<void(int64_t steps_done)>& on_step = {});
-  /// The share of the test examples that are classified correctly.
-  double test_accuracy();
+  int64_t epochs_done() const { return epochs_; }
+  double test_accuracy() { return predictor_.test_accuracy(data_); }
+
+  Checkpoint checkpoint();
+  /// Goes on as if the run had never stopped, given its seed and data. Returns any warnings.
+  /// Throws InputError unless the checkpoint holds exactly this network's tensors.
+  std::vector<std::string> resume(const Checkpoint& checkpoint);
 
  private:
-  /// Fills the staging batch. Rows beyond `indices` keep what they held.
-  void stage(const Split& split, std::span<const int64_t> indices);
-
+  Backend& backend_;
+  const Network& network_;
   const Dataset& data_;
   uint32_t seed_;
-  uint32_t epoch_ = 0;
+  int64_t epochs_ = 0;
   int64_t batch_;
   Model training_;
   ValueId loss_total_;
-  Model inference_;
   Store store_;
   Executor step_;
-  Executor predict_;
+  Predictor predictor_;
   std::vector<double> examples_;
   std::vector<double> labels_;
 };

@@ -43,9 +43,8 @@ NetworkCase network_case(const std::shared_ptr<const Network>& network, const Se
   return test;
 }
 
-std::vector<NetworkCase> load_network_cases(const fs::path& source, Setting file) {
-  const auto network =
-      std::make_shared<const Network>(load_network(source.stem().string(), std::move(file)));
+std::vector<NetworkCase> load_network_cases(const fs::path& source) {
+  const auto network = std::make_shared<const Network>(load_network(source));
   const Setting* checks = network->file.find("check");
   if (!checks) return {network_case(network, {.place = network->file.place})};
   if (checks->is<Setting::Table>()) return {network_case(network, *checks)};
@@ -90,7 +89,7 @@ Catalog load_catalog(const fs::path& cases, const fs::path& golden) {
   require(fs::is_directory(cases), "{}: not a folder of cases", cases.string());
   Catalog catalog{.orphans = files_below(golden, {".h5"})};
   for (const fs::path& source : files_below(cases, {".toml", ".TOML"})) {
-    Setting file = read_toml(source);
+    const Setting file = read_toml(source);
     if (source.lexically_relative(cases) == "coverage.toml") {
       file.allow_only({"complete"});
       catalog.complete = file.at("complete").flag();
@@ -102,7 +101,7 @@ Catalog load_catalog(const fs::path& cases, const fs::path& golden) {
     if (file.find("op") || file.find("case")) {
       entry.ops = load_op_cases(file);
     } else {
-      entry.networks = load_network_cases(source, std::move(file));
+      entry.networks = load_network_cases(source);
     }
   }
   require(!catalog.files.empty(), "{}: there is no .toml file of cases in or below this folder",

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "engine/core/text.hpp"
+#include "harness/check/checkpoint_check.hpp"
 #include "harness/check/coverage.hpp"
 #include "harness/check/network_check.hpp"
 #include "harness/check/network_golden.hpp"
@@ -13,8 +14,8 @@
 namespace lockstep {
 namespace {
 
-enum class Way : uint8_t { isolated, free, unobserved };
-constexpr std::array way_names{"isolated", "free", "unobserved"};
+enum class Way : uint8_t { isolated, free, unobserved, checkpoint };
+constexpr std::array way_names{"isolated", "free", "unobserved", "checkpoint"};
 
 std::string id_of(const NetworkCase& test, Way way) {
   return fmt::format("{}/{}", test.id, way_names[size_t(way)]);
@@ -27,6 +28,8 @@ bool selects(const Selection& selection, std::string_view id, std::string_view o
 
 std::vector<Way> selected_ways(const Selection& selection, const NetworkCase& test) {
   std::vector<Way> ways{Way::isolated, Way::free, Way::unobserved};
+  // Saving and loading depend on neither the batch's size nor the choice of kernels.
+  if (test.suite == Suite::quick && selection.kernel.empty()) ways.push_back(Way::checkpoint);
   std::erase_if(ways, [&](Way way) {
     return !selects(selection, id_of(test, way), whole_network, test.suite);
   });
@@ -142,8 +145,16 @@ class Checker {
     for (const Way way : ways) {
       const std::string id = id_of(test, way);
       const std::vector<const Target*> present = begin_case(id, whole_network);
+      if (way == Way::checkpoint) {
+        for (Result& result : check_checkpoints(test, targets_)) {
+          result.case_id = id;
+          result.op = whole_network;
+          report_.results.push_back(std::move(result));
+        }
+        continue;
+      }
       golden.blame(test.id, [&] {
-        // The other two ways would compare the reference with itself.
+        // The other ways would compare the reference with itself.
         if (way == Way::free && reference_selected()) {
           add_reference(id, whole_network, file, judge_reference(test, entry));
         }
@@ -155,26 +166,22 @@ class Checker {
   }
 
   void check_way(const std::string& id, Way way, const Target& target, const NetworkTrial& trial) {
-    Judgement judgement;
-    try {
+    std::vector<Result> calls;
+    Judgement judgement = guarded([&]() -> Judgement {
       if (!exercises_preferred_row(trial)) {
-        judgement = {.status = Status::declined,
-                     .details = {"it accepts none of the network's calls"}};
-      } else if (way == Way::isolated) {
-        for (Result& result : check_isolated(trial)) {
-          result.case_id = id;
-          result.backend = target.name;
-          report_.results.push_back(std::move(result));
-        }
-        return;
-      } else {
-        judgement = way == Way::free ? check_free(trial) : check_unobserved(trial);
+        return {.status = Status::declined, .details = {"it accepts none of the network's calls"}};
       }
-    } catch (const Unavailable& error) {
-      judgement.fail(error.what());
-    } catch (const BackendError& error) {
-      judgement.fail(error.what());
+      if (way != Way::isolated)
+        return way == Way::free ? check_free(trial) : check_unobserved(trial);
+      calls = check_isolated(trial);
+      return {};
+    });
+    for (Result& result : calls) {
+      result.case_id = id;
+      result.backend = target.name;
+      report_.results.push_back(std::move(result));
     }
+    if (!calls.empty()) return;
     add(id, whole_network, target, selection_.kernel.empty() ? "default" : selection_.kernel,
         std::move(judgement));
   }

@@ -9,11 +9,6 @@
 
 namespace lockstep {
 
-/// A file that must not be overwritten: it is no golden, or one from a later release.
-struct ForeignFile : InputError {
-  using InputError::InputError;
-};
-
 /// The goldens of one case file: an HDF5 group for each case, at the path of its id.
 class GoldenFile {
  public:
@@ -49,9 +44,5 @@ class GoldenFile {
   std::filesystem::path file_;
   std::map<std::string, Group> entries_;
 };
-
-/// Throws InputError unless the entry has this tensor, in this subgroup and with this shape.
-const Tensor& stored_tensor(const Group& entry, const std::string& group, const std::string& name,
-                            const Shape& shape);
 
 }  // namespace lockstep

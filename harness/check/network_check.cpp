@@ -85,15 +85,12 @@ Judgement check_unobserved(const NetworkTrial& trial) {
         trial.backend.synchronize();
       });
   for (size_t pass = 0; pass < observed.size(); ++pass) {
-    const auto& tensors = unobserved[pass].tensors;
-    const auto differing = std::ranges::mismatch(tensors, observed[pass].tensors, identical,
-                                                 &NamedTensor::tensor, &NamedTensor::tensor)
-                               .in1;
-    if (differing == tensors.end()) continue;
+    const auto name = first_different(unobserved[pass], observed[pass]);
+    if (!name) continue;
     judgement.fail(fmt::format(
         "{} in {} differs from a run that waited after every call, though every kernel is declared "
         "deterministic: look for a race",
-        differing->name, observed[pass].pass));
+        *name, observed[pass].pass));
     break;
   }
   return judgement;

@@ -1,22 +1,15 @@
 #include "harness/check/network_golden.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <deque>
-#include <future>
 
 #include "engine/backends/ref/ref.hpp"
 #include "engine/core/hash.hpp"
-#include "engine/core/machine.hpp"
 #include "engine/core/random.hpp"
-#include "harness/check/golden_file.hpp"
 
 namespace lockstep {
 namespace {
 
-// With 8, an envelope is too often underestimated where Adam turns noise into whole steps.
-constexpr uint32_t noisy_runs = 16;
 constexpr int64_t max_samples = 32;
 constexpr int64_t summaries = 2;  // the norm and the signed sum, which come before the samples
 
@@ -49,51 +42,18 @@ std::vector<double> sketch(const NamedTensor& named) {
   return entries;
 }
 
-/// `deviations` holds each element's mean squared deviation over the noisy runs.
-std::vector<double> envelope(const NamedTensor& named, const std::vector<double>& deviations) {
-  const auto total = [&](int64_t first, int64_t count) {
-    double result = 0;
-    for (int64_t i = first; i < first + count; ++i) result += deviations[i];
-    return result;
-  };
+/// The envelope of each entry of the sketch.
+std::vector<double> sketch_envelope(const NamedTensor& named, const Envelope& envelope) {
   // Real errors may share a sign, as our noise does not, so the norm gets the whole deviation too.
-  std::vector<double> entries(summaries, std::sqrt(total(0, named.tensor.count())));
-  const int64_t row = named.tensor.shape.empty() ? 1 : named.tensor.shape.back();
-  for (const int64_t i : sample_indices(named)) {
-    entries.push_back(std::sqrt(std::max(deviations[i], total(i / row * row, row) / double(row))));
-  }
+  std::vector<double> entries(summaries, envelope.whole);
+  for (const int64_t i : sample_indices(named)) entries.push_back(envelope.elements[i]);
   return entries;
-}
-
-std::vector<Snapshot> run_with_noise(const NetworkCase& test, uint32_t run) {
-  Random random(run, stream_named("noise"));
-  const double amplitude = std::sqrt(3.0) * unit_roundoff(DType::f32);  // for a variance of 1
-  ReferenceBackend backend([&](Expected& output) {
-    const uint32_t salt = random.word();
-    for (Approx& element : output.values) {
-      if (element.variance == 0) continue;
-      // Equal results get equal noise, as they get equal rounding errors from a real kernel.
-      const auto bits = std::bit_cast<uint64_t>(element.value);
-      Random own(uint32_t(bits), uint32_t(bits >> 32), salt);
-      element.value += amplitude * std::sqrt(element.variance) * own.uniform(-1, 1);
-    }
-    // A tie may honestly go either way.
-    for (int64_t i = 0; i < std::ssize(output.tied_with); ++i) {
-      if (output.tied_with[i] != i && random.below(2) == 0) {
-        std::swap(output[i], output[output.tied_with[i]]);
-      }
-    }
-  });
-  return NetworkRun(backend, test).run_all();
 }
 
 Comparison compare_sketch(const NamedTensor& named, const Tensor& stored, int64_t first,
                           int64_t count, const std::vector<double>& actual) {
-  Expected expected({count});
-  for (int64_t i = 0; i < count; ++i) {
-    const double scale = stored(1, first + i) / unit_roundoff(DType::f32);
-    expected[i] = {stored(0, first + i), scale * scale, scale};
-  }
+  const Expected expected = within_envelope({count}, {&stored(0, first), size_t(count)},
+                                            {&stored(1, first), size_t(count)});
   const DType dtype = named.tensor.dtype;
   const Tensor entries({first < summaries ? DType::f64 : dtype, {count}},
                        {actual.begin() + first, actual.begin() + first + count});
@@ -104,7 +64,7 @@ Comparison compare_sketch(const NamedTensor& named, const Tensor& stored, int64_
 
 Judgement judge_tensor(const std::string& pass, const NamedTensor& named, const Group& entry) {
   const std::vector<double> actual = sketch(named);
-  const Tensor& stored = stored_tensor(entry, pass, named.name, {2, std::ssize(actual)});
+  const Tensor& stored = entry.tensor_in(pass, named.name, {2, std::ssize(actual)});
   Judgement judgement;
   Comparison samples =
       compare_sketch(named, stored, summaries, std::ssize(actual) - summaries, actual);
@@ -113,42 +73,22 @@ Judgement judge_tensor(const std::string& pass, const NamedTensor& named, const 
   Comparison whole = compare_sketch(named, stored, 0, summaries, actual);
   whole.finding = "they differ, though the samples agree";
   judgement.add("[norm, signed sum] of " + named.name, whole);
-  judgement.tensor = named.name;
+
   return judgement;
 }
 
 }  // namespace
 
 Group record(const NetworkCase& test) {
-  ReferenceBackend backend;
-  const std::vector<Snapshot> clean = NetworkRun(backend, test).run_all();
-  std::map<const NamedTensor*, std::vector<double>> deviations;
-  const auto at_once =
-      uint32_t(std::min(thread_count(), 4));  // each holds every tensor of every pass
-  std::deque<std::future<std::vector<Snapshot>>> running;
-  for (uint32_t started = 0; started < noisy_runs || !running.empty(); running.pop_front()) {
-    while (started < noisy_runs && running.size() < at_once) {
-      running.push_back(std::async(std::launch::async, run_with_noise, std::cref(test), started++));
-    }
-    const std::vector<Snapshot> noisy = running.front().get();
-    for (size_t pass = 0; pass < clean.size(); ++pass) {
-      for (size_t t = 0; t < clean[pass].tensors.size(); ++t) {
-        const Tensor& exact = clean[pass].tensors[t].tensor;
-        std::vector<double>& squares = deviations[&clean[pass].tensors[t]];
-        squares.resize(exact.count());
-        for (int64_t i = 0; i < exact.count(); ++i) {
-          const double deviation = noisy[pass].tensors[t].tensor[i] - exact[i];
-          squares[i] += deviation * deviation / noisy_runs;
-        }
-      }
-    }
-  }
-
+  const OracleRuns oracle =
+      run_oracle([&](Backend& backend) { return NetworkRun(backend, test).run_all(); });
   Group entry;
-  for (const Snapshot& snapshot : clean) {
-    for (const NamedTensor& named : snapshot.tensors) {
+  for (size_t pass = 0; pass < oracle.clean.size(); ++pass) {
+    const Snapshot& snapshot = oracle.clean[pass];
+    for (size_t t = 0; t < snapshot.tensors.size(); ++t) {
+      const NamedTensor& named = snapshot.tensors[t];
       std::vector<double> rows = sketch(named);
-      const std::vector<double> second_row = envelope(named, deviations[&named]);
+      const std::vector<double> second_row = sketch_envelope(named, oracle.envelopes[pass][t]);
       // NaN would match NaN, and the case would pass without checking anything.
       require(std::isfinite(float(rows[0])) && std::isfinite(second_row[0]),
               "{}: {} is not finite in {} of {}, so nothing could be checked", test.place,
@@ -162,27 +102,9 @@ Group record(const NetworkCase& test) {
 }
 
 Judgement judge_snapshots(const std::vector<Snapshot>& snapshots, const Group& entry) {
-  Judgement result;
-  std::string last_good = "the input";
-  int64_t later = 0;
-  for (const Snapshot& snapshot : snapshots) {
-    for (const NamedTensor& named : snapshot.tensors) {
-      Judgement judgement = judge_tensor(snapshot.pass, named, entry);
-      if (result.failed()) {
-        later += judgement.failed();
-      } else if (judgement.failed()) {
-        result = std::move(judgement);
-        result.details.insert(result.details.begin(),
-                              fmt::format("first divergence: {} in {} (last good: {})", named.name,
-                                          snapshot.pass, last_good));
-      } else {
-        result.used = std::max(result.used, judgement.used);
-        if (is_real(named.tensor.dtype)) last_good = named.name;
-      }
-    }
-  }
-  if (later > 0) result.details.push_back(fmt::format("{} later tensors inherit the error", later));
-  return result;
+  return first_divergence(snapshots, [&](size_t pass, size_t t) {
+    return judge_tensor(snapshots[pass].pass, snapshots[pass].tensors[t], entry);
+  });
 }
 
 Judgement judge_reference(const NetworkCase& test, const Group& entry) {

@@ -1,7 +1,5 @@
 #include "harness/check/network_run.hpp"
 
-#include <set>
-
 #include "engine/core/hash.hpp"
 #include "engine/core/random.hpp"
 
@@ -29,10 +27,12 @@ Model model_of(const NetworkCase& test, Mode mode, DType real) {
 
 }  // namespace
 
-NetworkRun::NetworkRun(Backend& backend, const NetworkCase& test, std::string_view preferred_path)
+NetworkRun::NetworkRun(Backend& backend, const NetworkCase& test, std::string_view preferred_path,
+                       Store store)
     : test_(test),
       training_(model_of(test, Mode::training, backend.real_type())),
       inference_(model_of(test, Mode::inference, backend.real_type())),
+      store_(std::move(store)),
       step_(backend, training_.graph, store_, preferred_path),
       predict_(backend, inference_.graph, store_, preferred_path) {}
 
@@ -52,16 +52,11 @@ void NetworkRun::run(int64_t pass, const Executor::Observer& observer) {
   }
 }
 
-Snapshot NetworkRun::snapshot(int64_t pass) {
-  Snapshot result{name(pass), {}};
-  std::set<ValueId> seen;
-  for (const Node& node : graph(pass).nodes()) {
-    for (const ValueId id : node.outputs) {
-      if (!seen.insert(id).second) continue;
-      result.tensors.push_back({graph(pass)[id].name, executor(pass).read(id)});
-    }
-  }
-  return result;
+Snapshot NetworkRun::snapshot(int64_t pass) { return {name(pass), executor(pass).read_results()}; }
+
+Checkpoint NetworkRun::checkpoint(Backend& backend) {
+  return capture(backend, *test_.network, training_.graph, store_,
+                 batch_of(test_, test_.steps).examples.values);
 }
 
 std::vector<Snapshot> NetworkRun::run_all() {

@@ -4,25 +4,18 @@
 #include <vector>
 
 #include "engine/graph/executor.hpp"
+#include "engine/train/checkpoint.hpp"
 #include "harness/check/catalog.hpp"
+#include "harness/check/envelope.hpp"
 
 namespace lockstep {
-
-struct NamedTensor {
-  std::string name;
-  Tensor tensor;
-};
-
-/// Every tensor that one pass wrote, in the order of writing.
-struct Snapshot {
-  std::string pass;  ///< "step1", "step2", ... or "inference"
-  std::vector<NamedTensor> tensors;
-};
 
 /// A network case on one backend. Its passes are the training steps, and then inference.
 class NetworkRun {
  public:
-  NetworkRun(Backend& backend, const NetworkCase& test, std::string_view preferred_path = "");
+  /// Values that are not in `store` start as the case's seed makes them.
+  NetworkRun(Backend& backend, const NetworkCase& test, std::string_view preferred_path = "",
+             Store store = {});
   NetworkRun(const NetworkRun&) = delete;
   NetworkRun& operator=(const NetworkRun&) = delete;
 
@@ -34,6 +27,8 @@ class NetworkRun {
   /// Uploads the pass's batch and issues its calls.
   void run(int64_t pass, const Executor::Observer& observer = {});
   Snapshot snapshot(int64_t pass);
+  /// `backend` is the one that this runs on.
+  Checkpoint checkpoint(Backend& backend);
   /// Runs every pass, with a snapshot after each.
   std::vector<Snapshot> run_all();
 

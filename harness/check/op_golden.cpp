@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "harness/check/golden_file.hpp"
-
 namespace lockstep {
 namespace {
 
@@ -55,12 +53,11 @@ Group record(const OpCase& test) {
 
 PinnedTrial pinned_trial(const OpCase& test, const Group& entry) {
   const OpDef& op = find_op(test.call.op);
-  const auto call = entry.attributes.find("call");
-  require(call != entry.attributes.end() && parse_call(call->second) == test.call,
-          "its call is now {}", to_string(test.call));
+  require(parse_call(entry.attribute("call")) == test.call, "its call is now {}",
+          to_string(test.call));
   Inputs inputs;
   for (size_t i = 0; i < test.call.inputs.size(); ++i) {
-    inputs.push_back(stored_tensor(entry, "in", op.inputs[i].name, test.call.shape(i)));
+    inputs.push_back(entry.tensor_in("in", op.inputs[i].name, test.call.shape(i)));
   }
 
   PinnedTrial pinned{make_trial(test.call, std::move(inputs), test.correlated), {}};
@@ -68,11 +65,11 @@ PinnedTrial pinned_trial(const OpCase& test, const Group& entry) {
     const std::string& name = op.outputs[i].name;
     Expected& expected = pinned.trial.expected[i];
     const Tensor live = expected.tensor(DType::f64);
-    const Tensor& stored = stored_tensor(entry, "out", name, expected.shape);
+    const Tensor& stored = entry.tensor_in("out", name, expected.shape);
     for (int64_t j = 0; j < stored.count(); ++j) expected[j].value = stored[j];
     pinned.reference.add(name, compare(expected, live, golden_roundoff, pinned.trial.regime));
     if (pinned.reference.failed()) continue;
-    check_allowance(name, stored_tensor(entry, "allowance", name, {3}), expected, pinned.reference);
+    check_allowance(name, entry.tensor_in("allowance", name, {3}), expected, pinned.reference);
   }
   return pinned;
 }

@@ -24,6 +24,18 @@ struct Judgement {
   void add(const std::string& tensor_name, const Comparison& comparison);
 };
 
+/// What `judge` returns, or a failure if the backend throws or has no kernel for a call.
+template <class Judge>
+Judgement guarded(Judge judge) {
+  try {
+    return judge();
+  } catch (const BackendError& error) {
+    return {.status = Status::fail, .details = {error.what()}};
+  } catch (const Unavailable& error) {
+    return {.status = Status::fail, .details = {error.what()}};
+  }
+}
+
 struct Result {
   std::string case_id;
   std::string op;
@@ -31,6 +43,7 @@ struct Result {
   std::string kernel;
   std::string layer;  ///< In a network.
   Judgement judgement;
+  std::string saved_on;  ///< For a checkpoint, the backend that wrote it.
 };
 
 }  // namespace lockstep

@@ -23,7 +23,7 @@ Catalog CatalogOptions::load(Console& console) const {
         orphan.string(), cases_folder.string());
     // A user's folder of goldens may also serve other folders of cases.
     if (catalog.complete) throw InputError(problem);
-    console.error("warning: " + problem);
+    console.warning(problem);
   }
   return catalog;
 }

@@ -37,6 +37,7 @@ struct CheckCommand {
     if (!gap) command += " " + shell_word(result.case_id);
     if (gap && !result.op.empty()) command += " --op " + result.op;
     if (!result.backend.empty()) command += " --backend " + result.backend;
+    if (!result.saved_on.empty()) command += " --backend " + result.saved_on;
     if (gap && result.op.empty()) command += " --require " + result.backend;
     const std::string& kernel = network ? selection.kernel : result.kernel;
     if (!gap && !kernel.empty()) command += " --kernel " + kernel;

@@ -11,6 +11,7 @@ namespace {
 std::string title_of(const Result& result) {
   std::string title = result.case_id;
   if (!result.layer.empty()) title += fmt::format(", layer {} ({})", result.layer, result.op);
+  if (!result.saved_on.empty()) title += ", saved on " + result.saved_on + ",";
   const bool has_row = result.kernel.find('/') != std::string::npos;
   const std::string& where = has_row ? result.kernel : result.backend;
   return where.empty() ? title : fmt::format("{} on {}", title, where);
@@ -101,6 +102,7 @@ void add_to_json(Json& document, const CheckReport& report, const std::vector<Ta
                {"kernel", result.kernel},
                {"status", status_names[size_t(judgement.status)]}};
     if (!result.layer.empty()) entry["layer"] = result.layer;
+    if (!result.saved_on.empty()) entry["saved_on"] = result.saved_on;
     if (judgement.status == Status::pass || judgement.mismatch)
       entry["used"] = number(judgement.used);
     if (!judgement.details.empty()) entry["details"] = judgement.details;

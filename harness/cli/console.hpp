@@ -26,6 +26,7 @@ class Console {
   void verdict(std::string_view label, std::string_view headline,
                const std::vector<std::string>& details = {});
   void error(std::string_view message);
+  void warning(const std::string& message) { error("warning: " + message); }
   /// Without a terminal it prints a line now and then, so that a log shows signs of life.
   void progress(std::string_view what, int64_t done, int64_t total);
   void end_progress();

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/core/text.hpp"
+#include "engine/io/file.hpp"
 #include "engine/train/trainer.hpp"
 #include "harness/check/catalog.hpp"
 #include "harness/cli/command.hpp"
@@ -31,29 +32,55 @@ struct TrainCommand {
   std::string data_folder;
   std::optional<int> epochs;
   std::optional<int> seed;
+  std::string save_file;
+  std::string resume_file;
+
+  /// The checkpoint to go on from, if it suits the other options.
+  Checkpoint resumed(const Network& network, int64_t last_epoch, Console& console) const {
+    Checkpoint checkpoint = load_checkpoint(resume_file);
+    require(!seed || uint32_t(*seed) == checkpoint.seed, "{}: it was trained with --seed {}",
+            resume_file, checkpoint.seed);
+    require(checkpoint.epochs < last_epoch,
+            "{}: it has had {} epochs, and --epochs counts those too: give a larger number",
+            resume_file, checkpoint.epochs);
+    if (checkpoint.network.text != network.text) {
+      console.warning(fmt::format("{} has changed since {} was saved, and is used as it is now",
+                                  network_name, resume_file));
+    }
+    return checkpoint;
+  }
 
   Exit run(Console& console, Json& document) const {
     const Network network = load_network(network_file(network_name));
-    const Target target = std::move(open_targets({backend_name})[0]);
-    if (!target.backend) fail<Unavailable>("{} is unavailable: {}", target.name, target.reason);
-    const Dataset data = load_dataset(
-        network, data_folder.empty() ? std::nullopt : std::optional<fs::path>(data_folder),
-        seed.value_or(0));
-    Trainer trainer(*target.backend, network, data, seed.value_or(0));
+    const int64_t last_epoch = epochs ? *epochs : network.epochs;
+    if (!save_file.empty()) require_writable(save_file);
+    std::optional<Checkpoint> start;
+    if (!resume_file.empty()) start = resumed(network, last_epoch, console);
+    const uint32_t run_seed = start ? start->seed : seed.value_or(0);
+    const std::unique_ptr<Backend> backend = require_backend(backend_name);
+    Dataset data = load_dataset(network, data_folder, run_seed);
+    if (start) data.scaling = start->scaling;
+    Trainer trainer(*backend, network, data, run_seed);
+    if (start) {
+      for (const std::string& warning : trainer.resume(*start)) console.warning(warning);
+    }
 
-    document["environment"]["backends"][target.name] = target.backend->describe();
+    document["environment"]["backends"][backend_name] = backend->describe();
     document.update({{"network", network.name},
-                     {"backend", target.name},
+                     {"backend", backend_name},
                      {"data", data.source},
-                     {"seed", seed.value_or(0)},
+                     {"seed", run_seed},
                      {"parameters", trainer.stored_values()},
                      {"epochs", Json::array()}});
     console.line("{}: {} parameters, on {} ({})", network.name, trainer.stored_values(),
-                 target.name, target.backend->describe().at("device"));
+                 backend_name, backend->describe().at("device"));
     console.line("{} training and {} test examples from {}", data.train.size(), data.test.size(),
                  data.source);
+    return train(trainer, last_epoch, console, document);
+  }
 
-    for (int64_t epoch = 1; epoch <= (epochs ? *epochs : network.epochs); ++epoch) {
+  Exit train(Trainer& trainer, int64_t last_epoch, Console& console, Json& document) const {
+    for (int64_t epoch = trainer.epochs_done() + 1; epoch <= last_epoch; ++epoch) {
       const std::string title = fmt::format("epoch {}", epoch);
       const auto start = std::chrono::steady_clock::now();
       const double loss = trainer.train_epoch(
@@ -63,11 +90,13 @@ struct TrainCommand {
       console.line("{}  loss {:.4f}  accuracy {:.4f}  {:.1f} s", title, loss, accuracy,
                    time.count());
       document["epochs"].push_back(
-          {{"loss", loss}, {"accuracy", accuracy}, {"seconds", time.count()}});
-      if (std::isfinite(loss)) continue;
-      console.verdict("FAIL", "the loss is no longer finite",
-                      {"try: a lower learning rate, or `lockstep check` on this backend"});
-      return Exit::mismatch;
+          {{"epoch", epoch}, {"loss", loss}, {"accuracy", accuracy}, {"seconds", time.count()}});
+      if (!std::isfinite(loss)) {
+        console.verdict("FAIL", "the loss is no longer finite",
+                        {"try: a lower learning rate, or `lockstep check` on this backend"});
+        return Exit::mismatch;
+      }
+      if (!save_file.empty()) save_checkpoint(save_file, trainer.checkpoint());
     }
     return Exit::good;
   }
@@ -81,6 +110,9 @@ Action define(Options& options) {
                "A folder of IDX files (default: the network's data)");
   options.number("--epochs", command->epochs, 1, "Passes over the data (default: the network's)");
   options.number("--seed", command->seed, 0, "Fixes the weights, batches and dropout (default: 0)");
+  options.text("--save", command->save_file, "Write a checkpoint here after each epoch");
+  options.text("--resume", command->resume_file,
+               "Go on from this checkpoint, up to --epochs in all");
   return [command](Console& console, Json& document) { return command->run(console, document); };
 }
 

@@ -23,4 +23,10 @@ std::vector<Target> open_targets(const std::vector<std::string>& names) {
   return targets;
 }
 
+std::unique_ptr<Backend> require_backend(const std::string& name) {
+  Target target = std::move(open_targets({name})[0]);
+  if (!target.backend) fail<Unavailable>("{} is unavailable: {}", name, target.reason);
+  return std::move(target.backend);
+}
+
 }  // namespace lockstep

@@ -18,4 +18,7 @@ struct Target {
 /// Opens each name once. Throws InputError for an unknown one.
 std::vector<Target> open_targets(const std::vector<std::string>& names);
 
+/// For a command that needs this one backend. Throws Unavailable, naming it and the reason.
+std::unique_ptr<Backend> require_backend(const std::string& name);
+
 }  // namespace lockstep

@@ -4,7 +4,8 @@ find_package(hwy REQUIRED)
 
 lockstep_tests(harness_tests . harness lockstep_cli hwy::hwy)
 add_dependencies(harness_tests lockstep_modules)
-target_compile_definitions(harness_tests PRIVATE LOCKSTEP_SHARED_DATA="${LOCKSTEP_SHARED_DATA}")
+target_compile_definitions(harness_tests PRIVATE LOCKSTEP_SHARED_DATA="${LOCKSTEP_SHARED_DATA}"
+                           LOCKSTEP_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
 # The checks are listed when ctest starts, since only the built program knows its ops.
 file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/checks.cmake CONTENT "

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/graph/executor.hpp"
+#include "engine/train/dataset.hpp"
+
+namespace lockstep {
+
+/// All that it takes to evaluate a model anywhere, or to train it further.
+struct Checkpoint {
+  static constexpr int64_t max_probe_batch = 4;
+
+  std::string origin;  ///< Its file, for messages.
+  Network network;
+  std::string saved_on;  ///< The backend and its device.
+  uint32_t seed = 0;
+  int64_t epochs = 0;
+  Moments scaling;
+  /// Parameters, running statistics, optimiser state and counters, each in its own type.
+  std::map<std::string, Tensor> tensors;
+  /// A few examples, as "input", and what each layer made of them where they were saved.
+  std::map<std::string, Tensor> probe;
+};
+
+/// The model that a training graph keeps in `store`. The probe takes the first of `examples`.
+Checkpoint capture(Backend& backend, const Network& network, const Graph& training, Store& store,
+                   std::span<const double> examples);
+
+/// Puts the graph's saved values into `store`, in the backend's types. Widening is exact.
+/// Returns a warning if that rounds anything. Throws InputError if a value is missing, has another
+/// shape, or overflows.
+std::vector<std::string> restore(const Checkpoint& checkpoint, Backend& backend, const Graph& graph,
+                                 Store& store);
+
+/// Atomic: a kill or a full disk leaves the previous file whole.
+void save_checkpoint(const std::filesystem::path& file, const Checkpoint& checkpoint);
+
+/// Throws InputError, with the file and the cause, if it is truncated, altered or of another kind.
+Checkpoint load_checkpoint(const std::filesystem::path& file);
+
+}  // namespace lockstep

@@ -1,0 +1,96 @@
+#include "harness/check/checkpoint_check.hpp"
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+
+#include "harness/check/network_run.hpp"
+#include "harness/check/probe_replay.hpp"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+Checkpoint through_a_file(const Checkpoint& checkpoint) {
+  std::string folder = fs::temp_directory_path() / "lockstep-XXXXXX";
+  if (!mkdtemp(folder.data())) fail("{}: cannot create it: {}", folder, std::strerror(errno));
+  const std::unique_ptr<std::string, void (*)(std::string*)> remover(
+      &folder, [](std::string* path) {
+        std::error_code ignored;
+        fs::remove_all(*path, ignored);
+      });
+  save_checkpoint(fs::path(folder) / "checkpoint.h5", checkpoint);
+  return load_checkpoint(fs::path(folder) / "checkpoint.h5");
+}
+
+/// A model that one backend trained and saved, and the step with which that run went on.
+struct Saved {
+  std::map<std::string, Tensor> tensors;
+  Checkpoint from_file;
+  Snapshot next_step;
+};
+
+Saved train_and_save(const NetworkCase& test, Backend& backend) {
+  NetworkRun run(backend, test);
+  for (int64_t step = 0; step < test.steps; ++step) run.run(step);
+  Checkpoint checkpoint = run.checkpoint(backend);
+  Checkpoint from_file = through_a_file(checkpoint);
+  run.run(0);
+  return {std::move(checkpoint.tensors), std::move(from_file), run.snapshot(0)};
+}
+
+Judgement load_and_judge(const NetworkCase& test, const Saved& saved, const ProbeReplay& probe,
+                         Backend& backend, bool saved_here) {
+  const Graph graph =
+      build_model(*test.network, {Mode::training, test.batch, backend.real_type()}).graph;
+  Store store;
+  restore(saved.from_file, backend, graph, store);
+  Judgement judgement = probe.judge(backend, store);
+  for (const ValueId id : graph.saved_values()) {
+    const Value& value = graph[id];
+    const Tensor expected(value.type, saved.tensors.at(value.name).values);
+    if (identical(backend.read(store.at(value.name).get(), value.type), expected)) continue;
+    judgement.fail(value.name + " does not hold the values that were saved");
+    return judgement;
+  }
+  if (!saved_here) return judgement;
+
+  NetworkRun resumed(backend, test, "", store);
+  if (!resumed.executor(0).deterministic()) return judgement;
+  resumed.run(0);
+  if (const auto name = first_different(resumed.snapshot(0), saved.next_step)) {
+    judgement.fail(*name + " differs between a resumed run and one that was never interrupted");
+  }
+  return judgement;
+}
+
+}  // namespace
+
+std::vector<Result> check_checkpoints(const NetworkCase& test, const std::vector<Target>& targets) {
+  std::vector<Result> results;
+  for (const Target& saver : targets) {
+    if (!saver.backend) continue;
+    const auto add = [&](const Target& loader, Judgement judgement) {
+      results.push_back({.backend = loader.name,
+                         .kernel = "default",
+                         .judgement = std::move(judgement),
+                         .saved_on = saver.name});
+    };
+    Judgement saving = guarded([&] {
+      const Saved saved = train_and_save(test, *saver.backend);
+      const ProbeReplay probe(saved.from_file);
+      for (const Target& loader : targets) {
+        if (!loader.backend) continue;
+        add(loader, guarded([&] {
+              return load_and_judge(test, saved, probe, *loader.backend, &loader == &saver);
+            }));
+      }
+      return Judgement{};
+    });
+    if (saving.failed()) add(saver, std::move(saving));
+  }
+  return results;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,139 @@
+#include "harness/check/envelope.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <deque>
+#include <future>
+#include <numeric>
+
+#include "engine/backends/ref/ref.hpp"
+#include "engine/core/hash.hpp"
+#include "engine/core/machine.hpp"
+#include "engine/core/random.hpp"
+
+namespace lockstep {
+namespace {
+
+// With 8, an envelope is too often underestimated where Adam turns noise into whole steps.
+constexpr uint32_t noisy_runs = 16;
+
+void add_noise(Expected& output, Random& random) {
+  const double amplitude = std::sqrt(3.0) * unit_roundoff(DType::f32);  // for a variance of 1
+  const uint32_t salt = random.word();
+  for (Approx& element : output.values) {
+    if (element.variance == 0) continue;
+    // Equal results get equal noise, as they get equal rounding errors from a real kernel.
+    const auto bits = std::bit_cast<uint64_t>(element.value);
+    Random own(uint32_t(bits), uint32_t(bits >> 32), salt);
+    element.value += amplitude * std::sqrt(element.variance) * own.uniform(-1, 1);
+  }
+  // A tie may honestly go either way.
+  for (int64_t i = 0; i < std::ssize(output.tied_with); ++i) {
+    if (output.tied_with[i] != i && random.below(2) == 0) {
+      std::swap(output[i], output[output.tied_with[i]]);
+    }
+  }
+}
+
+/// Until they are finished, the envelopes' elements hold mean squared deviations.
+void add_deviations(OracleRuns& oracle, const std::vector<Snapshot>& noisy) {
+  oracle.envelopes.resize(noisy.size());
+  for (size_t pass = 0; pass < noisy.size(); ++pass) {
+    oracle.envelopes[pass].resize(noisy[pass].tensors.size());
+    for (size_t t = 0; t < noisy[pass].tensors.size(); ++t) {
+      const Tensor& exact = oracle.clean[pass].tensors[t].tensor;
+      std::vector<double>& squares = oracle.envelopes[pass][t].elements;
+      squares.resize(exact.count());
+      for (int64_t i = 0; i < exact.count(); ++i) {
+        const double deviation = noisy[pass].tensors[t].tensor[i] - exact[i];
+        squares[i] += deviation * deviation / noisy_runs;
+      }
+    }
+  }
+}
+
+void finish(Envelope& envelope, const Shape& shape) {
+  std::vector<double>& squares = envelope.elements;
+  envelope.whole = std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0));
+  const size_t length = shape.empty() ? 1 : shape.back();
+  for (size_t first = 0; first < squares.size(); first += length) {
+    const std::span<double> row(&squares[first], length);
+    const double mean = std::accumulate(row.begin(), row.end(), 0.0) / double(length);
+    for (double& element : row) element = std::sqrt(std::max(element, mean));
+  }
+}
+
+}  // namespace
+
+std::optional<std::string> first_different(const Snapshot& a, const Snapshot& b) {
+  for (size_t t = 0; t < a.tensors.size(); ++t) {
+    if (!identical(a.tensors[t].tensor, b.tensors[t].tensor)) return a.tensors[t].name;
+  }
+  return std::nullopt;
+}
+
+OracleRuns run_oracle(const std::function<std::vector<Snapshot>(Backend&)>& run) {
+  const auto run_with_noise = [&](uint32_t seed) {
+    Random random(seed, stream_named("noise"));
+    ReferenceBackend backend([&](Expected& output) { add_noise(output, random); });
+    return run(backend);
+  };
+  ReferenceBackend reference;
+  OracleRuns oracle{.clean = run(reference)};
+
+  // Only a few at once, since each holds every tensor of every pass.
+  const auto at_once = size_t(std::min(thread_count(), 4));
+  std::deque<std::future<std::vector<Snapshot>>> running;
+  for (uint32_t started = 0; started < noisy_runs || !running.empty(); running.pop_front()) {
+    while (started < noisy_runs && running.size() < at_once) {
+      running.push_back(std::async(std::launch::async, run_with_noise, started++));
+    }
+    add_deviations(oracle, running.front().get());
+  }
+  for (size_t pass = 0; pass < oracle.clean.size(); ++pass) {
+    for (size_t t = 0; t < oracle.clean[pass].tensors.size(); ++t) {
+      finish(oracle.envelopes[pass][t], oracle.clean[pass].tensors[t].tensor.shape);
+    }
+  }
+  return oracle;
+}
+
+Expected within_envelope(const Shape& shape, std::span<const double> values,
+                         std::span<const double> envelope) {
+  Expected expected(shape);
+  for (int64_t i = 0; i < expected.count(); ++i) {
+    const double scale = envelope[i] / unit_roundoff(DType::f32);
+    expected[i] = {values[i], scale * scale, scale};
+  }
+  return expected;
+}
+
+Judgement first_divergence(const std::vector<Snapshot>& snapshots,
+                           const std::function<Judgement(size_t, size_t)>& judge) {
+  Judgement result;
+  std::string last_good = "the input";
+  int64_t later = 0;
+  for (size_t pass = 0; pass < snapshots.size(); ++pass) {
+    for (size_t t = 0; t < snapshots[pass].tensors.size(); ++t) {
+      const NamedTensor& named = snapshots[pass].tensors[t];
+      Judgement judgement = judge(pass, t);
+      if (result.failed()) {
+        later += judgement.failed();
+      } else if (judgement.failed()) {
+        result = std::move(judgement);
+        result.tensor = named.name;
+        result.details.insert(result.details.begin(),
+                              fmt::format("first divergence: {} in {} (last good: {})", named.name,
+                                          snapshots[pass].pass, last_good));
+      } else {
+        result.used = std::max(result.used, judgement.used);
+        if (is_real(named.tensor.dtype)) last_good = named.name;
+      }
+    }
+  }
+  if (later > 0) result.details.push_back(fmt::format("{} later tensors inherit the error", later));
+  return result;
+}
+
+}  // namespace lockstep

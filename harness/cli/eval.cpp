@@ -1,0 +1,97 @@
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "engine/io/hdf5.hpp"
+#include "engine/train/predictor.hpp"
+#include "harness/check/probe_replay.hpp"
+#include "harness/cli/command.hpp"
+#include "harness/probe/survey.hpp"
+
+namespace lockstep::cli {
+namespace {
+
+/// Every layer's output for the first batch of test examples, in the layers' order.
+void dump(const std::string& file, Backend& backend, const Network& network, Store& store,
+          const Dataset& data) {
+  const int64_t batch = std::min(network.batch, data.test.size());
+  std::vector<double> examples(batch * element_count(network.input));
+  data.copy_examples(data.test, in_order(batch), examples);
+  Group root;
+  for (NamedTensor& output : Predictor(backend, network, batch, store).layer_outputs(examples)) {
+    root.order.push_back(output.name);
+    root.tensors[output.name] = std::move(output.tensor);
+  }
+  write_hdf5(file, root);
+}
+
+struct EvalCommand {
+  std::string checkpoint_file;
+  std::string backend_name = "cpu";
+  std::string data_folder;
+  std::string dump_file;
+
+  Exit run(Console& console, Json& document) const {
+    std::error_code ignored;
+    require(!std::filesystem::equivalent(dump_file, checkpoint_file, ignored),
+            "{}: --dump would overwrite the checkpoint", dump_file);
+    const Checkpoint checkpoint = load_checkpoint(checkpoint_file);
+    const Network& network = checkpoint.network;
+    const std::unique_ptr<Backend> backend = require_backend(backend_name);
+    document["environment"]["backends"][backend_name] = backend->describe();
+    LoadedModel model = load_model(checkpoint, *backend);
+    for (const std::string& warning : model.warnings) console.warning(warning);
+    const Judgement probe = ProbeReplay(checkpoint).judge(*backend, model.store);
+
+    Dataset data = load_dataset(network, data_folder, checkpoint.seed, Splits::test_only);
+    data.scaling = checkpoint.scaling;
+    const double accuracy =
+        Predictor(*backend, network, network.batch, model.store).test_accuracy(data);
+    if (!dump_file.empty()) dump(dump_file, *backend, network, model.store, data);
+    document.update({{"network", network.name},
+                     {"backend", backend_name},
+                     {"saved_on", checkpoint.saved_on},
+                     {"data", data.source},
+                     {"accuracy", accuracy},
+                     {"first", nullptr},
+                     {"cause", nullptr}});
+
+    const Moments found = moments_of(data.test);
+    if (probe.failed()) {
+      document.update({{"first", probe.tensor}, {"cause", "unknown"}});
+      console.verdict("FAIL", probe.details[0], {probe.details.begin() + 1, probe.details.end()});
+    } else if (is_far_from(checkpoint.scaling, found, data.test.size())) {
+      document.update({{"first", "input"}, {"cause", "inputs-differ"}});
+      console.verdict("FAIL",
+                      "the model is right, but the inputs are unlike those it was trained on",
+                      {fmt::format("inputs-differ: mean {:.4g} and deviation {:.4g}, against "
+                                   "{:.4g} and {:.4g} in training",
+                                   found.mean, found.deviation, checkpoint.scaling.mean,
+                                   checkpoint.scaling.deviation),
+                       "try: compare the data set and its scaling; they are the likely cause of a "
+                       "low accuracy"});
+    } else {
+      console.verdict("PASS", fmt::format("{} gives on {} what it gave on {}", network.name,
+                                          backend_name, checkpoint.saved_on));
+    }
+    console.line("accuracy {:.4f} on {} examples from {}", accuracy, data.test.size(), data.source);
+    return document["first"].is_null() ? Exit::good : Exit::mismatch;
+  }
+};
+
+Action define(Options& options) {
+  auto command = std::make_shared<EvalCommand>();
+  options.text("CHECKPOINT", command->checkpoint_file, "A file that `train --save` wrote");
+  options.text("--backend", command->backend_name, "ref, cpu, opencl or cuda");
+  options.text("--data", command->data_folder,
+               "A folder of IDX files (default: the network's data)");
+  options.text("--dump", command->dump_file,
+               "Write every layer's output for the first batch, as HDF5");
+  return [command](Console& console, Json& document) { return command->run(console, document); };
+}
+
+const Register<Command> eval(Command{"eval", "Evaluate a saved model on any backend",
+                                     "lockstep eval lenet.h5 --backend opencl", define});
+
+}  // namespace
+}  // namespace lockstep::cli

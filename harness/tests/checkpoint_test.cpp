@@ -1,0 +1,219 @@
+#include "engine/train/checkpoint.hpp"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "engine/io/hdf5.hpp"
+#include "harness/tests/support.hpp"
+
+namespace lockstep {
+namespace {
+
+class Checkpoints : public testing::Test {
+ protected:
+  void SetUp() override {
+    write_examples(scratch, "data/train", 120);
+    write_examples(scratch, "data/t10k", 400);
+    ASSERT_EQ(train({"--epochs", "2", "--save", saved}).exit, 0);
+  }
+
+  Outcome run(std::vector<std::string> arguments, const std::vector<std::string>& more) const {
+    arguments.insert(arguments.end(), {"--data", scratch / "data", "--json", scratch / "out.json"});
+    arguments.insert(arguments.end(), more.begin(), more.end());
+    return lockstep(arguments);
+  }
+  Outcome train(const std::vector<std::string>& more) const {
+    return run({"train", network}, more);
+  }
+  Outcome eval(const std::vector<std::string>& more = {}) const {
+    return run({"eval", saved}, more);
+  }
+  nlohmann::json json() const { return nlohmann::json::parse(read_file(scratch / "out.json")); }
+
+  static void expect_error(const Outcome& outcome, const std::string& cause) {
+    EXPECT_EQ(outcome.exit, 2);
+    EXPECT_THAT(outcome.err, HasSubstr(cause));
+  }
+
+  static void plant_wrong_batch_norm() {
+    plant("batch_norm", [](const Call&, const Arguments& a, const Plan& honest) {
+      honest.run(a);
+      a.out(0)[5] += 0.001F;
+    });
+  }
+
+  Scratch scratch;
+  std::string network = scratch.write("net.toml", small_network);
+  std::string saved = scratch / "saved.h5";
+};
+
+TEST_F(Checkpoints, EvalNeedsOnlyTheFileAndTheTestExamples) {
+  const double trained = json()["epochs"][1]["accuracy"];
+  std::filesystem::remove(network);
+  std::filesystem::remove(scratch / "data/train-images-idx3-ubyte");
+  for (const char* backend : {"cpu", "ref"}) {
+    const Outcome outcome = eval({"--backend", backend});
+    EXPECT_EQ(outcome.exit, 0) << outcome.out;
+    EXPECT_EQ(outcome.err, "");
+    EXPECT_EQ(json()["accuracy"], trained);
+  }
+}
+
+TEST_F(Checkpoints, AResumedRunEqualsAnUnbrokenOne) {
+  ASSERT_EQ(train({"--epochs", "3", "--seed", "7", "--save", scratch / "unbroken.h5"}).exit, 0);
+  ASSERT_EQ(train({"--epochs", "1", "--seed", "7", "--save", saved}).exit, 0);
+  const Outcome outcome = train({"--epochs", "3", "--resume", saved, "--save", saved});
+  EXPECT_EQ(outcome.err, "");
+  EXPECT_EQ(json()["epochs"][0]["epoch"], 2);
+  EXPECT_TRUE(read_file(saved) == read_file(scratch / "unbroken.h5"));
+}
+
+TEST_F(Checkpoints, ResumingRefusesWhatDoesNotFit) {
+  expect_error(train({"--resume", saved, "--epochs", "2"}), "it has had 2 epochs");
+  expect_error(train({"--resume", saved, "--seed", "1"}), "it was trained with --seed 0");
+  scratch.write("net.toml", replaced(small_network, "features = 9", "features = 8"));
+  expect_error(train({"--resume", saved}),
+               "'hidden.weight' is f32[9,36], but the network needs f32[8,36]");
+  scratch.write("net.toml", replaced(small_network, "adam", "sgd"));
+  expect_error(train({"--resume", saved}), "'conv.bias.m', which net has no place for");
+}
+
+TEST_F(Checkpoints, APlaceThatCannotBeWrittenIsRefusedBeforeTraining) {
+  for (const std::string& file : {scratch / "data", scratch / "net.toml/saved.h5"}) {
+    const Outcome outcome = train({"--save", file});
+    expect_error(outcome, file + ": cannot write it");
+    EXPECT_EQ(outcome.out, "");
+  }
+}
+
+TEST_F(Checkpoints, ResumingTakesTheLearningRateFromTheNetworkFile) {
+  const Tensor before = load_checkpoint(saved).tensors.at("conv.weight");
+  scratch.write("net.toml", replaced(small_network, "0.01", "1e-30"));
+  EXPECT_THAT(train({"--resume", saved, "--epochs", "3", "--save", saved}).err,
+              HasSubstr("has changed"));
+  EXPECT_TRUE(identical(load_checkpoint(saved).tensors.at("conv.weight"), before));
+}
+
+TEST_F(Checkpoints, ADivergedEpochDoesNotReplaceTheLastGoodOne) {
+  const std::string before = read_file(saved);
+  scratch.write("net.toml", replaced(small_network, "0.01", "1e30"));
+  EXPECT_EQ(train({"--resume", saved, "--save", saved}).exit, 1);
+  EXPECT_TRUE(read_file(saved) == before);
+}
+
+TEST_F(Checkpoints, TheProbeNamesTheFirstLayerAndTheSideAtFault) {
+  plant_wrong_batch_norm();
+  Outcome outcome = eval({"--backend", "planted"});
+  EXPECT_EQ(outcome.exit, 1);
+  EXPECT_EQ(json()["first"], "norm");
+  EXPECT_THAT(outcome.out,
+              AllOf(HasSubstr("FAIL  first divergence: norm in the probe (last good: conv)"),
+                    HasSubstr("worst: [0,0,0,5]"), HasSubstr("disagrees with planted")));
+
+  ASSERT_EQ(train({"--backend", "planted", "--epochs", "1", "--save", saved}).exit, 0);
+  outcome = eval();
+  EXPECT_EQ(outcome.exit, 1);
+  EXPECT_THAT(outcome.out, HasSubstr("suspect planted (a test), which saved it"));
+}
+
+TEST_F(Checkpoints, LostRunningStatisticsShowInTheProbe) {
+  Checkpoint checkpoint = load_checkpoint(saved);
+  std::ranges::fill(checkpoint.tensors["norm.running_variance"].values, 1);
+  save_checkpoint(saved, checkpoint);
+  EXPECT_EQ(eval().exit, 1);
+  EXPECT_EQ(json()["first"], "norm");
+}
+
+TEST_F(Checkpoints, AModelOfNaNIsNoPassEvenIfItWasSavedSo) {
+  plant("softmax", [](const Call& call, const Arguments& a, const Plan&) {
+    std::fill_n(a.out(0), call.outputs[0].count(), NAN);
+  });
+  ASSERT_EQ(train({"--backend", "planted", "--epochs", "1", "--save", saved}).exit, 0);
+  EXPECT_THAT(eval({"--backend", "planted"}).out, HasSubstr("softmax1: it is not finite"));
+}
+
+TEST_F(Checkpoints, InputsUnlikeTheTrainingDataAreTheLikelyCause) {
+  write_examples(scratch, "data/t10k", 400, 0.25);
+  EXPECT_THAT(eval().out, HasSubstr("the model is right, but the inputs are unlike"));
+  EXPECT_EQ(json()["verdict"], "fail");
+  EXPECT_EQ(json()["cause"], "inputs-differ");
+}
+
+TEST_F(Checkpoints, NarrowingWarnsAndOverflowIsAnError) {
+  ASSERT_EQ(train({"--backend", "ref", "--epochs", "1", "--save", saved}).exit, 0);
+  const Outcome outcome = eval();
+  EXPECT_EQ(outcome.exit, 0) << outcome.out;
+  EXPECT_THAT(outcome.err, HasSubstr("warning: " + saved + ": 11 tensors are rounded to f32"));
+
+  Checkpoint checkpoint = load_checkpoint(saved);
+  checkpoint.tensors["logits.bias"][2] = 1e39;
+  save_checkpoint(saved, checkpoint);
+  expect_error(eval(), "'logits.bias' holds 1e+39 at [2], which overflows f32");
+}
+
+TEST_F(Checkpoints, ATruncatedAlteredOrForeignFileIsRefused) {
+  const std::string whole = read_file(saved);
+  Group root = read_hdf5(saved);
+  write_file(saved, whole.substr(0, whole.size() - 1));
+  expect_error(eval(), saved + ": damaged or not HDF5: truncated file");
+  root.groups["tensors"].tensors.erase("conv.bias.m");
+  write_hdf5(saved, root);
+  expect_error(eval(), saved + ": damaged: it has been altered");
+  root.attributes["version"] = "99";
+  write_hdf5(saved, root);
+  expect_error(eval(), "format version '99'");
+  write_hdf5(saved, {});
+  expect_error(eval(), "not a Lockstep checkpoint");
+}
+
+TEST_F(Checkpoints, TheDumpHoldsEveryLayersOutput) {
+  ASSERT_EQ(eval({"--dump", scratch / "dump.h5"}).exit, 0);
+  const Group dump = read_hdf5(scratch / "dump.h5");
+  EXPECT_THAT(dump.tensor_names(),
+              testing::UnorderedElementsAre("input", "conv", "norm", "relu1", "add1", "max_pool2d1",
+                                            "hidden", "logits", "softmax1"));
+  const Tensor& scores = dump.tensors.at("softmax1");
+  ASSERT_EQ(scores.shape, (Shape{4, 3}));
+  EXPECT_NEAR(scores(3, 0) + scores(3, 1) + scores(3, 2), 1, 1e-6);
+  expect_error(eval({"--dump", saved}), "would overwrite the checkpoint");
+}
+
+TEST_F(Checkpoints, FormatVersionOneStillEvaluatesAndResumes) {
+  const std::string stored = LOCKSTEP_TEST_DATA "/checkpoint-v1.h5";
+  EXPECT_THAT(lockstep({"eval", stored}).out,
+              AllOf(testing::StartsWith("PASS"), HasSubstr("accuracy 1.0000")));
+  scratch.write("net.toml", load_checkpoint(stored).network.text);
+  EXPECT_THAT(lockstep({"train", network, "--resume", stored, "--epochs", "3"}).out,
+              testing::ContainsRegex("epoch 3 .* accuracy 1.0000"));
+}
+
+TEST(CheckpointCheck, LoadsWhatEachBackendSavedOnEachOther) {
+  plant("linear", [](const Call&, const Arguments& a, const Plan& honest) {
+    honest.run(a);
+    a.out(0)[0] += 0.001F;
+  });
+  const Outcome outcome =
+      lockstep({"check", "xor.batch32/checkpoint", "--backend", "cpu", "--backend", "planted"});
+  EXPECT_THAT(
+      outcome.out,
+      AllOf(HasSubstr("FAIL  2 of 4 checks"), HasSubstr("saved on cpu, on planted"),
+            HasSubstr("saved on planted, on cpu"), HasSubstr("--backend planted --backend cpu")));
+}
+
+TEST(CheckpointCheck, CatchesStateThatAKernelKeepsToItself) {
+  plant([](std::vector<Kernel>& rows) {
+    Kernel& row = *std::ranges::find(rows, "sgd", &Kernel::op);
+    row.prepare = [prepare = row.prepare](const Call& call) {
+      return Plan{
+          [honest = std::get<Plan>(prepare(call)), runs = 0.0F](const Arguments& a) mutable {
+            honest.run(a);
+            a.out(1)[0] += 1e-6F * runs++;
+          }};
+    };
+  });
+  EXPECT_THAT(lockstep({"check", "xor.batch32/checkpoint", "--backend", "planted"}).out,
+              HasSubstr("hidden.weight.velocity differs between a resumed run"));
+}
+
+}  // namespace
+}  // namespace lockstep
