@@ -47,6 +47,11 @@ bool is_stream(const fs::path& file) {
          file.parent_path() == "/dev/fd";
 }
 
+bool same_file(const fs::path& a, const fs::path& b) {
+  return !a.empty() && !b.empty() && !is_stream(a) &&
+         fs::weakly_canonical(fs::absolute(a)) == fs::weakly_canonical(fs::absolute(b));
+}
+
 void write_file(const fs::path& file, std::string_view contents) {
   std::error_code ignored;  // the write itself reports a folder that could not be made
   if (is_stream(file)) {
@@ -57,6 +62,8 @@ void write_file(const fs::path& file, std::string_view contents) {
   fs::create_directories(target.parent_path(), ignored);
   const fs::path draft = fmt::format("{}.{}.tmp", target.string(), getpid());
   const Stream stream(std::fopen(draft.c_str(), "wb"));
+  if (fs::exists(target, ignored))
+    fs::permissions(draft, fs::status(target).permissions(), ignored);
   if (write_all(stream, contents) && fsync(fileno(stream.get())) == 0 &&
       std::rename(draft.c_str(), target.c_str()) == 0) {
     return;
@@ -68,7 +75,8 @@ void write_file(const fs::path& file, std::string_view contents) {
 
 void require_writable(const fs::path& file) {
   if (is_stream(file)) return;
-  require(!fs::is_directory(file), "{}: cannot write it: it is a folder", file.string());
+  require(file.has_filename() && !fs::is_directory(file), "{}: cannot write it: it is a folder",
+          file.string());
   fs::path folder = fs::absolute(file).parent_path();
   while (!fs::exists(folder)) folder = folder.parent_path();
   if (access((folder / ".").c_str(), W_OK) != 0) {

@@ -14,6 +14,8 @@ namespace lockstep {
 namespace {
 
 constexpr int max_depth = 16;  // links can form a cycle
+// To list names in order, HDF5 1.10 builds a table, and crashes freeing it if the file is damaged.
+constexpr H5_iter_order_t any_order = H5_ITER_NATIVE;
 
 /// Throws the innermost entry of HDF5's error stack if `status` is a failure.
 template <class Status>
@@ -76,7 +78,7 @@ std::map<std::string, std::string> read_attributes(hid_t object) {
     static_cast<std::vector<std::string>*>(list)->emplace_back(name);
     return 0;
   };
-  checked(H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_INC, nullptr, collect, &names));
+  checked(H5Aiterate2(object, H5_INDEX_NAME, any_order, nullptr, collect, &names));
   std::map<std::string, std::string> attributes;
   for (const std::string& name : names) {
     const Handle attribute(H5Aopen(object, name.c_str(), H5P_DEFAULT));
@@ -116,7 +118,7 @@ Group read_group(hid_t handle, const std::string& path, int depth) {
     static_cast<std::vector<std::string>*>(list)->emplace_back(name);
     return 0;
   };
-  checked(H5Literate(handle, H5_INDEX_NAME, H5_ITER_INC, nullptr, collect, &names));
+  checked(H5Literate(handle, H5_INDEX_NAME, any_order, nullptr, collect, &names));
   Group group{.attributes = read_attributes(handle)};
   for (const std::string& name : names) {
     const Handle child(H5Oopen(handle, name.c_str(), H5P_DEFAULT));
@@ -213,6 +215,8 @@ Group read_hdf5(const std::filesystem::path& file) {
   if (access(file.c_str(), R_OK) != 0) {
     fail("{}: cannot read it: {}", file.string(), std::strerror(errno));
   }
+  require(!std::filesystem::is_directory(file), "{}: cannot read it: it is a folder",
+          file.string());
   try {
     return read_group(Handle(H5Fopen(file.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT)), "", 0);
   } catch (const InputError& error) {

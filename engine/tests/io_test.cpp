@@ -75,6 +75,11 @@ Group sample_group() {
   root.tensors["scalar"] = Tensor({DType::i32, {}}, {-7});
   root.groups["a"].tensors["x"] = Tensor({DType::f32, {2, 2}}, {0.1, 2, std::nan(""), -HUGE_VAL});
   root.groups["a"].groups["b"].tensors["y"] = Tensor({DType::f64, {1}}, {0.1});
+  // With more than eight entries, a group or an object keeps them in a heap and a B-tree.
+  for (int i = 0; i < 10; ++i) {
+    root.groups["many"].tensors[std::to_string(i)] = Tensor({DType::i32, {}}, {double(i)});
+    root.groups["many"].attributes[std::to_string(i)] = "text";
+  }
   return root;
 }
 
@@ -114,6 +119,14 @@ TEST(Hdf5, NoAlteredByteIsEverMisread) {
     }
   }
   EXPECT_GT(refused, 300);
+}
+
+TEST(File, ReplacingKeepsThePermissions) {
+  const Scratch scratch;
+  const std::string file = scratch.write("private", "old");
+  std::filesystem::permissions(file, std::filesystem::perms::owner_all);
+  write_file(file, "new");
+  EXPECT_EQ(std::filesystem::status(file).permissions(), std::filesystem::perms::owner_all);
 }
 
 TEST(File, AFailedWriteLeavesTheOldFileAndNoOther) {

@@ -37,7 +37,9 @@ Checkpoint from_group(Group root, const std::filesystem::path& file) {
       .saved_on = root.attribute("saved_on"),
       .seed = uint32_t(number("seed")),
       .epochs = int64_t(number("epochs")),
+      .data_folder = root.attribute("data"),
       .scaling = {number("input_mean"), number("input_deviation")},
+      .accuracy = number("accuracy"),
       .tensors = std::move(root.groups["tensors"].tensors),
       .probe = std::move(root.groups["probe"].tensors)};
   require(checkpoint.probe.contains("input") && !checkpoint.probe["input"].shape.empty(),
@@ -46,6 +48,21 @@ Checkpoint from_group(Group root, const std::filesystem::path& file) {
 }
 
 }  // namespace
+
+bool Checkpoint::finite() const {
+  const auto all_finite = [](const auto& entry) {
+    return std::ranges::all_of(entry.second.values,
+                               [](double value) { return std::isfinite(value); });
+  };
+  return std::ranges::all_of(tensors, all_finite) && std::ranges::all_of(probe, all_finite);
+}
+
+std::string Checkpoint::data_or(const std::string& given) const {
+  if (!given.empty()) return given;
+  require(data_folder.empty() || std::filesystem::is_directory(data_folder),
+          "{}: it was trained on {}, which is not here; give --data", origin, data_folder);
+  return data_folder;
+}
 
 Checkpoint capture(Backend& backend, const Network& network, const Graph& training, Store& store,
                    std::span<const double> examples) {
@@ -88,11 +105,13 @@ void save_checkpoint(const std::filesystem::path& file, const Checkpoint& checkp
   Group root = format.empty_root();
   root.attributes.insert({{"name", checkpoint.network.name},
                           {"network", checkpoint.network.text},
-                          {"saved_on", checkpoint.saved_on}});
+                          {"saved_on", checkpoint.saved_on},
+                          {"data", checkpoint.data_folder}});
   const auto scalar = [](DType dtype, double value) { return Tensor({dtype, {}}, {value}); };
   root.groups["run"].tensors = {
       {"seed", scalar(DType::i32, checkpoint.seed)},
       {"epochs", scalar(DType::i32, double(checkpoint.epochs))},
+      {"accuracy", scalar(DType::f64, checkpoint.accuracy)},
       {"input_mean", scalar(DType::f64, checkpoint.scaling.mean)},
       {"input_deviation", scalar(DType::f64, checkpoint.scaling.deviation)}};
   root.groups["tensors"].tensors = checkpoint.tensors;
@@ -109,6 +128,14 @@ Checkpoint load_checkpoint(const std::filesystem::path& file) {
     return from_group(std::move(root), file);
   } catch (const InputError& error) {
     fail("{}: {}", file.string(), error.what());
+  }
+}
+
+bool is_checkpoint(const std::filesystem::path& file) {
+  try {
+    return read_hdf5(file).attribute("format") == format.empty_root().attribute("format");
+  } catch (const InputError&) {
+    return false;
   }
 }
 

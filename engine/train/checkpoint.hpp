@@ -20,11 +20,19 @@ struct Checkpoint {
   std::string saved_on;  ///< The backend and its device.
   uint32_t seed = 0;
   int64_t epochs = 0;
+  /// The folder that it was trained on, or empty for the network's own data.
+  std::string data_folder;
   Moments scaling;
+  double accuracy = 0;  ///< On that data's test examples.
   /// Parameters, running statistics, optimiser state and counters, each in its own type.
   std::map<std::string, Tensor> tensors;
   /// A few examples, as "input", and what each layer made of them where they were saved.
   std::map<std::string, Tensor> probe;
+
+  /// False for a model that has diverged.
+  bool finite() const;
+  /// `given`, or else the folder that it was trained on. Throws InputError if that is not here.
+  std::string data_or(const std::string& given) const;
 };
 
 /// The model that a training graph keeps in `store`. The probe takes the first of `examples`.
@@ -42,5 +50,8 @@ void save_checkpoint(const std::filesystem::path& file, const Checkpoint& checkp
 
 /// Throws InputError, with the file and the cause, if it is truncated, altered or of another kind.
 Checkpoint load_checkpoint(const std::filesystem::path& file);
+
+/// Whether the file is a readable checkpoint of any version.
+bool is_checkpoint(const std::filesystem::path& file);
 
 }  // namespace lockstep

@@ -109,6 +109,10 @@ Split xor_split(int64_t size, Random random) {
 
 }  // namespace
 
+std::string to_string(const Moments& moments) {
+  return fmt::format("mean {:.4g} and deviation {:.4g}", moments.mean, moments.deviation);
+}
+
 Moments moments_of(const Split& split) {
   return std::visit(
       [](const auto& elements) {

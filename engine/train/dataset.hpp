@@ -21,7 +21,11 @@ struct Split {
 struct Moments {
   double mean = 0;
   double deviation = 0;
+
+  bool operator==(const Moments&) const = default;
 };
+
+std::string to_string(const Moments& moments);
 
 Moments moments_of(const Split& split);
 /// Whether `found`, over this many examples, is further from `expected` than another sample of the

@@ -67,8 +67,9 @@ Checkpoint Trainer::checkpoint() {
 
 std::vector<std::string> Trainer::resume(const Checkpoint& checkpoint) {
   for (const auto& entry : checkpoint.tensors) {
-    require(store_.contains(entry.first), "{}: it holds '{}', which {} has no place for",
-            checkpoint.origin, entry.first, network_.name);
+    require(store_.contains(entry.first),
+            "{}: it was saved from {} and holds '{}', which {} has no place for", checkpoint.origin,
+            checkpoint.network.name, entry.first, network_.name);
   }
   epochs_ = checkpoint.epochs;
   return restore(checkpoint, backend_, training_.graph, store_);

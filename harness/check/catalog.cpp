@@ -55,6 +55,7 @@ std::vector<NetworkCase> load_network_cases(const fs::path& source) {
     if (std::ranges::count(cases, test.id, &NetworkCase::id) > 0) {
       table.reject("each [[check]] needs its own 'batch' or 'seed', since those make its id");
     }
+    test.saves = cases.empty();
     cases.push_back(std::move(test));
   }
   return cases;

@@ -40,6 +40,8 @@ struct NetworkCase {
   int64_t batch = 0;
   int64_t steps = 0;
   uint32_t seed = 0;
+  /// One case of each network is also saved and loaded.
+  bool saves = true;
 };
 
 struct CaseFile {

@@ -28,8 +28,7 @@ bool selects(const Selection& selection, std::string_view id, std::string_view o
 
 std::vector<Way> selected_ways(const Selection& selection, const NetworkCase& test) {
   std::vector<Way> ways{Way::isolated, Way::free, Way::unobserved};
-  // Saving and loading depend on neither the batch's size nor the choice of kernels.
-  if (test.suite == Suite::quick && selection.kernel.empty()) ways.push_back(Way::checkpoint);
+  if (test.saves && selection.kernel.empty()) ways.push_back(Way::checkpoint);
   std::erase_if(ways, [&](Way way) {
     return !selects(selection, id_of(test, way), whole_network, test.suite);
   });

@@ -28,6 +28,8 @@ class Options {
   virtual void flag(const std::string& name, bool& value, const std::string& help) = 0;
   virtual void text(const std::string& name, std::string& value, const std::string& help,
                     const std::vector<std::string>& choices = {}) = 0;
+  /// A file that is read or written, and that --json must therefore not replace.
+  virtual void file(const std::string& name, std::string& value, const std::string& help) = 0;
   /// The option may be repeated.
   virtual void texts(const std::string& name, std::vector<std::string>& values,
                      const std::string& help) = 0;

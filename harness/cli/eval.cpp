@@ -31,61 +31,73 @@ struct EvalCommand {
   std::string data_folder;
   std::string dump_file;
 
-  Exit run(Console& console, Json& document) const {
-    std::error_code ignored;
-    require(!std::filesystem::equivalent(dump_file, checkpoint_file, ignored),
-            "{}: --dump would overwrite the checkpoint", dump_file);
-    const Checkpoint checkpoint = load_checkpoint(checkpoint_file);
+  /// Measures the accuracy, and blames the inputs if the model is right and they are far off.
+  void evaluate(const Checkpoint& checkpoint, Backend& backend, Store& store, Console& console,
+                Json& document) const {
     const Network& network = checkpoint.network;
-    const std::unique_ptr<Backend> backend = require_backend(backend_name);
-    document["environment"]["backends"][backend_name] = backend->describe();
-    LoadedModel model = load_model(checkpoint, *backend);
-    for (const std::string& warning : model.warnings) console.warning(warning);
-    const Judgement probe = ProbeReplay(checkpoint).judge(*backend, model.store);
-
-    Dataset data = load_dataset(network, data_folder, checkpoint.seed, Splits::test_only);
+    Dataset data =
+        load_dataset(network, checkpoint.data_or(data_folder), checkpoint.seed, Splits::test_only);
     data.scaling = checkpoint.scaling;
-    const double accuracy =
-        Predictor(*backend, network, network.batch, model.store).test_accuracy(data);
-    if (!dump_file.empty()) dump(dump_file, *backend, network, model.store, data);
-    document.update({{"network", network.name},
-                     {"backend", backend_name},
-                     {"saved_on", checkpoint.saved_on},
-                     {"data", data.source},
-                     {"accuracy", accuracy},
-                     {"first", nullptr},
-                     {"cause", nullptr}});
+    const double accuracy = Predictor(backend, network, network.batch, store).test_accuracy(data);
+    if (!dump_file.empty()) dump(dump_file, backend, network, store, data);
+    document.update({{"data", data.source}, {"accuracy", accuracy}});
 
+    const bool model_right = document["first"].is_null();
     const Moments found = moments_of(data.test);
-    if (probe.failed()) {
-      document.update({{"first", probe.tensor}, {"cause", "unknown"}});
-      console.verdict("FAIL", probe.details[0], {probe.details.begin() + 1, probe.details.end()});
-    } else if (is_far_from(checkpoint.scaling, found, data.test.size())) {
+    if (model_right && is_far_from(checkpoint.scaling, found, data.test.size())) {
       document.update({{"first", "input"}, {"cause", "inputs-differ"}});
-      console.verdict("FAIL",
-                      "the model is right, but the inputs are unlike those it was trained on",
-                      {fmt::format("inputs-differ: mean {:.4g} and deviation {:.4g}, against "
-                                   "{:.4g} and {:.4g} in training",
-                                   found.mean, found.deviation, checkpoint.scaling.mean,
-                                   checkpoint.scaling.deviation),
-                       "try: compare the data set and its scaling; they are the likely cause of a "
-                       "low accuracy"});
-    } else {
+      console.verdict(
+          "FAIL", "the model is right, but the inputs are unlike those it was trained on",
+          {fmt::format("inputs-differ: {}, against {} in training", to_string(found),
+                       to_string(checkpoint.scaling)),
+           "try: compare the data set and its scaling, the likely cause of a low accuracy"});
+    } else if (model_right) {
       console.verdict("PASS", fmt::format("{} gives on {} what it gave on {}", network.name,
                                           backend_name, checkpoint.saved_on));
     }
-    console.line("accuracy {:.4f} on {} examples from {}", accuracy, data.test.size(), data.source);
+    console.line("accuracy {:.4f} on {} examples from {} ({:.4f} when it was saved)", accuracy,
+                 data.test.size(), data.source, checkpoint.accuracy);
+  }
+
+  Exit run(Console& console, Json& document) const {
+    require(dump_file.empty() || !is_checkpoint(dump_file),
+            "{}: --dump would overwrite a checkpoint", dump_file);
+    const Checkpoint checkpoint = load_checkpoint(checkpoint_file);
+    const std::unique_ptr<Backend> backend = require_backend(backend_name);
+    document["environment"]["backends"][backend_name] = backend->describe();
+    document.update({{"network", checkpoint.network.name},
+                     {"backend", backend_name},
+                     {"saved_on", checkpoint.saved_on},
+                     {"saved_accuracy", checkpoint.accuracy},
+                     {"accuracy", nullptr},
+                     {"first", nullptr},
+                     {"cause", nullptr}});
+    LoadedModel model = load_model(checkpoint, *backend);
+    for (const std::string& warning : model.warnings) console.warning(warning);
+
+    const Judgement probe = ProbeReplay(checkpoint).judge(*backend, model.store);
+    if (probe.failed()) {
+      document.update({{"first", probe.tensor}, {"cause", "unknown"}});
+      console.verdict("FAIL", probe.details[0], {probe.details.begin() + 1, probe.details.end()});
+    }
+    try {
+      evaluate(checkpoint, *backend, model.store, console, document);
+    } catch (const InputError& error) {
+      // The probe needs no data, so its finding stands.
+      if (!probe.failed()) fail("the probe agrees, but: {}", error.what());
+      console.error(error.what());
+    }
     return document["first"].is_null() ? Exit::good : Exit::mismatch;
   }
 };
 
 Action define(Options& options) {
   auto command = std::make_shared<EvalCommand>();
-  options.text("CHECKPOINT", command->checkpoint_file, "A file that `train --save` wrote");
+  options.file("CHECKPOINT", command->checkpoint_file, "A file that `train --save` wrote");
   options.text("--backend", command->backend_name, "ref, cpu, opencl or cuda");
   options.text("--data", command->data_folder,
-               "A folder of IDX files (default: the network's data)");
-  options.text("--dump", command->dump_file,
+               "A folder of IDX files (default: what it was trained on)");
+  options.file("--dump", command->dump_file,
                "Write every layer's output for the first batch, as HDF5");
   return [command](Console& console, Json& document) { return command->run(console, document); };
 }

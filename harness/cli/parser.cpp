@@ -7,6 +7,7 @@
 
 #include "engine/core/error.hpp"
 #include "engine/core/text.hpp"
+#include "engine/io/file.hpp"
 #include "harness/probe/build_info.hpp"
 
 namespace lockstep::cli {
@@ -14,7 +15,7 @@ namespace {
 
 class ParserOptions final : public Options {
  public:
-  explicit ParserOptions(CLI::App& app) : app_(app) {}
+  ParserOptions(CLI::App& app, std::vector<const std::string*>& files) : app_(app), files_(files) {}
 
   void flag(const std::string& name, bool& value, const std::string& help) override {
     app_.add_flag(name, value, help);
@@ -32,6 +33,11 @@ class ParserOptions final : public Options {
     CLI::Option* option = app_.add_option_function<std::string>(name, store, help);
     option->default_str(value)->required(!name.starts_with('-'));
     if (!choices.empty()) option->type_name(join(choices, "|"));
+  }
+
+  void file(const std::string& name, std::string& value, const std::string& help) override {
+    text(name, value, help, {});
+    files_.push_back(&value);
   }
 
   void texts(const std::string& name, std::vector<std::string>& values,
@@ -57,6 +63,7 @@ class ParserOptions final : public Options {
 
  private:
   CLI::App& app_;
+  std::vector<const std::string*>& files_;
 };
 
 }  // namespace
@@ -68,11 +75,12 @@ std::optional<Invocation> parse(const std::vector<std::string>& arguments, Conso
   app.require_subcommand(1);
   Invocation invocation;
   std::map<std::string, Action> actions;
+  std::vector<const std::string*> files;
   const auto& commands = registered<Command>();
   for (const Command& command : commands) {
     CLI::App* subcommand = app.add_subcommand(command.name, command.summary);
     subcommand->footer("Example: " + command.example);
-    ParserOptions options(*subcommand);
+    ParserOptions options(*subcommand, files);
     actions[command.name] = command.define(options);
     options.text("--json", invocation.json_file, "Also write the results to this file", {});
     options.number("--threads", invocation.threads, 1, "Threads for the cpu backend");
@@ -90,6 +98,9 @@ std::optional<Invocation> parse(const std::vector<std::string>& arguments, Conso
     app.exit(error, help);
     console.line("{}", help.str().substr(0, help.str().find_last_not_of('\n') + 1));
     return std::nullopt;
+  }
+  for (const std::string* file : files) {
+    require(!same_file(*file, invocation.json_file), "{}: --json would overwrite it", *file);
   }
   invocation.command = app.get_subcommands()[0]->get_name();
   invocation.action = actions[invocation.command];

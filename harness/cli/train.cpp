@@ -35,34 +35,59 @@ struct TrainCommand {
   std::string save_file;
   std::string resume_file;
 
+  /// Refuses, before any work, to save where that would fail or destroy something else.
+  void check_save_file(Console& console) const {
+    require_writable(save_file);
+    if (!fs::is_regular_file(save_file) || fs::is_empty(save_file) ||
+        same_file(save_file, resume_file))
+      return;
+    require(is_checkpoint(save_file),
+            "{}: --save will not replace it, since it is not a checkpoint", save_file);
+    console.warning(save_file +
+                    " will be replaced after the first epoch; --resume would go on from it");
+  }
+
   /// The checkpoint to go on from, if it suits the other options.
-  Checkpoint resumed(const Network& network, int64_t last_epoch, Console& console) const {
+  Checkpoint load_start(int64_t last_epoch) const {
     Checkpoint checkpoint = load_checkpoint(resume_file);
     require(!seed || uint32_t(*seed) == checkpoint.seed, "{}: it was trained with --seed {}",
             resume_file, checkpoint.seed);
     require(checkpoint.epochs < last_epoch,
             "{}: it has had {} epochs, and --epochs counts those too: give a larger number",
             resume_file, checkpoint.epochs);
-    if (checkpoint.network.text != network.text) {
-      console.warning(fmt::format("{} has changed since {} was saved, and is used as it is now",
-                                  network_name, resume_file));
-    }
     return checkpoint;
   }
 
-  Exit run(Console& console, Json& document) const {
+  /// The model has learned on the checkpoint's scaling, so that stays.
+  void adopt_scaling(const Checkpoint& start, Dataset& data, Console& console) const {
+    require(!is_far_from(start.scaling, data.scaling, data.train.size()),
+            "{}: it was trained on data with {}, but {} has {}", resume_file,
+            to_string(start.scaling), data.source, to_string(data.scaling));
+    if (data.scaling != start.scaling) {
+      console.warning(
+          fmt::format("{} is not the data that {} was trained on", data.source, resume_file));
+    }
+    data.scaling = start.scaling;
+  }
+
+  Exit run(Console& console, Json& document) {
     const Network network = load_network(network_file(network_name));
     const int64_t last_epoch = epochs ? *epochs : network.epochs;
-    if (!save_file.empty()) require_writable(save_file);
+    if (!save_file.empty()) check_save_file(console);
     std::optional<Checkpoint> start;
-    if (!resume_file.empty()) start = resumed(network, last_epoch, console);
+    if (!resume_file.empty()) start = load_start(last_epoch);
+    if (start) data_folder = start->data_or(data_folder);
     const uint32_t run_seed = start ? start->seed : seed.value_or(0);
     const std::unique_ptr<Backend> backend = require_backend(backend_name);
     Dataset data = load_dataset(network, data_folder, run_seed);
-    if (start) data.scaling = start->scaling;
     Trainer trainer(*backend, network, data, run_seed);
     if (start) {
       for (const std::string& warning : trainer.resume(*start)) console.warning(warning);
+      adopt_scaling(*start, data, console);
+      if (start->network.text != network.text) {
+        console.warning(fmt::format("{} has changed since {} was saved, and is used as it is now",
+                                    network_name, resume_file));
+      }
     }
 
     document["environment"]["backends"][backend_name] = backend->describe();
@@ -91,12 +116,17 @@ struct TrainCommand {
                    time.count());
       document["epochs"].push_back(
           {{"epoch", epoch}, {"loss", loss}, {"accuracy", accuracy}, {"seconds", time.count()}});
-      if (!std::isfinite(loss)) {
-        console.verdict("FAIL", "the loss is no longer finite",
+      // The loss comes before the last update, so the model itself is looked at too.
+      Checkpoint checkpoint = trainer.checkpoint();
+      if (!std::isfinite(loss) || !checkpoint.finite()) {
+        console.verdict("FAIL", "the loss or the model is no longer finite",
                         {"try: a lower learning rate, or `lockstep check` on this backend"});
         return Exit::mismatch;
       }
-      if (!save_file.empty()) save_checkpoint(save_file, trainer.checkpoint());
+      if (save_file.empty()) continue;
+      checkpoint.accuracy = accuracy;
+      if (!data_folder.empty()) checkpoint.data_folder = fs::canonical(data_folder);
+      save_checkpoint(save_file, checkpoint);
     }
     return Exit::good;
   }
@@ -104,14 +134,14 @@ struct TrainCommand {
 
 Action define(Options& options) {
   auto command = std::make_shared<TrainCommand>();
-  options.text("NETWORK", command->network_name, "xor, mlp, lenet, or a TOML file");
+  options.file("NETWORK", command->network_name, "xor, mlp, lenet, or a TOML file");
   options.text("--backend", command->backend_name, "ref, cpu, opencl or cuda");
   options.text("--data", command->data_folder,
                "A folder of IDX files (default: the network's data)");
   options.number("--epochs", command->epochs, 1, "Passes over the data (default: the network's)");
   options.number("--seed", command->seed, 0, "Fixes the weights, batches and dropout (default: 0)");
-  options.text("--save", command->save_file, "Write a checkpoint here after each epoch");
-  options.text("--resume", command->resume_file,
+  options.file("--save", command->save_file, "Write a checkpoint here after each epoch");
+  options.file("--resume", command->resume_file,
                "Go on from this checkpoint, up to --epochs in all");
   return [command](Console& console, Json& document) { return command->run(console, document); };
 }

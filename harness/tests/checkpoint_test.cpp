@@ -125,11 +125,49 @@ TEST_F(Checkpoints, LostRunningStatisticsShowInTheProbe) {
 }
 
 TEST_F(Checkpoints, AModelOfNaNIsNoPassEvenIfItWasSavedSo) {
-  plant("softmax", [](const Call& call, const Arguments& a, const Plan&) {
-    std::fill_n(a.out(0), call.outputs[0].count(), NAN);
-  });
-  ASSERT_EQ(train({"--backend", "planted", "--epochs", "1", "--save", saved}).exit, 0);
-  EXPECT_THAT(eval({"--backend", "planted"}).out, HasSubstr("softmax1: it is not finite"));
+  Checkpoint checkpoint = load_checkpoint(saved);
+  for (Tensor* tensor : {&checkpoint.tensors["logits.bias"], &checkpoint.probe["logits"],
+                         &checkpoint.probe["softmax1"]}) {
+    std::ranges::fill(tensor->values, std::nan(""));
+  }
+  save_checkpoint(saved, checkpoint);
+  EXPECT_THAT(eval().out, HasSubstr("logits: it is not finite"));
+}
+
+TEST_F(Checkpoints, AModelThatIsRuinedByItsLastStepIsNotSaved) {
+  const std::string before = read_file(saved);
+  scratch.write("net.toml",
+                replaced(replaced(small_network, "0.01", "1e30"), "batch = 4", "batch = 120"));
+  EXPECT_EQ(train({"--resume", saved, "--save", saved, "--epochs", "3"}).exit, 1);
+  EXPECT_TRUE(json()["epochs"][0]["loss"].is_number());
+  EXPECT_TRUE(read_file(saved) == before);
+}
+
+TEST_F(Checkpoints, NoOutputReplacesAnotherKindOfFile) {
+  const std::string before = read_file(saved);
+  expect_error(eval({"--dump", saved}), "--dump would overwrite a checkpoint");
+  expect_error(lockstep({"eval", saved, "--json", scratch / "./saved.h5"}),
+               "--json would overwrite it");
+  expect_error(lockstep({"train", "xor", "--save", scratch / "new", "--json", scratch / "new"}),
+               "--json would overwrite it");
+  expect_error(train({"--save", network}), "it is not a checkpoint");
+  EXPECT_TRUE(read_file(saved) == before);
+  EXPECT_EQ(read_file(network), small_network);
+  EXPECT_THAT(train({"--save", saved, "--epochs", "1"}).err, HasSubstr("will be replaced"));
+}
+
+TEST_F(Checkpoints, RemembersItsDataAndNoticesOtherData) {
+  EXPECT_THAT(lockstep({"eval", saved}).out, HasSubstr("400 examples from " + scratch / "data"));
+  EXPECT_EQ(lockstep({"train", network, "--resume", saved, "--epochs", "3"}).err, "");
+  write_examples(scratch, "data/train", 121);
+  EXPECT_THAT(train({"--resume", saved, "--epochs", "3"}).err, HasSubstr("is not the data that"));
+  write_examples(scratch, "data/train", 120, 0.1);
+  expect_error(train({"--resume", saved}), "it was trained on data with mean");
+
+  std::filesystem::remove_all(scratch / "data");
+  expect_error(lockstep({"eval", saved}), "which is not here; give --data");
+  plant_wrong_batch_norm();
+  EXPECT_EQ(lockstep({"eval", saved, "--backend", "planted"}).exit, 1);
 }
 
 TEST_F(Checkpoints, InputsUnlikeTheTrainingDataAreTheLikelyCause) {
@@ -175,7 +213,6 @@ TEST_F(Checkpoints, TheDumpHoldsEveryLayersOutput) {
   const Tensor& scores = dump.tensors.at("softmax1");
   ASSERT_EQ(scores.shape, (Shape{4, 3}));
   EXPECT_NEAR(scores(3, 0) + scores(3, 1) + scores(3, 2), 1, 1e-6);
-  expect_error(eval({"--dump", saved}), "would overwrite the checkpoint");
 }
 
 TEST_F(Checkpoints, FormatVersionOneStillEvaluatesAndResumes) {

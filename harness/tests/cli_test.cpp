@@ -129,7 +129,7 @@ TEST_F(Cli, TheShippedCasesMustCoverEverything) {
 TEST_F(Cli, ADivergingRunFails) {
   const std::string network = read_file(shipped("cases") / "networks/xor.toml");
   document({"train", scratch.write("wild.toml", replaced(network, "0.1", "1e30"))}, 1);
-  EXPECT_THAT(outcome.out, HasSubstr("the loss is no longer finite"));
+  EXPECT_THAT(outcome.out, HasSubstr("no longer finite"));
 }
 
 TEST_F(Cli, XorLearnsOnEveryAvailableBackend) {
