@@ -1,10 +1,13 @@
-// Both update w and their state in place, as PyTorch does, with g = dw + weight_decay w.
+// Each updates w and its state in place, as PyTorch does, with g = dw + weight_decay w.
 //
-// sgd:   velocity = momentum velocity + g
-//        w -= rate velocity
-// adam:  m = beta1 m + (1 - beta1) g
-//        v = beta2 v + (1 - beta2) g^2
-//        w -= rate (m / (1 - beta1^step)) / (sqrt(v / (1 - beta2^step)) + epsilon)
+// sgd:      velocity = momentum velocity + g
+//           w -= rate velocity
+// adam:     m = beta1 m + (1 - beta1) g
+//           v = beta2 v + (1 - beta2) g^2
+//           w -= rate (m / (1 - beta1^step)) / (sqrt(v / (1 - beta2^step)) + epsilon)
+// adamw:    w *= 1 - rate weight_decay, and then adam with g = dw
+// rmsprop:  v = alpha v + (1 - alpha) g^2
+//           w -= rate g / (sqrt(v) + epsilon)
 //
 // The first step is 1. The rate and the step are tensors, so that a plan outlives their changes.
 
@@ -42,9 +45,10 @@ void sgd_reference(const Call& call, const Inputs& in, Outputs& out) {
   share_constants(out);
 }
 
+template <bool decoupled>
 void adam_reference(const Call& call, const Inputs& in, Outputs& out) {
   const auto& [w, dw, m, v, rate, step] = std::tie(in[0], in[1], in[2], in[3], in[4], in[5]);
-  require(step[0] >= 1, "adam: 'step' is {}, but the first step is 1", step[0]);
+  require(step[0] >= 1, "{}: 'step' is {}, but the first step is 1", call.op, step[0]);
   const Approx beta1 = rounded(call.real("beta1"));
   const Approx beta2 = rounded(call.real("beta2"));
   const Approx epsilon = rounded(call.real("epsilon"));
@@ -54,16 +58,30 @@ void adam_reference(const Call& call, const Inputs& in, Outputs& out) {
   const Approx m_correction = 1 - pow(beta1, step[0]);
   const Approx v_correction = 1 - pow(beta2, step[0]);
   for (int64_t i = 0; i < w.count(); ++i) {
-    const Approx g = dw[i] + weight_decay * w[i];
+    const Approx g = decoupled ? dw[i] : dw[i] + weight_decay * w[i];
+    const Approx kept = decoupled ? w[i] * (1 - rate[0] * weight_decay) : w[i];
     const Approx new_m = out[1][i] = beta1 * m[i] + m_share * g;
     const Approx new_v = out[2][i] = beta2 * v[i] + v_share * square(g);
-    out[0][i] = w[i] - rate[0] * (new_m / m_correction) / (sqrt(new_v / v_correction) + epsilon);
+    out[0][i] = kept - rate[0] * (new_m / m_correction) / (sqrt(new_v / v_correction) + epsilon);
+  }
+  share_constants(out);
+}
+
+void rmsprop_reference(const Call& call, const Inputs& in, Outputs& out) {
+  const auto& [w, dw, v, rate] = std::tie(in[0], in[1], in[2], in[3]);
+  const Approx alpha = rounded(call.real("alpha"));
+  const Approx epsilon = rounded(call.real("epsilon"));
+  const Approx weight_decay = rounded(call.real("weight_decay"));
+  for (int64_t i = 0; i < w.count(); ++i) {
+    const Approx g = dw[i] + weight_decay * w[i];
+    out[1][i] = alpha * v[i] + (1 - alpha) * square(g);
+    out[0][i] = w[i] - rate[0] * g / (sqrt(out[1][i]) + epsilon);
   }
   share_constants(out);
 }
 
 // Any smaller, and a v that underflows in f32 would decide the size of the update.
-constexpr double smallest_epsilon = 1e-16;
+const AttributeDef epsilon_attribute{"epsilon", 1e-8, 1e-16};
 const AttributeDef weight_decay{"weight_decay", 0.0, 0};
 
 const Register<OpDef> sgd({
@@ -75,15 +93,31 @@ const Register<OpDef> sgd({
     .reference = sgd_reference,
 });
 
-const Register<OpDef> adam({
-    .name = "adam",
-    .inputs =
-        {{"w"}, {"dw"}, {"m"}, {"v"}, {"rate", 0}, {.name = "step", .rank = 0, .integer = true}},
-    .outputs = {{"w"}, {"m"}, {"v"}},
-    .attributes =
-        {{"beta1", 0.9, 0}, {"beta2", 0.999, 0}, {"epsilon", 1e-8, smallest_epsilon}, weight_decay},
-    .shapes = adam_shapes,
-    .reference = adam_reference,
+OpDef adam_variant(std::string name, double default_decay, decltype(OpDef::reference) reference) {
+  return {
+      .name = std::move(name),
+      .inputs =
+          {{"w"}, {"dw"}, {"m"}, {"v"}, {"rate", 0}, {.name = "step", .rank = 0, .integer = true}},
+      .outputs = {{"w"}, {"m"}, {"v"}},
+      .attributes = {{"beta1", 0.9, 0},
+                     {"beta2", 0.999, 0},
+                     epsilon_attribute,
+                     {"weight_decay", default_decay, 0}},
+      .shapes = adam_shapes,
+      .reference = reference,
+  };
+}
+
+const Register<OpDef> adam(adam_variant("adam", 0, adam_reference<false>));
+const Register<OpDef> adamw(adam_variant("adamw", 0.01, adam_reference<true>));
+
+const Register<OpDef> rmsprop({
+    .name = "rmsprop",
+    .inputs = {{"w"}, {"dw"}, {"v"}, {"rate", 0}},
+    .outputs = {{"w"}, {"v"}},
+    .attributes = {{"alpha", 0.99, 0, 1}, epsilon_attribute, weight_decay},
+    .shapes = optimizer_shapes<1>,
+    .reference = rmsprop_reference,
 });
 
 }  // namespace

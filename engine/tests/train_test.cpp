@@ -50,6 +50,17 @@ TEST_F(Training, LearnsAndCountsAPartialTestBatch) {
   EXPECT_EQ(trainer.test_accuracy(), 1);
 }
 
+TEST_F(Training, EveryOptimiserLearns) {
+  const Dataset data = load();
+  const auto backend = open_backend("cpu");
+  for (const char* optimizer : {"sgd", "adamw", "rmsprop"}) {
+    network = load_network(scratch.write("net.toml", replaced(small_network, "adam", optimizer)));
+    Trainer trainer(*backend, network, data, 0);
+    for (int epoch = 0; epoch < 3; ++epoch) trainer.train_epoch();
+    EXPECT_EQ(trainer.test_accuracy(), 1) << optimizer;
+  }
+}
+
 TEST_F(Training, OneSeedMeansOneRunOnEveryBackend) {
   EXPECT_EQ(first_loss("cpu", 1), first_loss("cpu", 1));
   EXPECT_NEAR(first_loss("cpu", 1), first_loss("ref", 1), 1e-4);

@@ -128,18 +128,20 @@ class PyTorch : public testing::Test {
   }
 
   /// Six steps from a state of zeros.
-  void expect_same_steps(const std::string& op, size_t states, const Attributes& attributes) {
+  void expect_same_steps(const std::string& op, size_t states, double rate,
+                         const Attributes& attributes) {
+    const bool counts_steps = find_op(op).inputs.back().name == "step";
     const Tensor& gradients = side(op, "in").at("gradients");
     const Tensor& w = side(op, "in").at("w");
     Inputs inputs(2 + states, Tensor(w.type()));
     inputs[0] = w;
-    inputs.emplace_back(TensorType{DType::f64, {}}, std::vector{0.1});
-    if (op == "adam") inputs.emplace_back(TensorType{DType::i32, {}});
+    inputs.emplace_back(TensorType{DType::f64, {}}, std::vector{rate});
+    if (counts_steps) inputs.emplace_back(TensorType{DType::i32, {}});
     std::vector<TensorType> types;
     for (const Tensor& input : inputs) types.push_back(input.type());
     for (int64_t step = 0; step < gradients.shape[0]; ++step) {
       std::copy_n(&gradients(step, 0), w.count(), inputs[1].values.begin());
-      if (op == "adam") inputs.back()[0] += 1;
+      if (counts_steps) inputs.back()[0] += 1;
       const Outputs outputs = evaluate(make_call(op, types, attributes), inputs);
       for (size_t i = 0; i < outputs.size(); ++i) {
         inputs[find_op(op).updated_input(i)] = outputs[i].tensor(DType::f64);
@@ -184,9 +186,20 @@ TEST_F(PyTorch, CrossEntropy) {
   expect_same("cross_entropy", "cross_entropy", {"x", "target"}, {}, {{"y", "loss"}});
 }
 
-TEST_F(PyTorch, Sgd) { expect_same_steps("sgd", 1, {{"momentum", 0.9}, {"weight_decay", 0.01}}); }
+TEST_F(PyTorch, Sgd) {
+  expect_same_steps("sgd", 1, 0.1, {{"momentum", 0.9}, {"weight_decay", 0.01}});
+}
 
-TEST_F(PyTorch, Adam) { expect_same_steps("adam", 2, {}); }
+TEST_F(PyTorch, Adam) { expect_same_steps("adam", 2, 0.1, {}); }
+
+TEST_F(PyTorch, AdamW) {
+  expect_same_steps("adamw", 2, 0.1,
+                    {{"beta1", 0.8}, {"beta2", 0.95}, {"epsilon", 1e-6}, {"weight_decay", 0.1}});
+}
+
+TEST_F(PyTorch, RmsProp) {
+  expect_same_steps("rmsprop", 1, 0.01, {{"alpha", 0.9}, {"epsilon", 1e-6}});
+}
 
 }  // namespace
 }  // namespace lockstep

@@ -18,6 +18,7 @@ Prepared sgd(const Call& call) {
   }};
 }
 
+template <bool decoupled>
 Prepared adam(const Call& call) {
   const Index count = call.outputs[0].count();
   const double beta1 = call.real("beta1");
@@ -33,14 +34,35 @@ Prepared adam(const Call& call) {
                         .step_size = float(*a.in(4) / (1 - std::pow(beta1, steps))),
                         .v_gain = float(1 / std::sqrt(1 - std::pow(beta2, steps))),
                         .epsilon = epsilon,
-                        .weight_decay = weight_decay};
+                        .weight_decay = decoupled ? 0 : weight_decay,
+                        .keep = decoupled ? 1 - *a.in(4) * weight_decay : 1};
     for_ranges(count, [&](Index i, Index n) {
       simd().adam(step, a.out(0) + i, a.in(1) + i, a.out(1) + i, a.out(2) + i, n);
     });
   }};
 }
 
-const Register<Row> rows({{"sgd", "simd", sgd}, {"adam", "simd", adam}});
+Prepared rmsprop(const Call& call) {
+  const double alpha = call.real("alpha");
+  const RmsPropStep settings{.alpha = float(alpha),
+                             .v_share = float(1 - alpha),
+                             .epsilon = float(call.real("epsilon")),
+                             .weight_decay = float(call.real("weight_decay"))};
+  return Plan{[settings, count = call.outputs[0].count()](const Arguments& a) {
+    RmsPropStep step = settings;
+    step.rate = *a.in(3);
+    for_ranges(count, [&](Index i, Index n) {
+      simd().rmsprop(step, a.out(0) + i, a.in(1) + i, a.out(1) + i, n);
+    });
+  }};
+}
+
+const Register<Row> rows({
+    {"sgd", "simd", sgd},
+    {"adam", "simd", adam<false>},
+    {"adamw", "simd", adam<true>},
+    {"rmsprop", "simd", rmsprop},
+});
 
 }  // namespace
 }  // namespace lockstep::cpu

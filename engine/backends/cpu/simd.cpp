@@ -127,12 +127,26 @@ void adam(const AdamStep& step, float* w, const float* dw, float* m, float* v, i
     const auto spread = hn::MulAdd(hn::Sqrt(power), hn::Set(d, s.v_gain), hn::Set(d, s.epsilon));
     hn::StoreU(without_denormals(d, mean), d, m + i);
     hn::StoreU(without_denormals(d, power), d, v + i);
-    hn::StoreU(hn::NegMulAdd(hn::Set(d, s.step_size), hn::Div(mean, spread), weight), d, w + i);
+    const auto kept = hn::Mul(weight, hn::Set(d, s.keep));
+    hn::StoreU(hn::NegMulAdd(hn::Set(d, s.step_size), hn::Div(mean, spread), kept), d, w + i);
+  });
+}
+
+void rmsprop(const RmsPropStep& step, float* w, const float* dw, float* v, int64_t count) {
+  for_vectors(count, [=, s = step](auto d, int64_t i) HWY_ATTR {
+    const auto weight = hn::LoadU(d, w + i);
+    const auto g = hn::MulAdd(hn::Set(d, s.weight_decay), weight, hn::LoadU(d, dw + i));
+    const auto power = hn::MulAdd(hn::Set(d, s.alpha), hn::LoadU(d, v + i),
+                                  hn::Mul(hn::Set(d, s.v_share), hn::Mul(g, g)));
+    const auto spread = hn::Add(hn::Sqrt(power), hn::Set(d, s.epsilon));
+    hn::StoreU(without_denormals(d, power), d, v + i);
+    hn::StoreU(hn::NegMulAdd(hn::Set(d, s.rate), hn::Div(g, spread), weight), d, w + i);
   });
 }
 
 const Simd* table() {
-  static constexpr Simd functions{relu, relu_grad, add, sum, shifted_exp, dropout, sgd, adam};
+  static constexpr Simd functions{relu,    relu_grad, add,  sum,    shifted_exp,
+                                  dropout, sgd,       adam, rmsprop};
   return &functions;
 }
 

@@ -21,6 +21,11 @@ struct AdamStep {
   float step_size;         ///< The rate, over m's bias correction.
   float v_gain;            ///< 1 over the root of v's bias correction.
   float epsilon, weight_decay;
+  float keep;  ///< What decoupled weight decay leaves of a weight.
+};
+
+struct RmsPropStep {
+  float rate, alpha, v_share, epsilon, weight_decay;
 };
 
 struct Simd {
@@ -36,6 +41,7 @@ struct Simd {
   void (*dropout)(const DropoutMask&, const float* x, float* y, int64_t first, int64_t count);
   void (*sgd)(const SgdStep&, float* w, const float* dw, float* velocity, int64_t count);
   void (*adam)(const AdamStep&, float* w, const float* dw, float* m, float* v, int64_t count);
+  void (*rmsprop)(const RmsPropStep&, float* w, const float* dw, float* v, int64_t count);
 };
 
 const Simd& simd();

@@ -12,6 +12,7 @@ Plan sgd(DeviceBackend& device, const Call& call) {
   }};
 }
 
+template <bool decoupled>
 Plan adam(DeviceBackend& device, const Call& call) {
   const Index count = call.outputs[0].count();
   const double beta1 = call.real("beta1");
@@ -20,11 +21,28 @@ Plan adam(DeviceBackend& device, const Call& call) {
   const auto weight_decay = float(call.real("weight_decay"));
   return {[=, launch = Launch::per_item(device, "adam", count)](const Arguments& a) {
     launch(a.in(1), a.in(4), a.in<int32_t>(5), a.out(0), a.out(1), a.out(2), count, float(beta1),
-           float(beta2), float(1 - beta1), float(1 - beta2), epsilon, weight_decay);
+           float(beta2), float(1 - beta1), float(1 - beta2), epsilon, decoupled ? 0 : weight_decay,
+           decoupled ? weight_decay : 0);
   }};
 }
 
-const Register<SharedKernel> rows({{"sgd", "plain", sgd}, {"adam", "plain", adam}});
+Plan rmsprop(DeviceBackend& device, const Call& call) {
+  const Index count = call.outputs[0].count();
+  const double alpha = call.real("alpha");
+  const auto epsilon = float(call.real("epsilon"));
+  const auto weight_decay = float(call.real("weight_decay"));
+  return {[=, launch = Launch::per_item(device, "rmsprop", count)](const Arguments& a) {
+    launch(a.in(1), a.in(3), a.out(0), a.out(1), count, float(alpha), float(1 - alpha), epsilon,
+           weight_decay);
+  }};
+}
+
+const Register<SharedKernel> rows({
+    {"sgd", "plain", sgd},
+    {"adam", "plain", adam<false>},
+    {"adamw", "plain", adam<true>},
+    {"rmsprop", "plain", rmsprop},
+});
 
 }  // namespace
 }  // namespace lockstep
