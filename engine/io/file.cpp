@@ -62,8 +62,9 @@ void write_file(const fs::path& file, std::string_view contents) {
   fs::create_directories(target.parent_path(), ignored);
   const fs::path draft = fmt::format("{}.{}.tmp", target.string(), getpid());
   const Stream stream(std::fopen(draft.c_str(), "wb"));
-  if (fs::exists(target, ignored))
+  if (fs::exists(target, ignored)) {
     fs::permissions(draft, fs::status(target).permissions(), ignored);
+  }
   if (write_all(stream, contents) && fsync(fileno(stream.get())) == 0 &&
       std::rename(draft.c_str(), target.c_str()) == 0) {
     return;

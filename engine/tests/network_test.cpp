@@ -49,8 +49,9 @@ TEST(Network, MistakesNameTheFileTheLineAndTheCause) {
 TEST(Network, AFileSavedOnWindowsReadsAlike) {
   const Scratch scratch;
   std::string text = "\xEF\xBB\xBF";
-  for (const char c : std::string_view(small_network))
+  for (const char c : std::string_view(small_network)) {
     text += c == '\n' ? " \r\n" : std::string(1, c);
+  }
   // conv 52, norm 16, hidden 333, centers 27, logits 30.
   EXPECT_EQ(
       build_model(load_network(scratch.write("net.toml", text)), {.batch = 2}).stored_values(),

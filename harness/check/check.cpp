@@ -170,8 +170,9 @@ class Checker {
       if (!exercises_preferred_row(trial)) {
         return {.status = Status::declined, .details = {"it accepts none of the network's calls"}};
       }
-      if (way != Way::isolated)
+      if (way != Way::isolated) {
         return way == Way::free ? check_free(trial) : check_unobserved(trial);
+      }
       calls = check_isolated(trial);
       return {};
     });

@@ -15,9 +15,10 @@ namespace fs = std::filesystem;
 Checkpoint through_a_file(const Checkpoint& checkpoint) {
   const char* given = std::getenv("TMPDIR");
   std::string folder = fs::path(given ? given : "/tmp") / "lockstep-XXXXXX";
-  if (!mkdtemp(folder.data()))
+  if (!mkdtemp(folder.data())) {
     fail("{}: cannot create it: {}; set TMPDIR to a folder for temporary files", folder,
          std::strerror(errno));
+  }
   const std::unique_ptr<std::string, void (*)(std::string*)> remover(
       &folder, [](std::string* path) {
         std::error_code ignored;

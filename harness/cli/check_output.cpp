@@ -23,13 +23,13 @@ void print_failures(Console& console, const CheckReport& report, const Rerun& re
   std::map<std::string, int64_t> failures;
   for (const Result& result : report.results) {
     if (!result.judgement.failed()) continue;
-    // In a network every guilty layer is named, once for each op.
+    // In a network every guilty layer is named.
     const std::string row =
         result.case_id.starts_with(whole_network)
             ? title_of(result)
             : fmt::format("{} on {}", result.op,
                           result.kernel.empty() ? result.backend : result.kernel);
-    if (++failures[row] > (result.layer.empty() ? shown_per_row : 1)) continue;
+    if (++failures[row] > shown_per_row) continue;
     std::vector<std::string> details = result.judgement.details;
     details.push_back("rerun: " + rerun(result));
     console.verdict("FAIL", title_of(result), details);
@@ -103,8 +103,9 @@ void add_to_json(Json& document, const CheckReport& report, const std::vector<Ta
                {"status", status_names[size_t(judgement.status)]}};
     if (!result.layer.empty()) entry["layer"] = result.layer;
     if (!result.saved_on.empty()) entry["saved_on"] = result.saved_on;
-    if (judgement.status == Status::pass || judgement.mismatch)
+    if (judgement.status == Status::pass || judgement.mismatch) {
       entry["used"] = number(judgement.used);
+    }
     if (!judgement.details.empty()) entry["details"] = judgement.details;
     if (const auto& mismatch = judgement.mismatch) {
       entry["worst"] = {{"tensor", judgement.tensor},

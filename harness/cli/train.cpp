@@ -39,8 +39,9 @@ struct TrainCommand {
   void check_save_file(Console& console) const {
     require_writable(save_file);
     if (!fs::is_regular_file(save_file) || fs::is_empty(save_file) ||
-        same_file(save_file, resume_file))
+        same_file(save_file, resume_file)) {
       return;
+    }
     require(is_checkpoint(save_file),
             "{}: --save will not replace it, since it is not a checkpoint", save_file);
     console.warning(save_file +

@@ -173,8 +173,9 @@ Expected after_transform(Expected expected, Algorithm algorithm) {
       variance = std::max(variance, element.variance);
       bound = std::max(bound, element.bound);
     }
-    for (Approx& element : elements)
+    for (Approx& element : elements) {
       element = {element.value, gain * gain * variance, gain * bound};
+    }
   }
   expected.error_shared_by = plane;
   return expected;

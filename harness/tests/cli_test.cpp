@@ -38,8 +38,9 @@ TEST_F(Cli, CheckWritesTheKeysThatScriptsRelyOn) {
   const auto json = document({"check", "--backend", "cpu", "scatter_add/small"});
   EXPECT_EQ(json["schema"], 1);
   EXPECT_EQ(json["verdict"], "pass");
-  for (const char* key : {"commit", "processor", "threads"})
+  for (const char* key : {"commit", "processor", "threads"}) {
     EXPECT_TRUE(json["environment"].contains(key));
+  }
   EXPECT_THAT(json["environment"]["backends"]["cpu"].value("blas", ""), HasSubstr("OpenBLAS"));
   ASSERT_EQ(json["results"].size(), 2);
   auto result = json["results"][1];

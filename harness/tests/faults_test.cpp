@@ -97,8 +97,9 @@ TEST(Faults, AGainThatNoSingleElementShows) {
 TEST(Faults, UndeclaredTf32) {
   plant("linear", [](const Call& call, const Arguments& a, const Plan& honest) {
     std::vector<float> x(a.in(0), a.in(0) + call.inputs[0].count());
-    for (float& value : x)
+    for (float& value : x) {
       value = std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~0x1FFFU);
+    }
     std::vector<void*> inputs(a.inputs.begin(), a.inputs.end());
     inputs[0] = x.data();
     honest.run({inputs, a.outputs, a.workspace});

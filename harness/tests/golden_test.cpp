@@ -137,8 +137,9 @@ TEST_F(Goldens, OneWhoseCaseFileIsGoneIsNamed) {
 TEST_F(Goldens, TheEnvelopeCoversSumsOfEqualAddends) {
   std::string network = read_file(shipped("cases") / "networks/xor.toml");
   network = replaced(network.substr(0, network.find("[[check]]")), "features = 8", "features = 1");
-  for (int seed = 0; seed < 8; ++seed)
+  for (int seed = 0; seed < 8; ++seed) {
     network += fmt::format("[[check]]\nbatch = 4096\nseed = {}\n", seed);
+  }
   scratch.write("cases/net.toml", network);
   expect_update_mends("added");
 }

@@ -142,8 +142,9 @@ struct Transforms {
           transform(filter, tile(a.in(1) + (filter_index * g.channels + c) * 9, 3, 3, 0, 0, 3));
       const Matrix v =
           transform(data, tile(x, g.height, g.width, top - g.pad_top, left - g.pad_left, size));
-      for (size_t i = 0; i < size * size; ++i)
+      for (size_t i = 0; i < size * size; ++i) {
         sums[i / size][i % size] += u[i / size][i % size] * v[i / size][i % size];
+      }
     }
     const Matrix y = transform(output, sums);
     for (Index i = top; i < std::min(top + std::ssize(y), g.out_height); ++i) {

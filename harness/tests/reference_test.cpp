@@ -35,11 +35,13 @@ Tensors forward_and_backward(const std::string& op_name, const Inputs& inputs,
   executor.write(seed, dy.values);
   executor.run();
   Tensors results;
-  for (size_t i = 0; i < outputs.size(); ++i)
+  for (size_t i = 0; i < outputs.size(); ++i) {
     results[op.outputs[i].name] = executor.read(outputs[i]);
+  }
   for (size_t i = 0; i < ids.size(); ++i) {
-    if (const auto& gradient = gradients[i])
+    if (const auto& gradient = gradients[i]) {
       results["d" + op.inputs[i].name] = executor.read(*gradient);
+    }
   }
   return results;
 }

@@ -71,8 +71,9 @@ Prepared for_tasks(const Convolution& c, Index scratch_size, Work work) {
   return Plan{[=](const Arguments& a) {
                 for_parts(c.parts, c.tasks, [&](int part, Index begin, Index end) {
                   float* scratch = static_cast<float*>(a.workspace) + part * scratch_size;
-                  for (Index task = begin; task < end; ++task)
+                  for (Index task = begin; task < end; ++task) {
                     work(a, task, task == begin, scratch);
+                  }
                 });
               },
               size_t(c.parts * scratch_size) * sizeof(float)};

@@ -122,8 +122,9 @@ TEST(SharedKernels, LaunchesMatchWhatNvccCompiled) {
     const std::vector<void*> inputs(test.call.inputs.size());
     const std::vector<void*> outputs(test.call.outputs.size());
     for (const Kernel& kernel : device.kernels()) {
-      if (kernel.op == test.call.op)
+      if (kernel.op == test.call.op) {
         std::get<Plan>(kernel.prepare(test.call)).run({inputs, outputs});
+      }
     }
   }
   size_t functions = 0;
