@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 
 #include "engine/core/error.hpp"
@@ -66,6 +67,10 @@ std::vector<std::byte> Tensor::encode() const {
   std::vector<std::byte> storage(values.size() * info(dtype).bytes);
   info(dtype).encode(values, storage.data());
   return storage;
+}
+
+bool Tensor::finite() const {
+  return std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
 }
 
 bool identical(const Tensor& a, const Tensor& b) {

@@ -76,6 +76,8 @@ struct Tensor : Array<double> {
   static Tensor decode(const TensorType& type, const void* storage);
   std::vector<std::byte> encode() const;
   TensorType type() const { return {dtype, shape}; }
+  /// Whether it holds no NaN and no infinity.
+  bool finite() const;
 };
 
 struct NamedTensor {

@@ -50,10 +50,7 @@ Checkpoint from_group(Group root, const std::filesystem::path& file) {
 }  // namespace
 
 bool Checkpoint::finite() const {
-  const auto all_finite = [](const auto& entry) {
-    return std::ranges::all_of(entry.second.values,
-                               [](double value) { return std::isfinite(value); });
-  };
+  const auto all_finite = [](const auto& entry) { return entry.second.finite(); };
   return std::ranges::all_of(tensors, all_finite) && std::ranges::all_of(probe, all_finite);
 }
 

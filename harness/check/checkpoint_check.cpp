@@ -38,7 +38,7 @@ struct Saved {
 Saved train_and_save(const NetworkCase& test, Backend& backend) {
   NetworkRun run(backend, test);
   for (int64_t step = 0; step < test.steps; ++step) run.run(step);
-  Checkpoint checkpoint = run.checkpoint(backend);
+  Checkpoint checkpoint = run.checkpoint();
   Checkpoint from_file = through_a_file(checkpoint);
   run.run(0);
   return {std::move(checkpoint.tensors), std::move(from_file), run.snapshot(0)};

@@ -29,7 +29,8 @@ Model model_of(const NetworkCase& test, Mode mode, DType real) {
 
 NetworkRun::NetworkRun(Backend& backend, const NetworkCase& test, std::string_view preferred_path,
                        Store store)
-    : test_(test),
+    : backend_(backend),
+      test_(test),
       training_(model_of(test, Mode::training, backend.real_type())),
       inference_(model_of(test, Mode::inference, backend.real_type())),
       store_(std::move(store)),
@@ -54,8 +55,8 @@ void NetworkRun::run(int64_t pass, const Executor::Observer& observer) {
 
 Snapshot NetworkRun::snapshot(int64_t pass) { return {name(pass), executor(pass).read_results()}; }
 
-Checkpoint NetworkRun::checkpoint(Backend& backend) {
-  return capture(backend, *test_.network, training_.graph, store_,
+Checkpoint NetworkRun::checkpoint() {
+  return capture(backend_, *test_.network, training_.graph, store_,
                  batch_of(test_, test_.steps).examples.values);
 }
 

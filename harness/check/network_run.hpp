@@ -27,14 +27,14 @@ class NetworkRun {
   /// Uploads the pass's batch and issues its calls.
   void run(int64_t pass, const Executor::Observer& observer = {});
   Snapshot snapshot(int64_t pass);
-  /// `backend` is the one that this runs on.
-  Checkpoint checkpoint(Backend& backend);
+  Checkpoint checkpoint();
   /// Runs every pass, with a snapshot after each.
   std::vector<Snapshot> run_all();
 
  private:
   bool trains(int64_t pass) const { return pass < test_.steps; }
 
+  Backend& backend_;
   const NetworkCase& test_;
   Model training_;
   Model inference_;

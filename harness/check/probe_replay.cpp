@@ -1,7 +1,5 @@
 #include "harness/check/probe_replay.hpp"
 
-#include <algorithm>
-#include <cmath>
 #include <numbers>
 
 #include "engine/train/predictor.hpp"
@@ -57,8 +55,7 @@ Judgement ProbeReplay::judge_layer(size_t layer, const NamedTensor& actual,
             : fmt::format(
                   "the float64 reference disagrees with {0}: try `lockstep check --backend {0}`",
                   backend.name()));
-  } else if (!std::ranges::all_of(actual.tensor.values,
-                                  [](double y) { return std::isfinite(y); })) {
+  } else if (!actual.tensor.finite()) {
     // NaN would match NaN, and a ruined model would pass.
     judgement.fail(actual.name + ": it is not finite, here or where it was saved");
   }
