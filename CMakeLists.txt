@@ -16,4 +16,5 @@ if(LOCKSTEP_TESTS)
 endif()
 
 add_subdirectory(engine)
+add_subdirectory(examples)
 add_subdirectory(harness)

@@ -8,9 +8,9 @@ find_package(ZLIB REQUIRED)
 
 # Shared, so that ops and kernel rows that register themselves are never dropped by the linker,
 # and so that the backend modules see the same registry as the program.
-lockstep_sources(sources core ops graph train io backends backends/ref backends/cpu backends/device)
+lockstep_sources(sources api core ops graph train io backends backends/ref backends/cpu backends/device)
 add_library(lockstep_engine SHARED ${sources})
-target_include_directories(lockstep_engine PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(lockstep_engine PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_include_directories(lockstep_engine SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIR})
 target_compile_options(lockstep_engine PRIVATE -fno-semantic-interposition)
 target_link_libraries(lockstep_engine
@@ -20,6 +20,13 @@ target_link_libraries(lockstep_engine
 file(REAL_PATH ${OpenBLAS_LIBRARY} openblas_file)
 set_source_files_properties(backends/cpu/blas.cpp PROPERTIES
   COMPILE_DEFINITIONS LOCKSTEP_OPENBLAS_FILE="${openblas_file}")
+
+# What a user's program links: the library, with only its public header in sight.
+add_library(lockstep_public INTERFACE)
+add_library(Lockstep::Lockstep ALIAS lockstep_public)
+target_include_directories(lockstep_public INTERFACE include)
+target_compile_features(lockstep_public INTERFACE cxx_std_20)
+target_link_libraries(lockstep_public INTERFACE $<LINK_ONLY:lockstep_engine>)
 
 # A backend that is loaded on demand, from lockstep-NAME.so beside the engine's library.
 function(lockstep_backend_module name)
@@ -34,12 +41,28 @@ set(LOCKSTEP_DEVICE_KERNEL_DIR ${CMAKE_CURRENT_SOURCE_DIR}/backends/device/kerne
 file(GLOB LOCKSTEP_DEVICE_KERNELS CONFIGURE_DEPENDS ${LOCKSTEP_DEVICE_KERNEL_DIR}/*.cl)
 # The whole device program as one file, which both nvcc and the OpenCL compiler are given.
 set(LOCKSTEP_DEVICE_PROGRAM ${CMAKE_CURRENT_BINARY_DIR}/device_program.cl)
-set(program_parts ${LOCKSTEP_DEVICE_KERNEL_DIR}/prelude.h ${LOCKSTEP_DEVICE_KERNEL_DIR}/arguments.h
-                  ${LOCKSTEP_DEVICE_KERNEL_DIR}/common.h ${LOCKSTEP_DEVICE_KERNELS})
+set(program_parts prelude.h arguments.h formulas.h groups.h common.h)
+list(TRANSFORM program_parts PREPEND ${LOCKSTEP_DEVICE_KERNEL_DIR}/)
+list(APPEND program_parts ${LOCKSTEP_DEVICE_KERNELS})
 add_custom_command(OUTPUT ${LOCKSTEP_DEVICE_PROGRAM}
   COMMAND ${CMAKE_COMMAND} -E cat ${program_parts} > ${LOCKSTEP_DEVICE_PROGRAM}
   DEPENDS ${program_parts})
 add_custom_target(lockstep_device_program DEPENDS ${LOCKSTEP_DEVICE_PROGRAM})
+
+# The cpu backend includes the same kernels, but for the tiled product, which needs whole groups.
+set(host_sources ${LOCKSTEP_DEVICE_KERNELS})
+list(FILTER host_sources EXCLUDE REGEX "/matmul\\.cl$")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${host_sources})
+foreach(source ${host_sources})
+  file(STRINGS ${source} kernels REGEX "^KERNEL ")
+  list(TRANSFORM kernels REPLACE "^KERNEL ([a-z0-9_]+).*" "X(\\1)")
+  list(JOIN kernels " " kernels)
+  string(APPEND host_kernels " ${kernels}")
+  string(APPEND host_includes "#include \"${source}\"\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/host_kernels.inc
+     CONTENT "${host_includes}#define FOR_EACH_HOST_KERNEL(X)${host_kernels}\n")
+target_include_directories(lockstep_engine PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 if(LOCKSTEP_OPENCL)
   add_subdirectory(backends/opencl)

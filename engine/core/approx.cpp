@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numbers>
 
 namespace lockstep {
 namespace {
@@ -106,9 +107,34 @@ Approx pow(const Approx& base, double exponent) {
                    exponent * std::pow(base.value, exponent - 1));
 }
 
+Approx cos(const Approx& a) {
+  // Near its zeros the reduction of the argument decides, so the error is absolute.
+  const Approx carried = propagate(std::cos(a.value), 0, a, std::sin(a.value));
+  return {carried.value, carried.variance + function_roundings * function_roundings,
+          carried.bound + function_roundings};
+}
+
+Approx erf(const Approx& a) {
+  return propagate(std::erf(a.value), function_roundings, a,
+                   2 * std::numbers::inv_sqrtpi * std::exp(-a.value * a.value));
+}
+
+Approx tanh(const Approx& a) {
+  const double value = std::tanh(a.value);
+  return propagate(value, function_roundings, a, 1 - value * value);
+}
+
+Approx sigmoid(const Approx& a) {
+  const double value = 1 / (1 + std::exp(-a.value));
+  const Approx carried = propagate(value, 0, a, value * (1 - value));
+  return {value, carried.variance + function_roundings * function_roundings,
+          carried.bound + function_roundings};
+}
+
 Approx Dot::result() const {
   Approx total = independent_result();
-  if (total.bound == 0) return total;
+  if (total.bound == 0 || nonzero_ == 0) return total;
+  total.products = count_;
   const double mean = total_ / nonzero_;
   const double resolution = 2 * accumulator_roundoff * total_;
   if (squares_ / nonzero_ - mean * mean < resolution * resolution) {
@@ -121,7 +147,7 @@ Approx Dot::independent_result() const {
   // Each addition rounds a partial sum. In a random order those are about as large as the terms'
   // norm and the total. Runs of one sign make them larger in the order given.
   const double variance = std::max(count_ * (squares_ + total_ * total_), partial_squares_);
-  return {total_, variance, count_ * magnitude_};
+  return {total_, variance + inherited_variance_, count_ * magnitude_ + inherited_bound_};
 }
 
 Approx sum(std::vector<Approx> terms) {

@@ -14,6 +14,7 @@ struct Approx {
   double value = 0;
   double variance = 0;  ///< Square of the error scale, if roundings are independent.
   double bound = 0;     ///< The worst case, if they are not.
+  double products = 0;  ///< How many products it adds up, if it comes straight from a Dot.
 
   Approx() = default;
   Approx(double exact) : value(exact) {}
@@ -33,11 +34,16 @@ Approx sqrt(const Approx& a);
 Approx exp(const Approx& a);
 Approx log(const Approx& a);
 Approx pow(const Approx& base, double exponent);
+Approx cos(const Approx& a);
+Approx erf(const Approx& a);
+Approx tanh(const Approx& a);
+/// Its own error is absolute, since kernels may compute it as a shifted tanh.
+Approx sigmoid(const Approx& a);
 
 /// A sum taken in any order. Allows for equal addends and for addends too small to register.
 Approx sum(std::vector<Approx> terms);
 
-/// A sum of products of exact values, taken in any order. Unlike `sum` it keeps no terms.
+/// A sum of products, taken in any order. Unlike `sum` it keeps no terms.
 class Dot {
  public:
   void add(double term) {
@@ -47,6 +53,12 @@ class Dot {
     partial_squares_ += total_ * total_;
     count_ += 1;
     nonzero_ += term != 0 ? 1 : 0;
+  }
+  /// For factors that have errors of their own.
+  void add(const Approx& a, const Approx& b) {
+    add(a.value * b.value);
+    inherited_variance_ += a.value * a.value * b.variance + b.value * b.value * a.variance;
+    inherited_bound_ += std::abs(a.value) * b.bound + std::abs(b.value) * a.bound;
   }
   /// Allows for terms that are all alike, and so repeat one rounding error.
   Approx result() const;
@@ -58,6 +70,8 @@ class Dot {
   double squares_ = 0;
   double magnitude_ = 0;
   double partial_squares_ = 0;
+  double inherited_variance_ = 0;
+  double inherited_bound_ = 0;
   // Integers could alias a shape, which would slow the references' loops.
   double count_ = 0;
   double nonzero_ = 0;

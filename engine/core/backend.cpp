@@ -13,11 +13,22 @@ Tensor Backend::read(void* memory, const TensorType& type) {
   return Tensor::decode(type, storage.data());
 }
 
+std::string Backend::objection_to(const Precision& precision) const {
+  if (real_ == DType::f64) return "";
+  if (precision.storage == DType::f64) return name_ + " does not store f64";
+  const auto uses_tf32 = [](const Kernel& kernel) { return kernel.numerics.tf32; };
+  if (precision.tf32 && std::ranges::none_of(kernels_, uses_tf32)) {
+    return name_ + " has no TF32 kernels";
+  }
+  return "";
+}
+
 Prepared Backend::prepare(const Kernel& kernel, const Call& call) const {
-  for (const TensorType& input : call.inputs) {
-    if (is_real(input.dtype) && input.dtype != real_) {
-      return Declined{fmt::format("{} does not store {}", name_, info(input.dtype).name)};
-    }
+  if (std::string objection = objection_to({call.storage}); !objection.empty()) {
+    return Declined{std::move(objection)};
+  }
+  if (!kernel.types.empty() && std::ranges::count(kernel.types, call.storage) == 0) {
+    return Declined{fmt::format("this row does not take {}", info(call.storage).name)};
   }
   return kernel.prepare(call);
 }

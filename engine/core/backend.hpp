@@ -25,7 +25,7 @@ class Backend {
   virtual ~Backend() = default;
 
   const std::string& name() const { return name_; }
-  /// The type in which it stores real numbers.
+  /// The widest type that it stores, which networks get unless they ask for another.
   DType real_type() const { return real_; }
   /// In order of preference.
   const std::vector<Kernel>& kernels() const { return kernels_; }
@@ -41,7 +41,9 @@ class Backend {
   virtual void synchronize() = 0;
 
   Tensor read(void* memory, const TensorType& type);
-  /// Asks a row for its plan. No row is offered a type that the backend does not store.
+  /// Why it cannot run a network in this precision, or "" if it can.
+  std::string objection_to(const Precision& precision) const;
+  /// Asks a row for its plan. No row is offered a type that it or the backend does not take.
   Prepared prepare(const Kernel& kernel, const Call& call) const;
 
  protected:

@@ -26,29 +26,44 @@ void complete_attributes(const OpDef& op, Attributes& attributes) {
   }
 }
 
-/// Checks the inputs against the ports, and returns the one type that the real inputs share.
-DType validate_inputs(const OpDef& op, const std::vector<TensorType>& inputs) {
-  require(inputs.size() <= op.inputs.size(), "takes at most {} inputs, not {}", op.inputs.size(),
-          inputs.size());
-  std::optional<DType> real;
+bool is_stored(const Port& port) { return !port.integer && !port.wide; }
+
+/// The first input whose type is the call's storage type.
+std::optional<DType> shown_storage(const OpDef& op, const std::vector<TensorType>& inputs) {
+  for (size_t i = 0; i < std::min(inputs.size(), op.inputs.size()); ++i) {
+    if (is_stored(op.inputs[i])) return inputs[i].dtype;
+  }
+  return std::nullopt;
+}
+
+DType type_at(const Port& port, DType storage) {
+  return port.integer ? DType::i32 : port.wide ? widened(storage) : storage;
+}
+
+void validate_inputs(const OpDef& op, const Call& call) {
+  require(call.inputs.size() <= op.inputs.size(), "takes at most {} inputs, not {}",
+          op.inputs.size(), call.inputs.size());
   for (size_t i = 0; i < op.inputs.size(); ++i) {
     const Port& port = op.inputs[i];
-    if (i >= inputs.size()) {
+    if (i >= call.inputs.size()) {
       require(port.optional, "input '{}' is missing", port.name);
       continue;
     }
-    const TensorType& input = inputs[i];
-    const std::string found = fmt::format("'{}' is {}", port.name, to_string(input));
-    require(input.count() > 0, "{}, which is empty", found);
-    require(is_real(input.dtype) != port.integer, "{}, but must hold {}", found,
-            port.integer ? "integers" : "real numbers");
-    require(port.rank < 0 || std::ssize(input.shape) == port.rank,
-            "{}, but must have {} dimensions", found, port.rank);
-    if (port.integer) continue;
-    require(input.dtype == real.value_or(input.dtype), "{}, unlike the inputs before it", found);
-    real = input.dtype;
+    const TensorType& input = call.inputs[i];
+    const auto complain = [&](std::string_view cause) {
+      fail("'{}' is {}, {}", port.name, to_string(input), cause);
+    };
+    if (input.count() == 0) complain("which is empty");
+    if (is_real(input.dtype) == port.integer) {
+      complain(port.integer ? "but must hold integers" : "but must hold real numbers");
+    }
+    if (port.rank >= 0 && std::ssize(input.shape) != port.rank) {
+      complain(fmt::format("but must have {} dimensions", port.rank));
+    }
+    if (const DType wanted = type_at(port, call.storage); input.dtype != wanted) {
+      complain(fmt::format("but the other inputs need it to be {}", info(wanted).name));
+    }
   }
-  return real.value_or(DType::f32);
 }
 
 /// Removes and returns the text before the first `separator`, or all of it if there is none.
@@ -91,28 +106,23 @@ double Call::real(std::string_view name) const { return attribute_of<double>(*th
 bool Call::flag(std::string_view name) const { return attribute_of<bool>(*this, name); }
 const Shape& Call::list(std::string_view name) const { return attribute_of<Shape>(*this, name); }
 
-Call make_call(std::string_view op, std::vector<TensorType> inputs, Attributes attributes) {
+Call make_call(std::string_view op, std::vector<TensorType> inputs, Attributes attributes,
+               DType storage) {
   const OpDef& definition = find_op(op);
-  Call call{definition.name, std::move(attributes), std::move(inputs), {}};
+  if (std::ranges::none_of(definition.outputs, is_stored)) storage = widened(storage);
+  storage = shown_storage(definition, inputs).value_or(storage);
+  Call call{definition.name, std::move(attributes), std::move(inputs), {}, storage};
   try {
     complete_attributes(definition, call.attributes);
-    const DType real = validate_inputs(definition, call.inputs);
+    validate_inputs(definition, call);
     std::vector<Shape> shapes = definition.shapes(call);
     for (size_t i = 0; i < shapes.size(); ++i) {
-      element_count(shapes[i]);  // rejects an overflow
-      call.outputs.push_back({definition.outputs[i].integer ? DType::i32 : real, shapes[i]});
+      require(element_count(shapes[i]) > 0, "its output would have the empty shape {}",
+              to_string(shapes[i]));
+      call.outputs.push_back({type_at(definition.outputs[i], storage), shapes[i]});
     }
   } catch (const InputError& error) {
     fail("{}: {}", op, error.what());
-  }
-  return call;
-}
-
-Call with_real_type(Call call, DType real) {
-  for (auto* side : {&call.inputs, &call.outputs}) {
-    for (TensorType& type : *side) {
-      if (is_real(type.dtype)) type.dtype = real;
-    }
   }
   return call;
 }
@@ -137,6 +147,9 @@ std::string to_string(const Call& call) {
   for (const auto& [name, value] : call.attributes) {
     text += fmt::format(" {}={}", name, to_string(value));
   }
+  if (call.storage != DType::f32 && !shown_storage(find_op(call.op), call.inputs)) {
+    text += fmt::format(" storage={}", info(call.storage).name);
+  }
   return text;
 }
 
@@ -149,13 +162,19 @@ Call parse_call(std::string_view text) {
     inputs.push_back({parse_dtype(dtype), parse_list(type.substr(dtype.size()))});
   }
   Attributes attributes;
+  DType storage = DType::f32;
   while (!text.empty()) {
     std::string_view setting = take_until(text, " ");
     if (setting.empty()) continue;
-    const AttributeDef& attribute = op.attribute(take_until(setting, "="));
+    const std::string_view name = take_until(setting, "=");
+    if (name == "storage") {
+      storage = parse_dtype(setting);
+      continue;
+    }
+    const AttributeDef& attribute = op.attribute(name);
     attributes[attribute.name] = parse_attribute(attribute.value, setting);
   }
-  return make_call(op.name, std::move(inputs), std::move(attributes));
+  return make_call(op.name, std::move(inputs), std::move(attributes), storage);
 }
 
 }  // namespace lockstep

@@ -21,6 +21,7 @@ struct Call {
   Attributes attributes;  ///< Complete: defaults are filled in.
   std::vector<TensorType> inputs;
   std::vector<TensorType> outputs;
+  DType storage = DType::f32;  ///< Of the real ports that are not wide.
 
   int64_t integer(std::string_view name) const;
   double real(std::string_view name) const;
@@ -32,12 +33,11 @@ struct Call {
 };
 
 /// Validates a use of `op` and works out its outputs. Throws InputError naming what is wrong.
-Call make_call(std::string_view op, std::vector<TensorType> inputs, Attributes attributes = {});
+/// `storage` counts only if no input shows the type, as when an op makes reals from integers.
+Call make_call(std::string_view op, std::vector<TensorType> inputs, Attributes attributes = {},
+               DType storage = DType::f32);
 
-/// The same call with every real tensor stored as `real`.
-Call with_real_type(Call call, DType real);
-
-/// "softmax(f32[2,5]) axis=1"
+/// "softmax(f32[2,5]) axis=1", and " storage=f16" if no input shows that.
 std::string to_string(const Call& call);
 Call parse_call(std::string_view text);
 

@@ -8,7 +8,7 @@
 namespace lockstep {
 
 /// How a tensor's elements are stored.
-enum class DType : uint8_t { f64, f32, i32 };
+enum class DType : uint8_t { f64, f32, i32, f16, bf16 };
 
 struct DTypeInfo {
   std::string_view name;
@@ -24,10 +24,30 @@ DType parse_dtype(std::string_view name);
 
 inline bool is_real(DType dtype) { return info(dtype).precision > 0; }
 
+/// The type of the sums behind a tensor that is stored as `dtype`: f32 for f16 and bf16.
+inline DType widened(DType dtype) { return dtype == DType::f64 ? DType::f64 : DType::f32; }
+
 /// The largest relative error of one rounding to this type: 2^-24 for f32.
 double unit_roundoff(DType dtype);
 
 /// The nearest value that the type can store.
 double round_to(DType dtype, double value);
+
+/// Half the spacing of the type's numbers around `value`: the cost of storing it.
+double half_ulp(DType dtype, double value);
+
+/// How a network computes. With 16-bit storage its weights keep f32 masters.
+struct Precision {
+  DType storage = DType::f32;
+  bool tf32 = false;  ///< Products may round their f32 operands to 11 bits.
+
+  std::string_view name() const { return tf32 ? "tf32" : info(storage).name; }
+  /// The significand bits that an operand keeps.
+  int bits() const { return tf32 ? 11 : info(storage).precision; }
+  bool operator==(const Precision&) const = default;
+};
+
+/// "f32", "f16", "bf16", "tf32" or "f64", or a usual other spelling such as "fp16".
+Precision parse_precision(std::string_view name);
 
 }  // namespace lockstep

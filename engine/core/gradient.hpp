@@ -25,8 +25,16 @@ class GradientBuilder {
 
   virtual std::vector<ValueId> emit(std::string_view op, const std::vector<ValueId>& inputs,
                                     Attributes attributes) = 0;
+  /// The same memory under another shape.
+  virtual ValueId view(ValueId id, Shape shape) = 0;
+  virtual Shape shape_of(ValueId id) const = 0;
   /// Declares `gradient` to be this call's share of the input's gradient.
   virtual void set(size_t port, ValueId gradient) = 0;
+
+  /// For a call whose outputs are the gradients of the first inputs, in order.
+  void set_all(const std::vector<ValueId>& gradients) {
+    for (size_t port = 0; port < gradients.size(); ++port) set(port, gradients[port]);
+  }
 
   /// If the input's gradient is wanted, adds the call that computes it.
   void derive(size_t port, std::string_view op, const std::vector<ValueId>& inputs,

@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "engine/core/call.hpp"
 
@@ -18,6 +19,10 @@ struct Numerics {
   Algorithm algorithm = Algorithm::direct;
   /// The same inputs give the same bits, on one machine with one number of threads.
   bool deterministic = true;
+  /// Rounds its f32 operands to 11 bits. A network gets such a row only if it asks for TF32.
+  bool tf32 = false;
+  /// Multiplies TF32 and 16-bit operands on tensor cores, whose additions round towards zero.
+  bool tensor_cores = false;
 };
 
 /// The backend's memory for one run of a plan, in the order of the op's ports.
@@ -56,6 +61,8 @@ struct Kernel {
   std::string path;  ///< "cpu/im2col"
   std::function<Prepared(const Call&)> prepare;
   Numerics numerics;
+  /// The storage types that it takes, or none for all.
+  std::vector<DType> types;
 };
 
 }  // namespace lockstep

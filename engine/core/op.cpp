@@ -19,7 +19,7 @@ void AttributeDef::validate(const Attribute& given) const {
   if (const auto* real = std::get_if<double>(&given)) require_in_range(*real);
   if (const auto* list = std::get_if<Shape>(&given)) {
     const size_t length = std::get<Shape>(value).size();
-    require(list->size() == length, "{}, but must have {} entries", found, length);
+    require(length == 0 || list->size() == length, "{}, but must have {} entries", found, length);
     for (const int64_t entry : *list) require_in_range(double(entry));
   }
 }

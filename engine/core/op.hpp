@@ -20,11 +20,24 @@ struct Port {
   int rank = -1;  ///< Any, if negative.
   bool integer = false;
   bool optional = false;  ///< Only trailing inputs may be left out.
+  /// Stays f32 where the op's other tensors have 16 bits, as statistics and losses do.
+  bool wide = false;
 };
+
+inline Port wide(std::string name, int rank = -1) {
+  return {.name = std::move(name), .rank = rank, .wide = true};
+}
+inline Port integers(std::string name, int rank = -1) {
+  return {.name = std::move(name), .rank = rank, .integer = true};
+}
+inline Port optional(Port port) {
+  port.optional = true;
+  return port;
+}
 
 struct AttributeDef {
   std::string name;
-  Attribute value;  ///< The default. It also fixes the type, and a list's length.
+  Attribute value;  ///< The default. It fixes the type, and a list's length unless it is empty.
   double min = -std::numeric_limits<double>::infinity();
   double max = std::numeric_limits<int32_t>::max();
   bool required = false;

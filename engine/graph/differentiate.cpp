@@ -53,10 +53,13 @@ class Backward final : public GradientBuilder {
     return outputs;
   }
 
+  ValueId view(ValueId id, Shape shape) override { return graph_.view(id, std::move(shape)); }
+  Shape shape_of(ValueId id) const override { return graph_[id].type.shape; }
+
   void set(size_t port, ValueId gradient) override {
     if (!wants(port)) return;
     const std::string name = graph_[input(port)].name + ".grad";
-    if (unnamed_.erase(gradient) > 0) graph_.rename(gradient, name);
+    if (unnamed_.erase(storage(gradient)) > 0) graph_.rename(storage(gradient), name);
     if (const std::optional<ValueId> earlier = gradient_of(input(port))) {
       gradient = graph_.add_call(node_.layer, "add", {*earlier, gradient}, {}, name)[0];
     }

@@ -8,12 +8,17 @@
 namespace lockstep {
 namespace {
 
-std::pair<const Kernel*, Plan> choose_row(const Backend& backend, const Node& node,
+std::pair<const Kernel*, Plan> choose_row(const Backend& backend, const Node& node, bool tf32,
                                           std::string_view preferred_path) {
+  constexpr int never = 3;
+  const auto turn_of = [&](const Kernel& kernel) {
+    if (kernel.path == preferred_path) return 0;
+    return !kernel.numerics.tf32 ? 2 : tf32 ? 1 : never;
+  };
   std::string reasons;
-  for (const bool preferred : {true, false}) {
+  for (int turn = 0; turn < never; ++turn) {
     for (const Kernel& kernel : backend.kernels()) {
-      if (kernel.op != node.call.op || (kernel.path == preferred_path) != preferred) continue;
+      if (kernel.op != node.call.op || turn_of(kernel) != turn) continue;
       Prepared prepared = backend.prepare(kernel, node.call);
       if (auto* plan = std::get_if<Plan>(&prepared)) return {&kernel, std::move(*plan)};
       reasons += fmt::format("; {}: {}", kernel.path, std::get<Declined>(prepared).reason);
@@ -28,6 +33,9 @@ std::pair<const Kernel*, Plan> choose_row(const Backend& backend, const Node& no
 Executor::Executor(Backend& backend, const Graph& graph, Store& store,
                    std::string_view preferred_path)
     : backend_(backend), graph_(graph), buffers_(graph.values().size()) {
+  if (const std::string objection = backend.objection_to(graph.precision()); !objection.empty()) {
+    throw Unavailable(objection);
+  }
   for (ValueId id = 0; id < std::ssize(buffers_); ++id) {
     const Value& value = graph[id];
     if (value.storage != id) {
@@ -36,15 +44,15 @@ Executor::Executor(Backend& backend, const Graph& graph, Store& store,
       buffers_[id] = store[value.name];
     } else {
       buffers_[id] = backend.allocate(value.type.bytes());
-      if (!value.kept()) continue;
+      if (value.role == Role::activation) continue;
       backend.upload(graph.initial(id).encode(), buffers_[id].get());
-      store[value.name] = buffers_[id];
+      if (value.kept()) store[value.name] = buffers_[id];
     }
   }
 
   size_t workspace_bytes = 0;
   for (const Node& node : graph.nodes()) {
-    auto [kernel, plan] = choose_row(backend, node, preferred_path);
+    auto [kernel, plan] = choose_row(backend, node, graph.precision().tf32, preferred_path);
     workspace_bytes = std::max(workspace_bytes, plan.workspace_bytes);
     Step& step = steps_.emplace_back(Step{kernel, std::move(plan), {}, {}});
     for (const ValueId id : node.inputs) step.inputs.push_back(buffers_[id].get());

@@ -21,6 +21,7 @@ class Executor {
       std::function<void(const Node&, const Kernel&, const std::function<void()>& issue)>;
 
   /// Gives each call the first row that accepts it, starting with the one at `preferred_path`.
+  /// TF32 rows come next if the graph asks for them, and are otherwise left out.
   /// Throws Unavailable, with every row's reason, if none does: there is no fallback elsewhere.
   /// The backend and the graph must outlive the executor.
   Executor(Backend& backend, const Graph& graph, Store& store,

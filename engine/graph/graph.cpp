@@ -36,7 +36,10 @@ std::vector<ValueId> Graph::add_call(const std::string& layer, std::string_view 
   std::vector<TensorType> types;
   types.reserve(inputs.size());
   for (const ValueId input : inputs) types.push_back(values_[input].type);
-  Node node{layer, make_call(op, std::move(types), std::move(attributes)), inputs, {}};
+  Node node{layer,
+            make_call(op, std::move(types), std::move(attributes), precision_.storage),
+            inputs,
+            {}};
   const OpDef& definition = find_op(op);
   for (size_t port = 0; port < node.call.outputs.size(); ++port) {
     std::string output_name = name.empty() ? layer : name;
@@ -68,11 +71,15 @@ void Graph::rename(ValueId id, const std::string& name) {
 
 Tensor Graph::initial(ValueId id) const {
   const Value& value = values_[id];
-  const auto [center, spread] = value.initializer;
+  const auto [center, spread, zero_row] = value.initializer;
   std::vector<double> elements(value.type.count(), center);
   if (spread > 0) {
     Random random(seed_, stream_named(value.name));
     for (double& element : elements) element = random.uniform(center - spread, center + spread);
+  }
+  if (zero_row >= 0) {
+    const int64_t width = value.type.shape[1];
+    std::fill_n(elements.begin() + zero_row * width, width, 0.0);
   }
   Tensor tensor({is_real(value.type.dtype) ? DType::f32 : DType::i32, value.type.shape},
                 std::move(elements));

@@ -10,7 +10,7 @@
 namespace lockstep {
 
 enum class Role : uint8_t {
-  input,       ///< Written by the host before each run.
+  input,       ///< Belongs to one executor, and starts from its initialiser. The host may write it.
   parameter,   ///< Part of the model, and trained by the optimiser.
   statistic,   ///< Part of the model, and updated by its own layer.
   state,       ///< Kept between runs, but no part of the model: counters and optimiser moments.
@@ -22,6 +22,7 @@ enum class Role : uint8_t {
 struct Initializer {
   double center = 0;
   double spread = 0;
+  int64_t zero_row = -1;  ///< A row of a matrix that starts as zeros all the same.
 };
 
 struct Value {
@@ -44,8 +45,10 @@ struct Node {
 /// Calls in the order in which they run, and the tensors between them. There is no control flow.
 class Graph {
  public:
-  explicit Graph(uint32_t seed = 0) : seed_(seed) {}
+  explicit Graph(uint32_t seed = 0, Precision precision = {})
+      : seed_(seed), precision_(precision) {}
 
+  const Precision& precision() const { return precision_; }
   const std::vector<Value>& values() const { return values_; }
   const std::vector<Node>& nodes() const { return nodes_; }
   const Value& operator[](ValueId id) const { return values_[id]; }
@@ -64,13 +67,14 @@ class Graph {
   ValueId view(ValueId id, Shape shape);
   void rename(ValueId id, const std::string& name);
 
-  /// What a kept value starts as. Always exact in f32, so that every backend starts alike.
+  /// What a value starts as. Always exact in f32, so that every backend starts alike.
   Tensor initial(ValueId id) const;
 
  private:
   std::string claim(const std::string& name);
 
   uint32_t seed_;
+  Precision precision_;
   std::vector<Value> values_;
   std::vector<Node> nodes_;
   std::set<std::string> names_;

@@ -17,12 +17,19 @@ struct Assembly {
   Model model;
   ValueId seed = 0;
   ValueId step = 0;
-  std::map<std::string, ValueId> outputs;  ///< By layer name.
+  std::map<std::string, ValueId> outputs;  ///< By the name of a layer or a field.
+  std::map<ValueId, ValueId> narrowed;
   std::vector<ValueId> losses;
   std::optional<ValueId> logits;
   /// Updates of values that the backward pass still has to read as they were.
   std::vector<std::function<void(Graph&)>> after_backward;
+
+  /// The type of parameters, statistics and losses.
+  DType wide() const { return widened(options.precision.storage); }
 };
+
+/// Adds up the losses, and adds the backward pass and the optimiser.
+void add_training(Assembly& assembly);
 
 /// One [[layer]] table, while its calls are added to the graph.
 struct Layer {
@@ -34,18 +41,35 @@ struct Layer {
   Graph& graph() const { return assembly.model.graph; }
   bool training() const { return assembly.options.mode == Mode::training; }
   Shape shape() const { return graph()[input].type.shape; }
+  /// The input's shape. Throws InputError unless an example has these axes, such as
+  /// "steps,features".
+  Shape shape_as(std::string_view axes) const;
   /// The input as [batch, features].
   ValueId flat_input() const;
-  /// The output of the earlier layer that a setting names.
+  /// The field, or the output of the earlier layer, that a setting names.
   ValueId output_of(const Setting& layer_name) const;
+  /// The `below` of the field that a value is. Throws InputError unless it is one of integers.
+  int64_t limit_of(ValueId id) const;
+  /// A piece of this layer, named "LAYER.SUFFIX", that has none of its settings.
+  Layer part(std::string_view suffix, ValueId part_input) const;
 
-  /// A real tensor named "LAYER.SUFFIX".
+  /// A real tensor named "LAYER.SUFFIX". It stays f32 in a network of 16 bits.
   ValueId keep(std::string_view suffix, Shape sizes, Role role, Initializer initializer = {}) const;
+  /// The value in the network's storage type. An f32 one is narrowed, once for all its users.
+  ValueId stored(ValueId id) const;
   /// Those of the op's attributes that the layer's table sets.
   Attributes attributes(std::string_view op) const { return settings.attributes(find_op(op)); }
-  /// Adds a call with those attributes, or else the `defaults`, and returns its first output.
-  ValueId apply(std::string_view op, const std::vector<ValueId>& inputs,
-                Attributes defaults = {}) const;
+  /// Adds a call with those attributes, or else the `defaults`, and returns its outputs.
+  std::vector<ValueId> call(std::string_view op, std::vector<ValueId> inputs,
+                            Attributes defaults = {}) const;
+  ValueId apply(std::string_view op, std::vector<ValueId> inputs, Attributes defaults = {}) const {
+    return call(op, std::move(inputs), std::move(defaults))[0];
+  }
+  /// Applies an op of x, weights and perhaps a bias. They start as PyTorch's do.
+  ValueId apply_weighted(std::string_view op, ValueId x, const Shape& weights, bool bias,
+                         Attributes defaults = {}) const;
+  /// A linear map of the input's last axis.
+  ValueId project(int64_t features, bool bias = true) const;
 };
 
 /// A kind of layer. Register one to make `type = NAME` available in network files.

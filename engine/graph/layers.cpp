@@ -1,6 +1,4 @@
-// The layers that transform their input. Those that add to the loss are in loss_layers.cpp.
-
-#include <cmath>
+// The layers that suit any kind of example.
 
 #include "engine/core/hash.hpp"
 #include "engine/graph/layer.hpp"
@@ -8,43 +6,42 @@
 namespace lockstep {
 namespace {
 
-/// Applies an op of x, weights and an optional bias. They start as PyTorch's do.
-ValueId apply_weighted(const Layer& layer, std::string_view op, ValueId x, const Shape& weights) {
-  const double fan_in = double(element_count(weights)) / double(weights[0]);
-  const Initializer uniform{.spread = 1 / std::sqrt(fan_in)};
-  std::vector<ValueId> inputs{x, layer.keep("weight", weights, Role::parameter, uniform)};
-  if (layer.settings.flag_or("bias", true)) {
-    inputs.push_back(layer.keep("bias", {weights[0]}, Role::parameter, uniform));
-  }
-  return layer.apply(op, inputs);
+/// Applies the op that has the layer's type as its name.
+ValueId unary(const Layer& layer) {
+  return layer.apply(layer.settings.at("type").text(), {layer.input});
 }
 
-Shape window_of(const Layer& layer) {
-  const Shape x = layer.shape();
-  require(x.size() == 4, "it needs examples of shape [channels,height,width], but gets {}",
-          to_string(Shape(x.begin() + 1, x.end())));
-  return std::get<Shape>(
-      layer.settings.at("kernel").attribute(find_op("max_pool2d").attribute("kernel")));
+ValueId binary(const Layer& layer) {
+  const ValueId other = layer.output_of(layer.settings.at("with"));
+  const Shape shape = layer.graph()[other].type.shape;
+  // Otherwise broadcasting would line one's examples up with some other axis of the other.
+  require(shape.size() == layer.shape().size(), "shapes {} and {} must have equally many axes",
+          to_string(layer.shape()), to_string(shape));
+  return layer.apply(layer.settings.at("type").text(), {layer.input, other});
+}
+
+ValueId concat(const Layer& layer) {
+  std::vector<ValueId> inputs{layer.input};
+  const Setting& with = layer.settings.at("with");
+  for (const Setting& other : with.is<std::string>() ? std::vector{with} : with.items()) {
+    inputs.push_back(layer.output_of(other));
+  }
+  return layer.apply("concat", inputs);
+}
+
+ValueId reshape(const Layer& layer) {
+  Attributes attributes = layer.attributes("reshape");
+  require(attributes.contains("shape"), "'shape' must be given");
+  auto& shape = std::get<Shape>(attributes["shape"]);
+  shape.insert(shape.begin(), layer.shape()[0]);
+  return layer.graph().add_call(layer.name, "reshape", {layer.stored(layer.input)}, attributes)[0];
 }
 
 ValueId linear(const Layer& layer) {
-  const ValueId x = layer.flat_input();
-  return apply_weighted(layer, "linear", x,
-                        {layer.settings.at("features").integer(1), layer.graph()[x].type.shape[1]});
-}
-
-ValueId conv2d(const Layer& layer) {
-  const Shape kernel = window_of(layer);
-  const int64_t channels = layer.shape()[1];
-  const int64_t groups = layer.settings.integer_or("groups", 1, 1);
-  require(channels % groups == 0, "{} groups do not divide {} input channels", groups, channels);
-  const int64_t filters = layer.settings.at("filters").integer(1);
-  return apply_weighted(layer, "conv2d", layer.input,
-                        {filters, channels / groups, kernel[0], kernel[1]});
-}
-
-ValueId max_pool2d(const Layer& layer) {
-  return layer.apply("max_pool2d", {layer.input}, {{"strides", window_of(layer)}});
+  Layer rows = layer;
+  if (layer.settings.flag_or("flatten", true)) rows.input = layer.flat_input();
+  return rows.project(layer.settings.at("features").integer(1),
+                      layer.settings.flag_or("bias", true));
 }
 
 ValueId dropout(const Layer& layer) {
@@ -53,29 +50,42 @@ ValueId dropout(const Layer& layer) {
                      {{"stream", int64_t{stream_named(layer.name)}}});
 }
 
-ValueId batch_norm(const Layer& layer) {
-  const Shape channels{layer.shape()[1]};
-  return layer.apply(layer.training() ? "batch_norm_training" : "batch_norm",
-                     {layer.input, layer.keep("scale", channels, Role::parameter, {1}),
-                      layer.keep("bias", channels, Role::parameter),
-                      layer.keep("running_mean", channels, Role::statistic),
-                      layer.keep("running_variance", channels, Role::statistic, {1})});
-}
-
-ValueId add(const Layer& layer) {
-  return layer.apply("add", {layer.input, layer.output_of(layer.settings.at("with"))});
+ValueId layer_norm(const Layer& layer) {
+  require(layer.shape().size() > 1, "its examples are single numbers, with no axis of features");
+  const Shape features{layer.shape().back()};
+  return layer.apply("layer_norm",
+                     {layer.input, layer.keep("scale", features, Role::parameter, {1}),
+                      layer.keep("bias", features, Role::parameter)});
 }
 
 const Register<LayerDef> layers({
-    {"linear", {"features", "bias"}, linear},
-    {"conv2d", {"filters", "kernel", "strides", "pads", "dilations", "groups", "bias"}, conv2d},
-    {"max_pool2d", {"kernel", "strides", "pads", "dilations", "ceil_mode"}, max_pool2d},
+    {"linear", {"features", "bias", "flatten"}, linear},
     {"dropout", {"ratio"}, dropout},
-    {"batch_norm", {"epsilon", "momentum"}, batch_norm},
-    {"add", {"with"}, add},
+    {"layer_norm", {"epsilon"}, layer_norm},
+    {"add", {"with"}, binary},
+    {"subtract", {"with"}, binary},
+    {"multiply", {"with"}, binary},
+    {"divide", {"with"}, binary},
+    {"matmul", {"with", "transpose_a", "transpose_b"}, binary},
+    {"concat", {"with", "axis"}, concat},
     {"flatten", {}, [](const Layer& layer) { return layer.flat_input(); }},
-    {"relu", {}, [](const Layer& layer) { return layer.apply("relu", {layer.input}); }},
-    {"softmax", {"axis"}, [](const Layer& layer) { return layer.apply("softmax", {layer.input}); }},
+    {"reshape", {"shape"}, reshape},
+    {"transpose", {"order"}, unary},
+    {"slice", {"starts", "ends", "axes", "steps"}, unary},
+    {"pad", {"pads", "value"}, unary},
+    {"reduce_sum", {"axes", "keep_axes"}, unary},
+    {"reduce_mean", {"axes", "keep_axes"}, unary},
+    {"reduce_max", {"axes", "keep_axes"}, unary},
+    {"scale", {"factor"}, unary},
+    {"relu", {}, unary},
+    {"leaky_relu", {"slope"}, unary},
+    {"clip", {"min", "max"}, unary},
+    {"sigmoid", {}, unary},
+    {"tanh", {}, unary},
+    {"gelu", {}, unary},
+    {"gelu_tanh", {}, unary},
+    {"softmax", {"axis"}, unary},
+    {"log_softmax", {"axis"}, unary},
 });
 
 }  // namespace

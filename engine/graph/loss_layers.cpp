@@ -5,43 +5,111 @@
 namespace lockstep {
 namespace {
 
+ValueId labels_of(const Layer& layer) {
+  const ValueId labels = layer.assembly.model.fields[labels_field];
+  return layer.graph().view(labels, {layer.graph()[labels].type.count()});
+}
+
+/// The input, with a row for each label.
+ValueId rows_of(const Layer& layer) {
+  const Shape x = layer.shape();
+  const Shape labels = layer.graph()[layer.assembly.model.fields[labels_field]].type.shape;
+  require(x.size() >= labels.size() && std::equal(labels.begin(), labels.end(), x.begin()),
+          "it gets shape {}, which does not start with the labels' {}", to_string(x),
+          to_string(labels));
+  const int64_t rows = element_count(labels);
+  return layer.graph().view(layer.input, {rows, element_count(x) / rows});
+}
+
+/// The call that wrote a value, if it was one of this op.
+const Node* written_by(const Graph& graph, ValueId id, std::string_view op) {
+  for (const Node& node : graph.nodes()) {
+    if (node.call.op == op && node.outputs[0] == graph[id].storage) return &node;
+  }
+  return nullptr;
+}
+
 /// The logits behind `scores`. A softmax is looked through, since the log of its output underflows.
 ValueId logits_behind(const Graph& graph, ValueId scores) {
-  for (const Node& node : graph.nodes()) {
-    if (node.call.op != "softmax" || node.outputs[0] != graph[scores].storage) continue;
-    const int64_t axis = node.call.integer("axis");
-    const Shape& shape = node.call.shape(0);
-    require(shape[axis < 0 ? axis + std::ssize(shape) : axis] == graph[scores].type.shape[1] &&
-                axis != 0 && axis != -std::ssize(shape),
-            "the softmax before it must run along the classes");
-    return node.inputs[0];
+  const Node* softmax = written_by(graph, scores, "softmax");
+  if (!softmax) return scores;
+  const Shape& shape = softmax->call.shape(0);
+  const int64_t axis = (softmax->call.integer("axis") + std::ssize(shape)) % std::ssize(shape);
+  const int64_t classes = graph[scores].type.shape[1];
+  require(axis != 0 && shape[axis] == classes &&
+              element_count({shape.begin() + axis, shape.end()}) == classes,
+          "the softmax before it must run along the classes");
+  return softmax->inputs[0];
+}
+
+void add_loss(const Layer& layer, std::string_view op, const std::vector<ValueId>& inputs) {
+  const double weight = layer.settings.real_or("weight", 1);
+  require(weight > 0 && weight < 1e30, "'weight' is {}, but must be a finite number above 0",
+          weight);
+  ValueId loss = layer.apply(op, inputs);
+  if (weight != 1) {
+    loss = layer.graph().add_call(layer.name, "scale", {loss}, {{"factor", weight}},
+                                  layer.name + ".weighted")[0];
   }
-  return scores;
+  layer.assembly.losses.push_back(loss);
 }
 
 ValueId cross_entropy(const Layer& layer) {
   Assembly& assembly = layer.assembly;
-  const ValueId scores = layer.flat_input();
+  const ValueId scores = rows_of(layer);
   const Shape shape = layer.graph()[scores].type.shape;
   require(shape[1] == assembly.network.classes, "it gets {} scores, but 'classes' is {}", shape[1],
           assembly.network.classes);
   const ValueId logits = layer.graph().view(logits_behind(layer.graph(), scores), shape);
   assembly.logits = logits;
-  if (layer.training()) {
-    assembly.losses.push_back(layer.apply("cross_entropy", {logits, assembly.model.labels}));
+  if (layer.training()) add_loss(layer, "cross_entropy", {logits, labels_of(layer)});
+  return layer.input;
+}
+
+/// The labels as rows of one 1 among 0s. For a single score, that is the second class's column.
+ValueId labels_as_target(const Layer& layer, int64_t scores) {
+  const Layer target = layer.part("target", labels_of(layer));
+  const ValueId rows =
+      target.apply("one_hot", {target.input}, {{"classes", layer.assembly.network.classes}});
+  return scores > 1 ? rows
+                    : target.apply("slice", {rows},
+                                   {{"starts", Shape{1}}, {"ends", Shape{2}}, {"axes", Shape{1}}});
+}
+
+/// A loss against `target`, or else against the labels.
+ValueId mean_loss(const Layer& layer) {
+  Graph& graph = layer.graph();
+  const std::string& op = layer.settings.at("type").text();
+  const bool takes_logits = op == "binary_cross_entropy";
+  const Node* sigmoid = takes_logits ? written_by(graph, layer.input, "sigmoid") : nullptr;
+  const ValueId x = sigmoid ? graph.view(sigmoid->inputs[0], layer.shape()) : layer.input;
+  if (const Setting* given = layer.settings.find("target")) {
+    const ValueId target = layer.output_of(*given);
+    if (layer.training()) add_loss(layer, op, {x, target});
+    return layer.input;
   }
+  const Shape shape = graph[rows_of(layer)].type.shape;
+  const int64_t classes = layer.assembly.network.classes;
+  require(
+      shape[1] == classes || (takes_logits && shape[1] == 1 && classes == 2),
+      "it gets {} scores, but 'classes' is {}; give a 'target' to learn anything but the labels",
+      shape[1], classes);
+  const ValueId scores = graph.view(x, shape);
+  layer.assembly.logits = scores;
+  if (layer.training()) add_loss(layer, op, {scores, labels_as_target(layer, shape[1])});
   return layer.input;
 }
 
 ValueId center_loss(const Layer& layer) {
   Assembly& assembly = layer.assembly;
-  const ValueId x = layer.flat_input();
+  const ValueId rows = rows_of(layer);
   const ValueId centers = layer.keep(
-      "centers", {assembly.network.classes, layer.graph()[x].type.shape[1]}, Role::statistic);
+      "centers", {assembly.network.classes, layer.graph()[rows].type.shape[1]}, Role::statistic);
   if (!layer.training()) return layer.input;
 
-  const ValueId labels = assembly.model.labels;
-  assembly.losses.push_back(layer.apply("center_loss", {x, labels, centers}));
+  const ValueId x = layer.stored(rows);
+  const ValueId labels = labels_of(layer);
+  add_loss(layer, "center_loss", {x, labels, centers});
   assembly.after_backward.emplace_back(
       [=, name = layer.name, alpha = layer.attributes("center_shifts")](Graph& graph) {
         const ValueId shifts =
@@ -52,7 +120,10 @@ ValueId center_loss(const Layer& layer) {
 }
 
 const Register<LayerDef> layers({
-    {"cross_entropy", {}, cross_entropy},
+    {"cross_entropy", {"weight"}, cross_entropy},
+    {"binary_cross_entropy", {"target", "weight"}, mean_loss},
+    {"mean_squared_error", {"target", "weight"}, mean_loss},
+    {"smooth_l1", {"target", "weight", "beta"}, mean_loss},
     {"center_loss", {"alpha", "lambda"}, center_loss},
 });
 

@@ -24,7 +24,7 @@ std::string layer_name(const Assembly& assembly, const Setting& settings, int or
 void add_layers(Assembly& assembly) {
   const auto& kinds = registered<LayerDef>();
   std::map<std::string, int> seen;
-  ValueId previous = assembly.outputs["input"] = assembly.model.input;
+  ValueId previous = assembly.model.fields[input_field];
   for (const Setting& settings : assembly.network.file.at("layer").items()) {
     const LayerDef& kind = kinds[settings.at("type").choice(names_of(kinds))];
     std::vector<std::string> keys{"type", "name", "from"};
@@ -34,68 +34,45 @@ void add_layers(Assembly& assembly) {
     Layer layer{assembly, settings, layer_name(assembly, settings, ++seen[kind.name]), previous};
     if (const Setting* from = settings.find("from")) layer.input = layer.output_of(*from);
     previous = settings.blame([&] { return kind.build(layer); }, "layer '" + layer.name + "': ");
+    const Shape& shape = assembly.model.graph[previous].type.shape;
+    if (shape.empty() || shape[0] != assembly.options.batch) {
+      settings.reject(
+          fmt::format("layer '{}': it gives shape {}, but axis 0 must stay that of the {} examples",
+                      layer.name, to_string(shape), assembly.options.batch));
+    }
     assembly.outputs[layer.name] = previous;
   }
 }
 
-/// An optimiser is any op that takes a parameter `w` and its gradient `dw`.
-const OpDef& optimizer_of(const Setting& settings) {
-  std::vector<std::string> names = op_names();
-  std::erase_if(names, [](const std::string& name) {
-    const std::vector<Port>& ports = find_op(name).inputs;
-    return ports.size() < 2 || ports[0].name != "w" || ports[1].name != "dw";
-  });
-  const OpDef& op = find_op(names[settings.at("type").choice(names)]);
-  std::vector<std::string> keys = names_of(op.attributes);
-  keys.insert(keys.end(), {"type", "learning_rate"});
-  settings.allow_only(keys);
-  return op;
+/// A list of sizes, or a table of `shape` and `below`.
+Field field_of(const Setting& setting) {
+  Field field{.name =
+                  Setting{.name = "a field's name", .place = setting.place, .value = setting.name}
+                      .identifier()};
+  const Setting* sizes = &setting;
+  if (setting.is<Setting::Table>()) {
+    setting.allow_only({"shape", "below"});
+    // Examples are held as floats, which count exactly only so far.
+    if (const Setting* below = setting.find("below")) field.below = below->integer(1, 1 << 24);
+    sizes = setting.find("shape");
+  }
+  if (sizes) field.shape = sizes->shape();
+  return field;
 }
 
-void add_updates(Assembly& assembly, const std::vector<ValueId>& parameters,
-                 const std::vector<std::optional<ValueId>>& gradients) {
-  Graph& graph = assembly.model.graph;
-  const Setting& settings = assembly.network.file.at("optimizer");
-  const OpDef& op = optimizer_of(settings);
-  const Setting& learning_rate = settings.at("learning_rate");
-  if (!std::isfinite(float(learning_rate.real())) || learning_rate.real() <= 0) {
-    learning_rate.reject("'learning_rate' must be a finite number above 0");
-  }
-  const ValueId rate = graph.add_value("optimizer.rate", {assembly.options.real, {}}, Role::setting,
-                                       {learning_rate.real()});
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    const Value parameter = graph[parameters[i]];
-    const std::optional<ValueId>& gradient = gradients[i];
-    if (!gradient) {
-      assembly.network.file.at("layer").reject(
-          fmt::format("'{}' could never learn: no loss depends on it", parameter.name));
+std::vector<Field> fields_of(const Setting& file, int64_t classes) {
+  const Setting* labels = file.find("labels");
+  std::vector<Field> fields{field_of(file.at("input")),
+                            {"labels", labels ? labels->shape() : Shape{}, classes}};
+  if (fields[0].shape.empty()) file.at("input").reject("'input' needs at least one size");
+  const Setting* more = file.find("fields");
+  for (const Setting& setting : more ? more->entries() : std::vector<Setting>{}) {
+    if (std::ranges::count(fields, setting.name, &Field::name) > 0) {
+      setting.reject(fmt::format("the name '{}' is already taken", setting.name));
     }
-    std::vector<ValueId> inputs{parameters[i], *gradient};
-    for (const Port& port : std::span(op.inputs).subspan(inputs.size())) {
-      if (port.name == "rate" || port.name == "step") {
-        inputs.push_back(port.name == "rate" ? rate : assembly.step);
-      } else {
-        inputs.push_back(
-            graph.add_value(parameter.name + "." + port.name, parameter.type, Role::state));
-      }
-    }
-    settings.blame(
-        [&] { graph.add_call(parameter.name, op.name, inputs, settings.attributes(op)); });
+    fields.push_back(field_of(setting));
   }
-}
-
-void add_backward_pass(Assembly& assembly) {
-  Model& model = assembly.model;
-  Graph& graph = model.graph;
-  model.loss = assembly.losses[0];
-  for (const ValueId term : std::span(assembly.losses).subspan(1)) {
-    model.loss = graph.add_call("loss", "add", {model.loss, term})[0];
-  }
-  const ValueId one = graph.add_value("loss.grad", {assembly.options.real, {}}, Role::setting, {1});
-  const std::vector<ValueId> parameters = graph.with_role(Role::parameter);
-  const auto gradients = differentiate(graph, model.loss, one, parameters);
-  for (const auto& update : assembly.after_backward) update(graph);
-  add_updates(assembly, parameters, gradients);
+  return fields;
 }
 
 }  // namespace
@@ -108,17 +85,35 @@ int64_t Model::stored_values() const {
   return count;
 }
 
+bool Field::holds(double value) const {
+  return below == 0 || (value >= 0 && value < double(below) && value == std::floor(value));
+}
+
+TensorType Field::batch_type(int64_t batch, DType real) const {
+  TensorType type{below > 0 ? DType::i32 : real, shape};
+  type.shape.insert(type.shape.begin(), batch);
+  return type;
+}
+
+Batch Network::make_batch(int64_t size) const {
+  Batch result;
+  for (const Field& field : fields) result.emplace_back(field.batch_type(size));
+  return result;
+}
+
 Model build_model(const Network& network, const BuildOptions& options) {
-  Assembly assembly{.network = network, .options = options, .model = {Graph(options.seed)}};
+  Assembly assembly{
+      .network = network, .options = options, .model = {Graph(options.seed, options.precision)}};
   Model& model = assembly.model;
   Graph& graph = model.graph;
   network.file.at("input").blame([&] {
-    Shape input = network.input;
-    input.insert(input.begin(), options.batch);
-    model.input = graph.add_value("input", {options.real, input}, Role::input);
+    for (const Field& field : network.fields) {
+      model.fields.push_back(graph.add_value(
+          field.name, field.batch_type(options.batch, assembly.wide()), Role::input));
+      assembly.outputs[field.name] = model.fields.back();
+    }
   });
   if (options.mode == Mode::training) {
-    model.labels = graph.add_value("labels", {DType::i32, {options.batch}}, Role::input);
     assembly.seed =
         graph.add_value("random.seed", {DType::i32, {}}, Role::state, {double(options.seed)});
     assembly.step = graph.add_value("step.count", {DType::i32, {}}, Role::state);
@@ -127,10 +122,15 @@ Model build_model(const Network& network, const BuildOptions& options) {
 
   add_layers(assembly);
   if (!assembly.logits) {
-    network.file.at("layer").reject("no layer has type \"cross_entropy\", so nothing is learned");
+    network.file.at("layer").reject(
+        "no layer, such as \"cross_entropy\", compares with the labels, so nothing is learned");
   }
   model.logits = *assembly.logits;
-  if (options.mode == Mode::training) add_backward_pass(assembly);
+  if (options.mode == Mode::training) {
+    add_training(assembly);
+  } else {
+    for (const auto& update : assembly.after_backward) update(graph);
+  }
   return std::move(model);
 }
 
@@ -140,17 +140,17 @@ Network load_network(const std::filesystem::path& file) {
 
 Network parse_network(std::string name, std::string text, const std::filesystem::path& origin) {
   Setting file = parse_toml(text, origin);
-  file.allow_only({"input", "classes", "data", "batch", "epochs", "optimizer", "layer", "check"});
+  file.allow_only({"input", "labels", "fields", "classes", "data", "batch", "epochs", "optimizer",
+                   "layer", "check"});
   Network network{.name = std::move(name),
                   .text = std::move(text),
-                  .input = file.at("input").shape(),
-                  .classes = file.at("classes").integer(2),
+                  .classes = file.at("classes").integer(2, 1 << 24),
                   .batch = file.integer_or("batch", 128, 1),
                   .epochs = file.integer_or("epochs", 5, 1)};
-  if (network.input.empty()) file.at("input").reject("'input' needs at least one size");
-  if (const Setting* data = file.find("data")) {
-    network.data = DataSource(data->choice({"fashion-mnist", "xor"}));
-  }
+  network.fields = fields_of(file, network.classes);
+  const std::vector<std::string> sources{"fashion-mnist", "text",    "xor",
+                                         "reviews",       "figures", "scenes"};
+  network.data = sources[file.find("data") ? file.at("data").choice(sources) : 0];
   network.file = std::move(file);
   build_model(network, {.batch = network.batch});
   return network;

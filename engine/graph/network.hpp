@@ -9,19 +9,35 @@
 
 namespace lockstep {
 
-/// What a network trains on unless it is given a folder.
-enum class DataSource : uint8_t { fashion_mnist, xor_points };
+/// One of the tensors that make up an example.
+struct Field {
+  std::string name;
+  Shape shape;
+  int64_t below = 0;  ///< If not 0, it holds integers from 0 to `below` - 1.
+
+  bool holds(double value) const;
+  TensorType batch_type(int64_t batch, DType real = DType::f32) const;
+};
+
+/// Where a network's fields are in its list, and in a batch. Any others follow these.
+enum FieldPosition : uint8_t { input_field, labels_field };
+
+/// A tensor for each field, with the examples along its first axis.
+using Batch = std::vector<Tensor>;
 
 /// A network as its TOML file describes it.
 struct Network {
   std::string name;  ///< The file's name without its ending.
   std::string text;
   Setting file;
-  Shape input;  ///< Of one example.
+  std::vector<Field> fields;
   int64_t classes = 0;
   int64_t batch = 0;
   int64_t epochs = 0;
-  DataSource data = DataSource::fashion_mnist;
+  std::string data;  ///< What it trains on unless it is given other data.
+
+  /// All zeros.
+  Batch make_batch(int64_t size) const;
 };
 
 /// Validates the whole file, layers included. Throws InputError with the line and the cause.
@@ -33,7 +49,7 @@ enum class Mode : uint8_t { training, inference };
 struct BuildOptions {
   Mode mode = Mode::training;
   int64_t batch = 1;
-  DType real = DType::f32;
+  Precision precision;
   uint32_t seed = 0;
 };
 
@@ -41,16 +57,20 @@ struct BuildOptions {
 /// the forward pass, the backward pass and every update.
 struct Model {
   Graph graph;
-  ValueId input = 0;
+  std::vector<ValueId> fields;
+  /// A row of scores for each label. A single score stands for the second of two classes.
   ValueId logits = 0;
-  // In training only.
-  ValueId labels = 0;
-  ValueId loss = 0;
+  ValueId loss = 0;  ///< In training only.
+  /// The states that one batch leaves for the next.
+  std::vector<ValueId> carried;
 
   /// The number of values in the model: parameters, running statistics and centers.
   int64_t stored_values() const;
 };
 
 Model build_model(const Network& network, const BuildOptions& options);
+
+/// Whether it names the state of loss scaling, which only f16 training has.
+bool is_loss_scaling(std::string_view value_name);
 
 }  // namespace lockstep

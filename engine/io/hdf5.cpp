@@ -54,9 +54,26 @@ std::string checksum(const Tensor& tensor) {
                      crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
 }
 
-hid_t native_type(DType dtype) {
-  if (!is_real(dtype)) return H5T_NATIVE_INT32;
-  return dtype == DType::f32 ? H5T_NATIVE_FLOAT : H5T_NATIVE_DOUBLE;
+/// HDF5 1.10 has no names for f16 and bf16, but can describe them, and h5py reads the result.
+hid_t file_type(DType dtype) {
+  if (!is_real(dtype)) return H5Tcopy(H5T_NATIVE_INT32);
+  const hid_t type = checked(H5Tcopy(dtype == DType::f64 ? H5T_NATIVE_DOUBLE : H5T_NATIVE_FLOAT));
+  if (info(dtype).bytes > 2) return type;
+  const auto fraction = size_t(info(dtype).precision - 1);
+  checked(H5Tset_fields(type, 15, fraction, 15 - fraction, 0, fraction));
+  checked(H5Tset_size(type, 2));
+  checked(H5Tset_ebias(type, size_t(1 - info(dtype).min_exponent)));
+  return type;
+}
+
+/// Ours if the layout is, in either byte order. Otherwise f64, which holds any other.
+DType real_type_of(hid_t stored) {
+  const Handle native(H5Tcopy(stored));
+  checked(H5Tset_order(native, H5Tget_order(H5T_NATIVE_FLOAT)));
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+    if (checked(H5Tequal(native, Handle(file_type(dtype)))) > 0) return dtype;
+  }
+  return DType::f64;
 }
 
 std::string read_string(hid_t attribute, hid_t type) {
@@ -98,11 +115,13 @@ Tensor read_tensor(hid_t dataset, const std::string& path) {
   const Handle stored(H5Dget_type(dataset));
   const H5T_class_t kind = H5Tget_class(stored);
   require(kind == H5T_INTEGER || kind == H5T_FLOAT, "{} does not hold numbers", path);
-  const DType real = H5Tget_size(stored) == sizeof(float) ? DType::f32 : DType::f64;
-  const TensorType type{kind == H5T_INTEGER ? DType::i32 : real, Shape(sizes.begin(), sizes.end())};
+  const TensorType type{kind == H5T_INTEGER ? DType::i32 : real_type_of(stored),
+                        Shape(sizes.begin(), sizes.end())};
   require_fits_in_memory(path, type);
-  Tensor tensor(type);
-  checked(H5Dread(dataset, H5T_NATIVE_DOUBLE, H5S_ALL, H5S_ALL, H5P_DEFAULT, tensor.values.data()));
+  std::vector<std::byte> storage(type.bytes());
+  checked(H5Dread(dataset, Handle(file_type(type.dtype)), H5S_ALL, H5S_ALL, H5P_DEFAULT,
+                  storage.data()));
+  Tensor tensor = Tensor::decode(type, storage.data());
 
   const auto attributes = read_attributes(dataset);
   if (const auto found = attributes.find("crc32"); found != attributes.end()) {
@@ -155,7 +174,7 @@ void write_group(hid_t handle, const Group& group) {
     const Tensor& tensor = group.tensors.at(name);
     const std::vector<hsize_t> sizes(tensor.shape.begin(), tensor.shape.end());
     const Handle space(H5Screate_simple(int(sizes.size()), sizes.data(), nullptr));
-    const hid_t type = native_type(tensor.dtype);
+    const Handle type(file_type(tensor.dtype));
     const Handle dataset(H5Dcreate2(handle, name.c_str(), type, space, H5P_DEFAULT,
                                     Handle(timeless(H5P_DATASET_CREATE)), H5P_DEFAULT));
     checked(H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, tensor.encode().data()));

@@ -83,7 +83,7 @@ Attribute Setting::attribute(const AttributeDef& definition) const {
       list->resize(children.size());
       std::ranges::transform(children, list->begin(), whole);
     } else {
-      std::ranges::fill(*list, whole(*this));
+      list->assign(std::max<size_t>(list->size(), 1), whole(*this));
     }
   }
   if (auto* number = std::get_if<int64_t>(&result)) *number = whole(*this);

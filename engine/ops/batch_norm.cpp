@@ -6,8 +6,7 @@
 //                      running = (1 - momentum) running + momentum batch, with the variance
 //                      over n - 1.
 
-#include "engine/core/gradient.hpp"
-#include "engine/ops/indexing.hpp"
+#include "engine/ops/normalization.hpp"
 
 namespace lockstep {
 namespace {
@@ -38,18 +37,6 @@ std::vector<Shape> gradient_shapes(const Call& call) {
   return {call.shape(0), channels, channels};
 }
 
-Approx inverse_deviation(const Call& call, const Approx& variance) {
-  return 1 / sqrt(variance + rounded(call.real("epsilon")));
-}
-
-/// (x - mean) gain, allowing for kernels that fold the mean into a shift and so round both
-/// products.
-Approx centred(double x, const Approx& mean, const Approx& gain) {
-  const Approx direct = (x - mean) * gain;
-  const Approx folded = Approx(x) * gain.value - Approx(mean.value) * gain.value;
-  return {direct.value, direct.variance + folded.variance, direct.bound + folded.bound};
-}
-
 void inference_reference(const Call& call, const Inputs& in, Outputs& out) {
   const auto& [x, scale, bias, mean, variance] = std::tie(in[0], in[1], in[2], in[3], in[4]);
   const auto channels = channels_of(x.shape);
@@ -67,9 +54,7 @@ void training_reference(const Call& call, const Inputs& in, Outputs& out) {
   const auto channels = channels_of(x.shape);
   for (int64_t c = 0; c < scale.count(); ++c) {
     const auto n = double(channels[c].size());
-    const Approx mean = sum_over(channels[c], [&](int64_t i) { return x[i]; }) / n;
-    const Approx squares = sum_over(channels[c], [&](int64_t i) { return square(x[i] - mean); });
-    const Approx inverse = inverse_deviation(call, squares / n);
+    const auto [mean, squares, inverse] = statistics_of(call, x, channels[c]);
     for (const int64_t i : channels[c]) {
       out[0][i] = centred(x[i], mean, scale[c] * inverse) + bias[c];
     }
@@ -107,31 +92,27 @@ void gradient_reference(const Call& call, const Inputs& in, Outputs& out) {
   out[0].error_shared_by = x.count() / scale.count();
 }
 
-void set_gradients(GradientBuilder& g, const std::vector<ValueId>& gradients) {
-  for (size_t port = 0; port < gradients.size(); ++port) g.set(port, gradients[port]);
-}
-
 const AttributeDef epsilon{"epsilon", 1e-5, 0};
 
 const Register<OpDef> batch_norm({
     .name = "batch_norm",
-    .inputs = {{"x"}, {"scale"}, {"bias"}, {"mean"}, {"variance"}},
+    .inputs = {{"x"}, wide("scale"), wide("bias"), wide("mean"), wide("variance")},
     .outputs = {{"y"}},
     .attributes = {epsilon},
     .shapes = inference_shapes,
     .reference = inference_reference,
     .gradient =
         [](GradientBuilder& g) {
-          set_gradients(
-              g, g.emit("batch_norm_grad", {g.input(0), g.input(1), g.input(3), g.input(4), g.dy()},
-                        g.call().attributes));
+          g.set_all(g.emit("batch_norm_grad",
+                           {g.input(0), g.input(1), g.input(3), g.input(4), g.dy()},
+                           g.call().attributes));
         },
 });
 
 const Register<OpDef> batch_norm_grad({
     .name = "batch_norm_grad",
-    .inputs = {{"x"}, {"scale"}, {"mean"}, {"variance"}, {"dy"}},
-    .outputs = {{"dx"}, {"dscale"}, {"dbias"}},
+    .inputs = {{"x"}, wide("scale"), wide("mean"), wide("variance"), {"dy"}},
+    .outputs = {{"dx"}, wide("dscale"), wide("dbias")},
     .attributes = {epsilon},
     .shapes = gradient_shapes,
     .reference = gradient_reference<false>,
@@ -139,24 +120,28 @@ const Register<OpDef> batch_norm_grad({
 
 const Register<OpDef> batch_norm_training({
     .name = "batch_norm_training",
-    .inputs = {{"x"}, {"scale"}, {"bias"}, {"running_mean"}, {"running_variance"}},
-    .outputs = {{"y"}, {"mean"}, {"inverse_deviation"}, {"running_mean"}, {"running_variance"}},
+    .inputs = {{"x"}, wide("scale"), wide("bias"), wide("running_mean"), wide("running_variance")},
+    .outputs = {{"y"},
+                wide("mean"),
+                wide("inverse_deviation"),
+                wide("running_mean"),
+                wide("running_variance")},
     .attributes = {epsilon, {"momentum", 0.1, 0, 1}},
     .shapes = training_shapes,
     .reference = training_reference,
     .gradient =
         [](GradientBuilder& g) {
-          set_gradients(g, g.emit("batch_norm_training_grad",
-                                  {g.input(0), g.input(1), g.output(1), g.output(2), g.dy()},
-                                  {{"epsilon", g.call().real("epsilon")}}));
+          g.set_all(g.emit("batch_norm_training_grad",
+                           {g.input(0), g.input(1), g.output(1), g.output(2), g.dy()},
+                           {{"epsilon", g.call().real("epsilon")}}));
         },
 });
 
 // Epsilon is already in the saved deviation, but vendor libraries ask for it again.
 const Register<OpDef> batch_norm_training_grad({
     .name = "batch_norm_training_grad",
-    .inputs = {{"x"}, {"scale"}, {"mean"}, {"inverse_deviation"}, {"dy"}},
-    .outputs = {{"dx"}, {"dscale"}, {"dbias"}},
+    .inputs = {{"x"}, wide("scale"), wide("mean"), wide("inverse_deviation"), {"dy"}},
+    .outputs = {{"dx"}, wide("dscale"), wide("dbias")},
     .attributes = {epsilon},
     .shapes = gradient_shapes,
     .reference = gradient_reference<true>,

@@ -10,6 +10,52 @@ int64_t stride_of(const Shape& shape, size_t axis) {
 
 }  // namespace
 
+void require_walkable(const Shape& shape) {
+  require(shape.size() <= 8, "shape {} has more than 8 dimensions", to_string(shape));
+}
+
+size_t axis_in(const Shape& shape, int64_t axis) {
+  const auto rank = std::ssize(shape);
+  require(axis >= -rank && axis < rank, "shape {} has no axis {}", to_string(shape), axis);
+  return axis < 0 ? axis + rank : axis;
+}
+
+Shape broadcast(const Shape& a, const Shape& b) {
+  Shape result = a.size() > b.size() ? a : b;
+  for (size_t back = 1; back <= std::min(a.size(), b.size()); ++back) {
+    const int64_t m = a[a.size() - back];
+    const int64_t n = b[b.size() - back];
+    require(m == n || m == 1 || n == 1, "shapes {} and {} do not broadcast", to_string(a),
+            to_string(b));
+    result[result.size() - back] = m == 1 ? n : m;
+  }
+  require_walkable(result);
+  return result;
+}
+
+int64_t broadcast_index(const Shape& position, const Shape& shape) {
+  const size_t missing = position.size() - shape.size();
+  int64_t flat = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    flat = flat * shape[axis] + (shape[axis] == 1 ? 0 : position[missing + axis]);
+  }
+  return flat;
+}
+
+void set_unbroadcast(GradientBuilder& g, size_t port, ValueId gradient) {
+  if (!g.wants(port)) return;
+  const Shape shape = g.call().shape(port);
+  const Shape stretched = g.shape_of(gradient);
+  const size_t missing = stretched.size() - shape.size();
+  Shape axes;
+  for (size_t axis = 0; axis < stretched.size(); ++axis) {
+    const int64_t own = axis < missing ? 1 : shape[axis - missing];
+    if (own != stretched[axis]) axes.push_back(int64_t(axis));
+  }
+  if (!axes.empty()) gradient = g.emit("reduce_sum", {gradient}, {{"axes", axes}})[0];
+  g.set(port, g.view(gradient, shape));
+}
+
 std::vector<std::vector<int64_t>> lines_along(const Shape& shape, size_t axis) {
   const int64_t count = element_count(shape);
   const int64_t stride = stride_of(shape, axis);
@@ -57,6 +103,21 @@ int64_t Slide::positions(bool ceil_mode) const {
   // Ceil mode adds a partial window, unless it would start in the trailing padding.
   const bool partial = ceil_mode && (padded - extent) % stride != 0 && source(whole, 0) < size;
   return whole + (partial ? 1 : 0);
+}
+
+Shape pooled_shape(const Call& call, const Shape& x) {
+  Shape y = x;
+  for (size_t axis = 0; axis < 2; ++axis) {
+    const Slide slide(call, axis, x[axis + 2], call.list("kernel")[axis]);
+    y[axis + 2] = slide.positions(call.flag("ceil_mode"));
+    for (int64_t position = 0; position < y[axis + 2]; ++position) {
+      const int64_t before = std::max<int64_t>(0, -slide.source(position, 0));
+      const int64_t tap = (before + slide.dilation - 1) / slide.dilation;
+      require(tap < slide.taps && slide.inside(slide.source(position, tap)),
+              "with pads {} a window holds nothing but padding", to_string(call.list("pads")));
+    }
+  }
+  return y;
 }
 
 std::vector<AttributeDef> window_attributes(std::vector<AttributeDef> others) {

@@ -3,9 +3,23 @@
 
 #include <vector>
 
+#include "engine/core/gradient.hpp"
 #include "engine/core/op.hpp"
 
 namespace lockstep {
+
+/// As many dimensions as the kernels that walk any shape can take.
+void require_walkable(const Shape& shape);
+
+/// The axis, counted from the start. Throws InputError if the shape has no such axis.
+size_t axis_in(const Shape& shape, int64_t axis);
+
+/// The shape that both broadcast to, as in NumPy. Throws InputError if there is none.
+Shape broadcast(const Shape& a, const Shape& b);
+/// The flat index of the element that a tensor of `shape` has at `position` once it is broadcast.
+int64_t broadcast_index(const Shape& position, const Shape& shape);
+/// Gives an input the gradient of its broadcast form, summed over the axes that were stretched.
+void set_unbroadcast(GradientBuilder& g, size_t port, ValueId gradient);
 
 /// The flat indices of each line along `axis`.
 std::vector<std::vector<int64_t>> lines_along(const Shape& shape, size_t axis);
@@ -39,6 +53,9 @@ struct Slide {
   }
   bool inside(int64_t index) const { return index >= 0 && index < size; }
 };
+
+/// A pooling call's output for images of shape `x`. Every window must hold part of the image.
+Shape pooled_shape(const Call& call, const Shape& x);
 
 /// `strides`, `dilations` and `pads` (top, left, bottom, right), followed by `others`.
 std::vector<AttributeDef> window_attributes(std::vector<AttributeDef> others);

@@ -1,34 +1,56 @@
-// matmul:  y[i,j] = sum over k of a[i,k] b[k,j]           either operand may be stored transposed
+// matmul:  y[...,i,j] = sum over k of a[...,i,k] b[...,k,j]
 // linear:  y[n,m] = b[m] + sum over k of x[n,k] w[m,k]
+//
+// Either operand of matmul may be stored transposed, and their leading axes broadcast.
 
-#include "engine/core/gradient.hpp"
-#include "engine/core/op.hpp"
+#include "engine/ops/indexing.hpp"
 
 namespace lockstep {
 namespace {
 
+/// A stack of matrices, as matmul reads one of its operands.
+struct Operand {
+  Shape stack;
+  int64_t rows, columns, row_stride, column_stride;
+
+  Operand(const Shape& shape, bool transposed) {
+    require(shape.size() >= 2, "shape {} holds no matrix", to_string(shape));
+    stack.assign(shape.begin(), shape.end() - 2);
+    rows = shape[stack.size()];
+    columns = row_stride = shape.back();
+    column_stride = 1;
+    if (!transposed) return;
+    std::swap(rows, columns);
+    std::swap(row_stride, column_stride);
+  }
+};
+
 std::vector<Shape> matmul_shapes(const Call& call) {
-  const size_t a_inner = call.flag("transpose_a") ? 0 : 1;
-  const size_t b_inner = call.flag("transpose_b") ? 1 : 0;
-  const Shape& a = call.shape(0);
-  const Shape& b = call.shape(1);
-  require(a[a_inner] == b[b_inner], "the inner sizes {} and {} differ", a[a_inner], b[b_inner]);
-  return {{a[1 - a_inner], b[1 - b_inner]}};
+  const Operand a(call.shape(0), call.flag("transpose_a"));
+  const Operand b(call.shape(1), call.flag("transpose_b"));
+  require(a.columns == b.rows, "the inner sizes {} and {} differ", a.columns, b.rows);
+  Shape y = broadcast(a.stack, b.stack);
+  y.insert(y.end(), {a.rows, b.columns});
+  return {y};
 }
 
 void matmul_reference(const Call& call, const Inputs& in, Outputs& out) {
-  const bool transpose_a = call.flag("transpose_a");
-  const bool transpose_b = call.flag("transpose_b");
-  const Tensor& a = in[0];
-  const Tensor& b = in[1];
-  Expected& y = out[0];
-  for (int64_t i = 0; i < y.shape[0]; ++i) {
-    for (int64_t j = 0; j < y.shape[1]; ++j) {
-      Dot dot;
-      for (int64_t k = 0; k < a.shape[transpose_a ? 0 : 1]; ++k) {
-        dot.add((transpose_a ? a(k, i) : a(i, k)) * (transpose_b ? b(j, k) : b(k, j)));
+  const Operand a(in[0].shape, call.flag("transpose_a"));
+  const Operand b(in[1].shape, call.flag("transpose_b"));
+  const Shape stack = broadcast(a.stack, b.stack);
+  for (int64_t n = 0; n < element_count(stack); ++n) {
+    const Shape position = position_of(n, stack);
+    const double* left = &in[0][broadcast_index(position, a.stack) * a.rows * a.columns];
+    const double* right = &in[1][broadcast_index(position, b.stack) * b.rows * b.columns];
+    for (int64_t i = 0; i < a.rows; ++i) {
+      for (int64_t j = 0; j < b.columns; ++j) {
+        Dot dot;
+        for (int64_t k = 0; k < a.columns; ++k) {
+          dot.add(left[i * a.row_stride + k * a.column_stride] *
+                  right[k * b.row_stride + j * b.column_stride]);
+        }
+        out[0][(n * a.rows + i) * b.columns + j] = dot.result();
       }
-      y(i, j) = dot.result();
     }
   }
 }
@@ -38,15 +60,19 @@ Attributes transposes(bool a, bool b) { return {{"transpose_a", a}, {"transpose_
 void matmul_gradient(GradientBuilder& g) {
   const bool transpose_a = g.call().flag("transpose_a");
   const bool transpose_b = g.call().flag("transpose_b");
+  const auto derive = [&](size_t port, ValueId a, bool flip_a, ValueId b, bool flip_b) {
+    if (!g.wants(port)) return;
+    set_unbroadcast(g, port, g.emit("matmul", {a, b}, transposes(flip_a, flip_b))[0]);
+  };
   if (transpose_a) {
-    g.derive(0, "matmul", {g.input(1), g.dy()}, transposes(transpose_b, true));
+    derive(0, g.input(1), transpose_b, g.dy(), true);
   } else {
-    g.derive(0, "matmul", {g.dy(), g.input(1)}, transposes(false, !transpose_b));
+    derive(0, g.dy(), false, g.input(1), !transpose_b);
   }
   if (transpose_b) {
-    g.derive(1, "matmul", {g.dy(), g.input(0)}, transposes(true, transpose_a));
+    derive(1, g.dy(), true, g.input(0), transpose_a);
   } else {
-    g.derive(1, "matmul", {g.input(0), g.dy()}, transposes(!transpose_a, false));
+    derive(1, g.input(0), !transpose_a, g.dy(), false);
   }
 }
 
@@ -78,7 +104,7 @@ void linear_gradient(GradientBuilder& g) {
 
 const Register<OpDef> matmul({
     .name = "matmul",
-    .inputs = {{"a", 2}, {"b", 2}},
+    .inputs = {{"a"}, {"b"}},
     .outputs = {{"y"}},
     .attributes = {{"transpose_a", false}, {"transpose_b", false}},
     .shapes = matmul_shapes,

@@ -17,21 +17,6 @@ Slide slide_of(const Call& call, size_t axis) {
   return {call, axis, call.shape(0)[axis + 2], call.list("kernel")[axis]};
 }
 
-Shape output_shape(const Call& call) {
-  Shape y = call.shape(0);
-  for (size_t axis = 0; axis < 2; ++axis) {
-    const Slide slide = slide_of(call, axis);
-    y[axis + 2] = slide.positions(call.flag("ceil_mode"));
-    for (int64_t position = 0; position < y[axis + 2]; ++position) {
-      const int64_t before = std::max<int64_t>(0, -slide.source(position, 0));
-      const int64_t tap = (before + slide.dilation - 1) / slide.dilation;
-      require(tap < slide.taps && slide.inside(slide.source(position, tap)),
-              "with pads {} a window holds nothing but padding", to_string(call.list("pads")));
-    }
-  }
-  return y;
-}
-
 /// Calls visit(y index, x indices of its window's maxima) for every window.
 template <class Visit>
 void for_each_window(const Call& call, const Tensor& x, const Shape& y_shape, Visit visit) {
@@ -90,7 +75,7 @@ void max_pool_grad_reference(const Call& call, const Inputs& in, Outputs& out) {
 }
 
 std::vector<Shape> max_pool_grad_shapes(const Call& call) {
-  const Shape y = output_shape(call);
+  const Shape y = pooled_shape(call, call.shape(0));
   require_shape(call, 1, y);
   require_shape(call, 2, y);
   return {call.shape(0)};
@@ -104,7 +89,8 @@ const Register<OpDef> max_pool2d({
     .inputs = {{"x", 4}},
     .outputs = {{"y"}},
     .attributes = attributes,
-    .shapes = [](const Call& call) { return std::vector<Shape>{output_shape(call)}; },
+    .shapes =
+        [](const Call& call) { return std::vector<Shape>{pooled_shape(call, call.shape(0))}; },
     .reference = max_pool_reference,
     .gradient =
         [](GradientBuilder& g) {

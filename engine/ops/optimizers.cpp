@@ -1,15 +1,18 @@
-// Each updates w and its state in place, as PyTorch does, with g = dw + weight_decay w.
+// Each updates w and its state in place, as PyTorch does, with g = gain dw + weight_decay w.
 //
 // sgd:      velocity = momentum velocity + g
 //           w -= rate velocity
 // adam:     m = beta1 m + (1 - beta1) g
 //           v = beta2 v + (1 - beta2) g^2
 //           w -= rate (m / (1 - beta1^step)) / (sqrt(v / (1 - beta2^step)) + epsilon)
-// adamw:    w *= 1 - rate weight_decay, and then adam with g = dw
+// adamw:    w *= 1 - rate weight_decay, and then adam with g = gain dw
 // rmsprop:  v = alpha v + (1 - alpha) g^2
 //           w -= rate g / (sqrt(v) + epsilon)
 //
 // The first step is 1. The rate and the step are tensors, so that a plan outlives their changes.
+// The optional gain clips and unscales the gradient. A gain of 0 skips the update altogether.
+
+#include <algorithm>
 
 #include "engine/core/op.hpp"
 
@@ -34,12 +37,36 @@ void share_constants(Outputs& out) {
   for (Expected& output : out) output.error_shared_by = output.count();
 }
 
+/// dw, times the gain if there is one.
+class Gradient {
+ public:
+  Gradient(const Inputs& in, size_t gain_port)
+      : in_(in), gain_(gain_port < in.size() ? &in[gain_port][0] : nullptr) {}
+
+  Approx operator()(int64_t i) const { return gain_ ? Approx(in_[1][i]) * *gain_ : in_[1][i]; }
+
+  /// If the update is to be skipped, leaves the weights and the state as they were.
+  bool skips(Outputs& out) const {
+    if (!gain_ || *gain_ != 0) return false;
+    for (size_t port = 0; port < out.size(); ++port) {
+      std::ranges::copy(in_[port == 0 ? 0 : port + 1].values, out[port].values.begin());
+    }
+    return true;
+  }
+
+ private:
+  const Inputs& in_;
+  const double* gain_;
+};
+
 void sgd_reference(const Call& call, const Inputs& in, Outputs& out) {
-  const auto& [w, dw, velocity, rate] = std::tie(in[0], in[1], in[2], in[3]);
+  const auto& [w, velocity, rate] = std::tie(in[0], in[2], in[3]);
+  const Gradient dw(in, 4);
+  if (dw.skips(out)) return;
   const Approx momentum = rounded(call.real("momentum"));
   const Approx weight_decay = rounded(call.real("weight_decay"));
   for (int64_t i = 0; i < w.count(); ++i) {
-    out[1][i] = momentum * velocity[i] + (dw[i] + weight_decay * w[i]);
+    out[1][i] = momentum * velocity[i] + (dw(i) + weight_decay * w[i]);
     out[0][i] = w[i] - rate[0] * out[1][i];
   }
   share_constants(out);
@@ -47,7 +74,9 @@ void sgd_reference(const Call& call, const Inputs& in, Outputs& out) {
 
 template <bool decoupled>
 void adam_reference(const Call& call, const Inputs& in, Outputs& out) {
-  const auto& [w, dw, m, v, rate, step] = std::tie(in[0], in[1], in[2], in[3], in[4], in[5]);
+  const auto& [w, m, v, rate, step] = std::tie(in[0], in[2], in[3], in[4], in[5]);
+  const Gradient dw(in, 6);
+  if (dw.skips(out)) return;
   require(step[0] >= 1, "{}: 'step' is {}, but the first step is 1", call.op, step[0]);
   const Approx beta1 = rounded(call.real("beta1"));
   const Approx beta2 = rounded(call.real("beta2"));
@@ -58,7 +87,7 @@ void adam_reference(const Call& call, const Inputs& in, Outputs& out) {
   const Approx m_correction = 1 - pow(beta1, step[0]);
   const Approx v_correction = 1 - pow(beta2, step[0]);
   for (int64_t i = 0; i < w.count(); ++i) {
-    const Approx g = decoupled ? dw[i] : dw[i] + weight_decay * w[i];
+    const Approx g = decoupled ? dw(i) : dw(i) + weight_decay * w[i];
     const Approx kept = decoupled ? w[i] * (1 - rate[0] * weight_decay) : w[i];
     const Approx new_m = out[1][i] = beta1 * m[i] + m_share * g;
     const Approx new_v = out[2][i] = beta2 * v[i] + v_share * square(g);
@@ -68,12 +97,14 @@ void adam_reference(const Call& call, const Inputs& in, Outputs& out) {
 }
 
 void rmsprop_reference(const Call& call, const Inputs& in, Outputs& out) {
-  const auto& [w, dw, v, rate] = std::tie(in[0], in[1], in[2], in[3]);
+  const auto& [w, v, rate] = std::tie(in[0], in[2], in[3]);
+  const Gradient dw(in, 4);
+  if (dw.skips(out)) return;
   const Approx alpha = rounded(call.real("alpha"));
   const Approx epsilon = rounded(call.real("epsilon"));
   const Approx weight_decay = rounded(call.real("weight_decay"));
   for (int64_t i = 0; i < w.count(); ++i) {
-    const Approx g = dw[i] + weight_decay * w[i];
+    const Approx g = dw(i) + weight_decay * w[i];
     out[1][i] = alpha * v[i] + (1 - alpha) * square(g);
     out[0][i] = w[i] - rate[0] * g / (sqrt(out[1][i]) + epsilon);
   }
@@ -82,11 +113,12 @@ void rmsprop_reference(const Call& call, const Inputs& in, Outputs& out) {
 
 // Any smaller, and a v that underflows in f32 would decide the size of the update.
 const AttributeDef epsilon_attribute{"epsilon", 1e-8, 1e-16};
+const Port gain = optional(wide("gain", 0));
 const AttributeDef weight_decay{"weight_decay", 0.0, 0};
 
 const Register<OpDef> sgd({
     .name = "sgd",
-    .inputs = {{"w"}, {"dw"}, {"velocity"}, {"rate", 0}},
+    .inputs = {{"w"}, {"dw"}, {"velocity"}, wide("rate", 0), gain},
     .outputs = {{"w"}, {"velocity"}},
     .attributes = {{"momentum", 0.0, 0, 1}, weight_decay},
     .shapes = optimizer_shapes<1>,
@@ -96,8 +128,7 @@ const Register<OpDef> sgd({
 OpDef adam_variant(std::string name, double default_decay, decltype(OpDef::reference) reference) {
   return {
       .name = std::move(name),
-      .inputs =
-          {{"w"}, {"dw"}, {"m"}, {"v"}, {"rate", 0}, {.name = "step", .rank = 0, .integer = true}},
+      .inputs = {{"w"}, {"dw"}, {"m"}, {"v"}, wide("rate", 0), integers("step", 0), gain},
       .outputs = {{"w"}, {"m"}, {"v"}},
       .attributes = {{"beta1", 0.9, 0},
                      {"beta2", 0.999, 0},
@@ -113,7 +144,7 @@ const Register<OpDef> adamw(adam_variant("adamw", 0.01, adam_reference<true>));
 
 const Register<OpDef> rmsprop({
     .name = "rmsprop",
-    .inputs = {{"w"}, {"dw"}, {"v"}, {"rate", 0}},
+    .inputs = {{"w"}, {"dw"}, {"v"}, wide("rate", 0), gain},
     .outputs = {{"w"}, {"v"}},
     .attributes = {{"alpha", 0.99, 0, 1}, epsilon_attribute, weight_decay},
     .shapes = optimizer_shapes<1>,

@@ -27,8 +27,8 @@ void scatter_add_reference(const Call&, const Inputs& in, Outputs& out) {
 
 const Register<OpDef> scatter_add({
     .name = "scatter_add",
-    .inputs = {{"table", 2}, {.name = "indices", .rank = 1, .integer = true}, {"updates"}},
-    .outputs = {{"table"}},
+    .inputs = {wide("table", 2), integers("indices", 1), {"updates"}},
+    .outputs = {wide("table")},
     .shapes = scatter_add_shapes,
     .reference = scatter_add_reference,
     .exact_on_integers = true,

@@ -1,22 +1,18 @@
 // softmax:             y = exp(x) / sum of exp(x) along `axis`
 // softmax_grad:        dx = y (dy - sum of y dy along `axis`)
+// log_softmax:         y = x - log of the sum of exp(x) along `axis`
+// log_softmax_grad:    dx = dy - exp(y) (sum of dy along `axis`)
 // cross_entropy:       loss = mean over n of -log softmax(x)[n, labels[n]]     x [N,C] holds logits
 // cross_entropy_grad:  dx = dy (softmax(x) - one_hot(labels)) / N
 
 #include <algorithm>
 
-#include "engine/core/gradient.hpp"
 #include "engine/ops/indexing.hpp"
 
 namespace lockstep {
 namespace {
 
-size_t axis_of(const Call& call) {
-  const auto rank = std::ssize(call.shape(0));
-  const int64_t axis = call.integer("axis");
-  require(axis >= -rank && axis < rank, "shape {} has no axis {}", to_string(call.shape(0)), axis);
-  return axis < 0 ? axis + rank : axis;
-}
+size_t axis_of(const Call& call) { return axis_in(call.shape(0), call.integer("axis")); }
 
 /// The softmax of one line. Subtracting the maximum changes nothing but prevents overflow.
 class SoftmaxLine {
@@ -42,20 +38,27 @@ std::vector<Shape> softmax_shapes(const Call& call) {
   return same_shapes(call);
 }
 
+template <bool logarithm>
 void softmax_reference(const Call& call, const Inputs& in, Outputs& out) {
   for (const auto& line : lines_along(in[0].shape, axis_of(call))) {
     const SoftmaxLine softmax(in[0], line);
-    for (const int64_t i : line) out[0][i] = softmax.probability(i);
+    for (const int64_t i : line) {
+      out[0][i] = logarithm ? -softmax.surprise(i) : softmax.probability(i);
+    }
   }
   out[0].error_shared_by = in[0].shape[axis_of(call)];
 }
 
+template <bool logarithm>
 void softmax_grad_reference(const Call& call, const Inputs& in, Outputs& out) {
   const Tensor& y = in[0];
   const Tensor& dy = in[1];
   for (const auto& line : lines_along(y.shape, axis_of(call))) {
-    const Approx mean = sum_over(line, [&](int64_t i) { return Approx(y[i]) * dy[i]; });
-    for (const int64_t i : line) out[0][i] = y[i] * (dy[i] - mean);
+    const Approx total =
+        sum_over(line, [&](int64_t i) { return logarithm ? dy[i] : Approx(y[i]) * dy[i]; });
+    for (const int64_t i : line) {
+      out[0][i] = logarithm ? dy[i] - exp(Approx(y[i])) * total : y[i] * (dy[i] - total);
+    }
   }
   out[0].error_shared_by = y.shape[axis_of(call)];
 }
@@ -88,32 +91,29 @@ void cross_entropy_grad_reference(const Call&, const Inputs& in, Outputs& out) {
 const AttributeDef axis{"axis", int64_t{-1}};
 const Port labels{.name = "labels", .integer = true};
 
-const Register<OpDef> softmax({
-    .name = "softmax",
-    .inputs = {{"x"}},
-    .outputs = {{"y"}},
-    .attributes = {axis},
-    .shapes = softmax_shapes,
-    .reference = softmax_reference,
-    .gradient =
-        [](GradientBuilder& g) {
-          g.derive(0, "softmax_grad", {g.output(0), g.dy()}, g.call().attributes);
-        },
-});
+template <bool logarithm>
+Register<OpDef> softmax_and_gradient(const std::string& name) {
+  const auto gradient = [](GradientBuilder& g) {
+    g.derive(0, g.call().op + "_grad", {g.output(0), g.dy()}, g.call().attributes);
+  };
+  return Register<OpDef>({
+      {name, {{"x"}}, {{"y"}}, {axis}, softmax_shapes, softmax_reference<logarithm>, gradient},
+      {name + "_grad",
+       {{"y"}, {"dy"}},
+       {{"dx"}},
+       {axis},
+       softmax_shapes,
+       softmax_grad_reference<logarithm>},
+  });
+}
 
-const Register<OpDef> softmax_grad({
-    .name = "softmax_grad",
-    .inputs = {{"y"}, {"dy"}},
-    .outputs = {{"dx"}},
-    .attributes = {axis},
-    .shapes = softmax_shapes,
-    .reference = softmax_grad_reference,
-});
+const auto softmax = softmax_and_gradient<false>("softmax");
+const auto log_softmax = softmax_and_gradient<true>("log_softmax");
 
 const Register<OpDef> cross_entropy({
     .name = "cross_entropy",
     .inputs = {{"x", 2}, labels},
-    .outputs = {{"loss"}},
+    .outputs = {wide("loss")},
     .shapes =
         [](const Call& call) {
           require_shape(call, 1, {call.shape(0)[0]});
@@ -128,7 +128,7 @@ const Register<OpDef> cross_entropy({
 
 const Register<OpDef> cross_entropy_grad({
     .name = "cross_entropy_grad",
-    .inputs = {{"x", 2}, labels, {"dy", 0}},
+    .inputs = {{"x", 2}, labels, wide("dy", 0)},
     .outputs = {{"dx"}},
     .shapes =
         [](const Call& call) {

@@ -1,8 +1,8 @@
 #include "engine/graph/network.hpp"
 
 #include "engine/backends/backends.hpp"
-#include "engine/graph/executor.hpp"
 #include "engine/tests/support.hpp"
+#include "engine/train/predictor.hpp"
 
 namespace lockstep {
 namespace {
@@ -58,27 +58,60 @@ TEST(Network, AFileSavedOnWindowsReadsAlike) {
       458);
 }
 
-// Covers what the ops' own checks cannot: branches, views and the sum of two losses.
-TEST(Network, GradientsMatchFiniteDifferences) {
-  const Scratch scratch;
-  const Model model = build_model(load_network(scratch.write("net.toml", small_network)),
-                                  {.batch = 4, .real = DType::f64});
+/// The layers that `small_network` lacks.
+constexpr const char* sequence_network = R"(input = { shape = [4], below = 5 }
+labels = [4]
+classes = 3
+fields = { length = { below = 5 }, start = [2], hidden_keys = [4], boxes = { shape = [1, 4], below = 4 } }
+optimizer = { type = "sgd", learning_rate = 0.1 }
+layer = [
+  { type = "embedding", features = 4 },
+  { type = "positions", name = "placed" },
+  { type = "attention", heads = 2, causal = true, mask = "hidden_keys" },
+  { type = "multiply", with = "placed" },
+  { type = "layer_norm", name = "normal" },
+  { type = "linear", name = "seed", from = "start", features = 2 },
+  { type = "gru", from = "normal", features = 2, layers = 2, bidirectional = true, lengths = "length", initial_state = "seed" },
+  { type = "lstm", name = "read", features = 4, peepholes = true, carry_state = true },
+  { type = "matmul", with = "normal", transpose_b = true },
+  { type = "gelu" },
+  { type = "reshape", shape = [1, 4, -1] },
+  { type = "residual", filters = 2 },
+  { type = "pad", pads = [0, 0, 1, 0, 0, 0, 0, 1] },
+  { type = "avg_pool2d", kernel = 2, strides = 1 },
+  { type = "roi_max_pool", boxes = "boxes", bins = 1 },
+  { type = "flatten" },
+  { type = "smooth_l1", target = "start", weight = 0.5 },
+  { type = "concat", from = "read", with = "normal" },
+  { type = "linear", features = 3, flatten = false },
+  { type = "mean_squared_error" },
+  { type = "cross_entropy" },
+]
+)";
+
+void expect_finite_differences(const char* text, size_t parameters) {
+  const Network network = parse_network("net", text, "net.toml");
+  const Model model = build_model(network, {.batch = 4, .precision = {DType::f64}});
   const Graph& graph = model.graph;
   const auto backend = open_backend("ref");
-  std::vector<double> input(graph[model.input].type.count());
-  for (size_t i = 0; i < input.size(); ++i) input[i] = std::sin(double(i * i));
+  Batch batch = network.make_batch(4);
+  Random random(0, 0);
+  for (size_t i = 0; i < batch.size(); ++i) {
+    const int64_t below = network.fields[i].below;
+    for (double& value : batch[i].values)
+      value = below > 0 ? double(random.below(below)) : random.normal();
+  }
   const auto step = [&](ValueId parameter, int64_t index, double shift, ValueId wanted) {
     Store store;
     Executor executor(*backend, graph, store);
     Tensor start = graph.initial(parameter);
     start[index] += shift;
     executor.write(parameter, start.values);
-    executor.write(model.input, input);
-    executor.write(model.labels, std::vector<double>{0, 2, 2, 1});
+    write_batch(executor, model, batch);
     executor.run();
     return executor.read(wanted);
   };
-  ASSERT_EQ(graph.with_role(Role::parameter).size(), 8);
+  ASSERT_EQ(graph.with_role(Role::parameter).size(), parameters);
   for (const ValueId parameter : graph.with_role(Role::parameter)) {
     const Tensor gradient = step(parameter, 0, 0, named(graph, graph[parameter].name + ".grad"));
     for (int64_t i = 0; i < gradient.count(); i += 1 + gradient.count() / 8) {
@@ -88,6 +121,57 @@ TEST(Network, GradientsMatchFiniteDifferences) {
       EXPECT_NEAR(gradient[i], rise / (2 * h), 1e-7) << graph[parameter].name << " " << i;
     }
   }
+}
+
+// Covers what the ops' own checks cannot: branches, views and sums of losses.
+TEST(Network, GradientsMatchFiniteDifferences) {
+  expect_finite_differences(small_network, 8);
+  expect_finite_differences(sequence_network, 34);
+}
+
+TEST(Network, MistakesWithFieldsAndSequencesAreNamed) {
+  const std::vector<std::array<std::string, 3>> mistakes{
+      {"length = { below = 5 }", "length = { below = 6 }",
+       "'length' can hold 5, but there are only 4 steps"},
+      {"lengths = \"length\"", "lengths = \"start\"", "'start' is not a field with 'below'"},
+      {"heads = 2", "heads = 3", "3 heads do not divide 4 features"},
+      {"features = 4 }", "features = 4, padding_index = 5 }", "the table has 5 rows"},
+      {"peepholes = true", "bidirectional = true", "'carry_state' goes with neither"},
+      {"type = \"gelu\"", "type = \"reduce_sum\"", "axis 0 must stay that of the 128 examples"},
+      {"with = \"placed\"", "with = \"start\"", "must have equally many axes"},
+      {"labels = [4]", "labels = [5]", "does not start with the labels' [128,5]"},
+      {"hidden_keys = [4]", "labels = [4]", "the name 'labels' is already taken"},
+      {"0.1 }", "0.1, schedule = { decay = 0.5 } }", "'decay_steps' is missing"},
+      {"0.1 }", "0.1, clip_norm = 0 }", "'clip_norm' must be a finite number above 0"},
+  };
+  for (const auto& [from, to, cause] : mistakes) {
+    const std::string text = replaced(sequence_network, from, to);
+    EXPECT_THAT(error_of([&] { parse_network("net", text, "net.toml"); }),
+                AllOf(HasSubstr("net.toml:"), HasSubstr(cause)));
+  }
+}
+
+TEST(Network, ACarriedStateJoinsTwoBatchesIntoOneSequence) {
+  const auto last_step = [](int steps, const std::vector<std::vector<double>>& batches) {
+    const Network network = parse_network("net",
+                                          fmt::format(R"(input = [{}, 1]
+classes = 2
+optimizer = {{ type = "sgd", learning_rate = 0.1 }}
+layer = [{{ type = "lstm", features = 2, layers = 2, carry_state = true, last_only = true }}, {{ type = "cross_entropy" }}])",
+                                                      steps),
+                                          "net.toml");
+    const Model model = build_model(network, {.mode = Mode::inference});
+    const auto backend = open_backend("cpu");
+    Store store;
+    Executor executor(*backend, model.graph, store);
+    for (const std::vector<double>& batch : batches) {
+      executor.write(model.fields[input_field], batch);
+      executor.run();
+    }
+    return executor.read(model.logits)[0];
+  };
+  EXPECT_NEAR(last_step(2, {{3, -1}, {0.5, 2}}), last_step(4, {{3, -1, 0.5, 2}}), 1e-6);
+  EXPECT_GT(std::abs(last_step(2, {{0.5, 2}}) - last_step(4, {{3, -1, 0.5, 2}})), 1e-3);
 }
 
 TEST(Network, TheInputGetsNoGradient) {

@@ -27,12 +27,12 @@ class Training : public testing::Test {
     write_examples(scratch, "data/t10k", 30);
   }
 
-  Dataset load() const { return load_dataset(network, scratch / "data", 0); }
+  Dataset load() const { return load_dataset(network, {scratch / "data"}); }
 
   double first_loss(const std::string& backend_name, uint32_t seed) const {
     const Dataset data = load();
     const auto backend = open_backend(backend_name);
-    return Trainer(*backend, network, data, seed).train_epoch();
+    return Trainer(*backend, network, data, seed, {backend->real_type()}).train_epoch();
   }
 
   Scratch scratch;
@@ -42,7 +42,7 @@ class Training : public testing::Test {
 TEST_F(Training, LearnsAndCountsAPartialTestBatch) {
   const Dataset data = load();
   const auto backend = open_backend("cpu");
-  Trainer trainer(*backend, network, data, 0);
+  Trainer trainer(*backend, network, data, 0, {});
   EXPECT_LT(trainer.test_accuracy(), 0.7);
   const double first = trainer.train_epoch();
   trainer.train_epoch();
@@ -55,7 +55,7 @@ TEST_F(Training, EveryOptimiserLearns) {
   const auto backend = open_backend("cpu");
   for (const char* optimizer : {"sgd", "adamw", "rmsprop"}) {
     network = load_network(scratch.write("net.toml", replaced(small_network, "adam", optimizer)));
-    Trainer trainer(*backend, network, data, 0);
+    Trainer trainer(*backend, network, data, 0, {});
     for (int epoch = 0; epoch < 3; ++epoch) trainer.train_epoch();
     EXPECT_EQ(trainer.test_accuracy(), 1) << optimizer;
   }
@@ -70,7 +70,7 @@ TEST_F(Training, OneSeedMeansOneRunOnEveryBackend) {
 TEST_F(Training, ASteadyStepAllocatesNothing) {
   const Dataset data = load();
   const auto backend = open_backend("cpu");
-  Trainer trainer(*backend, network, data, 0);
+  Trainer trainer(*backend, network, data, 0, {DType::f16});
   std::vector<int64_t> counts(trainer.steps_per_epoch());
   trainer.train_epoch([&](int64_t step) { counts[step - 1] = allocations; });
   EXPECT_GT(counts.front(), 0);

@@ -11,8 +11,18 @@ namespace {
 
 constexpr Format format{"checkpoint", "1"};
 
-/// The stored tensor in the value's type. Throws InputError if it does not fit.
-Tensor converted(const Checkpoint& checkpoint, const Value& value) {
+void require_no_overflow(const Checkpoint& checkpoint, const std::string& name, DType dtype) {
+  const Tensor& stored = checkpoint.tensors.at(name);
+  if (stored.dtype == dtype) return;
+  const Tensor rounded({dtype, stored.shape}, stored.values);
+  for (int64_t i = 0; i < stored.count(); ++i) {
+    if (std::isfinite(rounded[i]) || !std::isfinite(stored[i])) continue;
+    fail("{}: '{}' holds {:g} at {}, which overflows {}", checkpoint.origin, name, stored[i],
+         to_string(position_of(i, stored.shape)), info(dtype).name);
+  }
+}
+
+const Tensor& stored_for(const Checkpoint& checkpoint, const Value& value) {
   const auto found = checkpoint.tensors.find(value.name);
   require(found != checkpoint.tensors.end(), "{}: it lacks '{}', which the network needs",
           checkpoint.origin, value.name);
@@ -20,13 +30,14 @@ Tensor converted(const Checkpoint& checkpoint, const Value& value) {
   require(stored.shape == value.type.shape && is_real(stored.dtype) == is_real(value.type.dtype),
           "{}: '{}' is {}, but the network needs {}", checkpoint.origin, value.name,
           to_string(stored.type()), to_string(value.type));
-  Tensor tensor(value.type, stored.values);
-  for (int64_t i = 0; i < tensor.count(); ++i) {
-    if (std::isfinite(tensor[i]) || !std::isfinite(stored[i])) continue;
-    fail("{}: '{}' holds {:g} at {}, which overflows {}", checkpoint.origin, value.name, stored[i],
-         to_string(position_of(i, stored.shape)), info(tensor.dtype).name);
-  }
-  return tensor;
+  return stored;
+}
+
+/// Whether the value is the f32 master of a 16-bit weight.
+bool is_master(const Graph& graph, ValueId id) {
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return node.call.op == "narrow" && node.inputs[0] == id;
+  });
 }
 
 Checkpoint from_group(Group root, const std::filesystem::path& file) {
@@ -37,17 +48,42 @@ Checkpoint from_group(Group root, const std::filesystem::path& file) {
       .saved_on = root.attribute("saved_on"),
       .seed = uint32_t(number("seed")),
       .epochs = int64_t(number("epochs")),
-      .data_folder = root.attribute("data"),
+      .data_path = root.attribute("data"),
       .scaling = {number("input_mean"), number("input_deviation")},
       .accuracy = number("accuracy"),
       .tensors = std::move(root.groups["tensors"].tensors),
       .probe = std::move(root.groups["probe"].tensors)};
   require(checkpoint.probe.contains("input") && !checkpoint.probe["input"].shape.empty(),
           "it lacks its probe");
+  const std::string precision = root.attribute("precision");
+  checkpoint.precision =
+      precision.empty() ? Precision{checkpoint.probe["input"].dtype} : parse_precision(precision);
+  const std::vector<double>& alphabet = root.groups["run"].tensors["alphabet"].values;
+  checkpoint.alphabet.assign(alphabet.begin(), alphabet.end());
   return checkpoint;
 }
 
 }  // namespace
+
+Batch Checkpoint::probe_batch() const {
+  Batch batch = network.make_batch(probe.at("input").shape[0]);
+  for (size_t i = 0; i < batch.size(); ++i) {
+    const Field& field = network.fields[i];
+    const auto found = probe.find(field.name);
+    if (found == probe.end()) continue;
+    const std::vector<double>& values = found->second.values;
+    require(found->second.shape == batch[i].shape &&
+                std::ranges::all_of(values, [&](double x) { return field.holds(x); }),
+            "{}: its probe's '{}' does not fit its network", origin, field.name);
+    batch[i].values = values;
+  }
+  return batch;
+}
+
+Precision Checkpoint::precision_on(const Backend& backend) const {
+  const bool same = backend.real_type() != DType::f64 && backend.objection_to(precision).empty();
+  return same ? precision : Precision{backend.real_type()};
+}
 
 bool Checkpoint::finite() const {
   const auto all_finite = [](const auto& entry) { return entry.second.finite(); };
@@ -56,24 +92,27 @@ bool Checkpoint::finite() const {
 
 std::string Checkpoint::data_or(const std::string& given) const {
   if (!given.empty()) return given;
-  require(data_folder.empty() || std::filesystem::is_directory(data_folder),
-          "{}: it was trained on {}, which is not here; give --data", origin, data_folder);
-  return data_folder;
+  require(data_path.empty() || std::filesystem::exists(data_path),
+          "{}: it was trained on {}, which is not here; give --data", origin, data_path);
+  return data_path;
 }
 
 Checkpoint capture(Backend& backend, const Network& network, const Graph& training, Store& store,
-                   std::span<const double> examples) {
+                   const Batch& examples) {
   Checkpoint checkpoint{
       .network = network,
-      .saved_on = fmt::format("{} ({})", backend.name(), backend.describe().at("device"))};
+      .saved_on = fmt::format("{} ({})", backend.name(), backend.describe().at("device")),
+      .precision = training.precision()};
   for (const ValueId id : training.saved_values()) {
     const Value& value = training[id];
     checkpoint.tensors[value.name] = backend.read(store.at(value.name).get(), value.type);
   }
-  const int64_t width = element_count(network.input);
-  const int64_t batch = std::min(Checkpoint::max_probe_batch, std::ssize(examples) / width);
+  const int64_t size = std::min(Checkpoint::max_probe_batch, examples[0].shape[0]);
+  Batch few = network.make_batch(size);
+  for (size_t i = 0; i < few.size(); ++i)
+    std::copy_n(examples[i].values.begin(), few[i].count(), few[i].values.begin());
   for (NamedTensor& output :
-       Predictor(backend, network, batch, store).layer_outputs(examples.first(batch * width))) {
+       Predictor(backend, network, size, training.precision(), store).layer_outputs(few)) {
     checkpoint.probe[output.name] = std::move(output.tensor);
   }
   return checkpoint;
@@ -82,20 +121,31 @@ Checkpoint capture(Backend& backend, const Network& network, const Graph& traini
 std::vector<std::string> restore(const Checkpoint& checkpoint, Backend& backend, const Graph& graph,
                                  Store& store) {
   std::vector<std::string> rounded;
+  std::vector<ValueId> found;
   for (const ValueId id : graph.saved_values()) {
     const Value& value = graph[id];
-    const Tensor tensor = converted(checkpoint, value);
-    const Tensor& stored = checkpoint.tensors.at(value.name);
-    if (info(tensor.dtype).precision < info(stored.dtype).precision) rounded.push_back(value.name);
+    if (is_loss_scaling(value.name) && !checkpoint.tensors.contains(value.name)) continue;
+    const Tensor& stored = stored_for(checkpoint, value);
+    // What counts for a master is the type in which the network uses it, then and now.
+    const bool master = is_master(graph, id);
+    const DType then = master ? checkpoint.precision.storage : stored.dtype;
+    const DType now = master ? graph.precision().storage : value.type.dtype;
+    require_no_overflow(checkpoint, value.name, now);
+    if (info(now).precision < info(then).precision) rounded.push_back(value.name);
+    found.push_back(id);
+  }
+  // Only now, so that a checkpoint that does not fit leaves the model as it was.
+  for (const ValueId id : found) {
+    const Value& value = graph[id];
+    const Tensor tensor(value.type, checkpoint.tensors.at(value.name).values);
     Buffer& buffer = store[value.name];
     if (!buffer) buffer = backend.allocate(value.type.bytes());
     backend.upload(tensor.encode(), buffer.get());
   }
   if (rounded.empty()) return {};
-  return {fmt::format("{}: {} tensors are rounded to {} for {}, starting with '{}', which is {}",
-                      checkpoint.origin, rounded.size(), info(backend.real_type()).name,
-                      backend.name(), rounded[0],
-                      info(checkpoint.tensors.at(rounded[0]).dtype).name)};
+  return {fmt::format("{}: {} tensors are rounded to {}, starting with '{}'; it was saved in {}",
+                      checkpoint.origin, rounded.size(), info(graph.precision().storage).name,
+                      rounded[0], checkpoint.precision.name())};
 }
 
 void save_checkpoint(const std::filesystem::path& file, const Checkpoint& checkpoint) {
@@ -103,7 +153,8 @@ void save_checkpoint(const std::filesystem::path& file, const Checkpoint& checkp
   root.attributes.insert({{"name", checkpoint.network.name},
                           {"network", checkpoint.network.text},
                           {"saved_on", checkpoint.saved_on},
-                          {"data", checkpoint.data_folder}});
+                          {"precision", std::string(checkpoint.precision.name())},
+                          {"data", checkpoint.data_path}});
   const auto scalar = [](DType dtype, double value) { return Tensor({dtype, {}}, {value}); };
   root.groups["run"].tensors = {
       {"seed", scalar(DType::i32, checkpoint.seed)},
@@ -111,6 +162,10 @@ void save_checkpoint(const std::filesystem::path& file, const Checkpoint& checkp
       {"accuracy", scalar(DType::f64, checkpoint.accuracy)},
       {"input_mean", scalar(DType::f64, checkpoint.scaling.mean)},
       {"input_deviation", scalar(DType::f64, checkpoint.scaling.deviation)}};
+  if (const std::u32string& alphabet = checkpoint.alphabet; !alphabet.empty()) {
+    root.groups["run"].tensors["alphabet"] = {{DType::i32, {std::ssize(alphabet)}},
+                                              {alphabet.begin(), alphabet.end()}};
+  }
   root.groups["tensors"].tensors = checkpoint.tensors;
   root.groups["probe"].tensors = checkpoint.probe;
   root.seal();

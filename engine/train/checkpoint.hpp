@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <map>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -14,32 +13,39 @@ namespace lockstep {
 /// All that it takes to evaluate a model anywhere, or to train it further.
 struct Checkpoint {
   static constexpr int64_t max_probe_batch = 4;
+  static constexpr const char* given_by_a_program = "examples that a program gave it";
 
   std::string origin;  ///< Its file, for messages.
   Network network;
   std::string saved_on;  ///< The backend and its device.
+  Precision precision;
   uint32_t seed = 0;
   int64_t epochs = 0;
-  /// The folder that it was trained on, or empty for the network's own data.
-  std::string data_folder;
+  /// The folder or file that it was trained on, or empty for the network's own data.
+  std::string data_path;
   Moments scaling;
+  std::u32string alphabet;
   double accuracy = 0;  ///< On that data's test examples.
   /// Parameters, running statistics, optimiser state and counters, each in its own type.
   std::map<std::string, Tensor> tensors;
-  /// A few examples, as "input", and what each layer made of them where they were saved.
+  /// A few examples, by field, and what each layer made of them where they were saved.
   std::map<std::string, Tensor> probe;
 
+  /// The probe's examples.
+  Batch probe_batch() const;
+  /// What a backend runs it in unless another is asked for: the nearest to what it was saved in.
+  Precision precision_on(const Backend& backend) const;
   /// False for a model that has diverged.
   bool finite() const;
-  /// `given`, or else the folder that it was trained on. Throws InputError if that is not here.
+  /// `given`, or else the data that it was trained on. Throws InputError if that is not here.
   std::string data_or(const std::string& given) const;
 };
 
 /// The model that a training graph keeps in `store`. The probe takes the first of `examples`.
 Checkpoint capture(Backend& backend, const Network& network, const Graph& training, Store& store,
-                   std::span<const double> examples);
+                   const Batch& examples);
 
-/// Puts the graph's saved values into `store`, in the backend's types. Widening is exact.
+/// Puts the graph's saved values into `store`, in the graph's types. Widening is exact.
 /// Returns a warning if that rounds anything. Throws InputError if a value is missing, has another
 /// shape, or overflows.
 std::vector<std::string> restore(const Checkpoint& checkpoint, Backend& backend, const Graph& graph,

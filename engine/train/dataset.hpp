@@ -10,14 +10,14 @@
 
 namespace lockstep {
 
+/// An array for each of the network's fields, with the examples along its first axis.
 struct Split {
-  IdxArray examples;
-  std::vector<int32_t> labels;
+  std::vector<IdxArray> fields;
 
-  int64_t size() const { return std::ssize(labels); }
+  int64_t size() const { return fields.empty() ? 0 : fields[0].shape[0]; }
 };
 
-/// The mean and deviation of all the elements of some examples.
+/// The mean and deviation of all the elements of some examples' inputs.
 struct Moments {
   double mean = 0;
   double deviation = 0;
@@ -36,22 +36,31 @@ struct Dataset {
   std::string source;  ///< For messages.
   Split train;
   Split test;
-  /// Both splits are standardised by these: normally the training examples' own.
+  /// An input of real numbers is standardised by these: normally the training examples' own.
   Moments scaling;
+  /// For text, the character that each token stands for.
+  std::u32string alphabet;
 
   /// Fills the first rows of `batch` with these examples, standardised.
-  void copy_examples(const Split& split, std::span<const int64_t> indices,
-                     std::span<double> batch) const;
+  void copy_examples(const Split& split, std::span<const int64_t> indices, Batch& batch) const;
 };
-
-enum class Splits : uint8_t { both, test_only };
 
 /// 0, 1, ... count - 1
 std::vector<int64_t> in_order(int64_t count);
 
-/// The IDX files in `folder`, or if that is empty the data that the network's file names.
+struct DataRequest {
+  /// A folder of IDX files, or a text file. If it is empty, the data that the network's file names.
+  std::filesystem::path path;
+  uint32_t seed = 0;
+  bool test_only = false;
+  /// A saved model's. If it is empty, the text's commonest characters.
+  std::u32string alphabet;
+};
+
 /// Throws InputError if the data is unreadable or does not fit the network.
-Dataset load_dataset(const Network& network, const std::filesystem::path& folder, uint32_t seed,
-                     Splits splits = Splits::both);
+Dataset load_dataset(const Network& network, const DataRequest& request);
+
+/// Examples that are given as each field's elements. Throws InputError if they do not fit.
+Split split_of(const Network& network, std::vector<std::vector<float>> fields);
 
 }  // namespace lockstep

@@ -3,46 +3,112 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/core/hash.hpp"
+#include "engine/core/random.hpp"
+#include "engine/io/unicode.hpp"
+
 namespace lockstep {
 namespace {
 
-bool predicts(std::span<const double> logits, int32_t label) {
-  return std::ranges::none_of(logits, [](double logit) { return std::isnan(logit); }) &&
-         std::ranges::max_element(logits) - logits.begin() == label;
+bool predicts(std::span<const double> logits, double label) {
+  if (std::ranges::any_of(logits, [](double logit) { return std::isnan(logit); })) return false;
+  if (logits.size() == 1) return (logits[0] > 0) == (label == 1);
+  return std::ranges::max_element(logits) - logits.begin() == int64_t(label);
+}
+
+/// Draws from the softmax, by adding Gumbel noise and taking the largest.
+size_t draw(std::span<double> logits, Random& random) {
+  for (double& logit : logits) logit -= std::log(-std::log(random.uniform()));
+  return std::ranges::max_element(logits) - logits.begin();
 }
 
 }  // namespace
 
-Predictor::Predictor(Backend& backend, const Network& network, int64_t batch, Store& store)
-    : model_(build_model(network, {Mode::inference, batch, backend.real_type()})),
+void write_batch(Executor& executor, const Model& model, const Batch& batch) {
+  for (size_t i = 0; i < batch.size(); ++i) executor.write(model.fields[i], batch[i].values);
+}
+
+void forget(Executor& executor, const Model& model) {
+  for (const ValueId id : model.carried) executor.write(id, model.graph.initial(id).values);
+}
+
+Predictor::Predictor(Backend& backend, const Network& network, int64_t batch, Precision precision,
+                     Store& store)
+    : network_(network),
+      batch_(batch),
+      model_(build_model(network, {Mode::inference, batch, precision})),
       executor_(backend, model_.graph, store) {}
 
-std::vector<NamedTensor> Predictor::layer_outputs(std::span<const double> examples) {
-  executor_.write(model_.input, examples);
+Tensor Predictor::scores(const Batch& batch) {
+  forget(executor_, model_);
+  write_batch(executor_, model_, batch);
   executor_.run();
-  std::vector<NamedTensor> outputs = executor_.read_results();
-  outputs.insert(outputs.begin(), {model_.graph[model_.input].name, executor_.read(model_.input)});
+  return executor_.read(model_.logits);
+}
+
+std::vector<NamedTensor> Predictor::layer_outputs(const Batch& batch) {
+  scores(batch);
+  const Graph& graph = model_.graph;
+  std::vector<NamedTensor> outputs;
+  for (const ValueId field : model_.fields) {
+    const auto reads = [&](const Node& node) {
+      return std::ranges::any_of(node.inputs,
+                                 [&](ValueId id) { return graph[id].storage == field; });
+    };
+    if (field != model_.fields[input_field] && std::ranges::none_of(graph.nodes(), reads)) continue;
+    outputs.push_back({graph[field].name, executor_.read(field)});
+  }
+  for (const Node& node : graph.nodes()) {
+    // Without the conversions, the list is the same in every precision.
+    if (node.call.op == "narrow" || graph[node.outputs[0]].role != Role::activation) continue;
+    outputs.push_back({graph[node.outputs[0]].name, executor_.read(node.outputs[0])});
+  }
   return outputs;
 }
 
 double Predictor::test_accuracy(const Dataset& data) {
-  const Split& test = data.test;
-  const TensorType& input = model_.graph[model_.input].type;
-  const std::vector<int64_t> order = in_order(test.size());
-  std::vector<double> examples(input.count());
+  Batch batch = network_.make_batch(batch_);
+  const int64_t labels = element_count(network_.fields[labels_field].shape);
+  const int64_t size = data.test.size();
+  const int64_t steps = (size + batch_ - 1) / batch_;
   int64_t correct = 0;
-  for (int64_t first = 0; first < test.size(); first += input.shape[0]) {
-    // In a last, partial batch the other rows keep what they held, and are not counted.
-    const int64_t rows = std::min(input.shape[0], test.size() - first);
-    data.copy_examples(test, std::span(order).subspan(first, rows), examples);
-    executor_.write(model_.input, examples);
+  forget(executor_, model_);
+  for (int64_t step = 0; step < steps; ++step) {
+    // Each row goes through consecutive examples, as carried states need. Rows that have run out
+    // keep what they held, and are not counted.
+    std::vector<int64_t> examples;
+    for (int64_t i = step; i < size; i += steps) examples.push_back(i);
+    data.copy_examples(data.test, examples, batch);
+    write_batch(executor_, model_, batch);
     executor_.run();
     const Tensor logits = executor_.read(model_.logits);
-    for (int64_t row = 0; row < rows; ++row) {
-      correct += predicts({&logits(row, 0), size_t(logits.shape[1])}, test.labels[first + row]);
+    for (int64_t row = 0; row < std::ssize(examples) * labels; ++row) {
+      correct += predicts({&logits(row, 0), size_t(logits.shape[1])}, batch[labels_field][row]);
     }
   }
-  return double(correct) / double(test.size());
+  return double(correct) / double(size * labels);
+}
+
+std::string sample_text(Backend& backend, const Network& network, Precision precision, Store& store,
+                        const Dataset& data, int64_t length, uint32_t seed) {
+  Predictor predictor(backend, network, 1, precision, store);
+  Batch batch = network.make_batch(1);
+  data.copy_examples(data.test, in_order(1), batch);
+  std::vector<double>& window = batch[input_field].values;
+  Random random(seed, stream_named("sample"));
+  std::u32string text;
+  while (std::ssize(text) < length) {
+    Tensor logits = predictor.scores(batch);
+    const size_t tokens = std::min<size_t>(data.alphabet.size(), logits.shape[1]);
+    const size_t token = draw({&logits(logits.shape[0] - 1, 0), tokens}, random);
+    const char32_t character = data.alphabet[token];
+    // Control characters would be commands to a terminal.
+    const bool control = character < 0x20 || (character >= 0x7F && character < 0xA0);
+    text += control && character != '\n' && character != '\t' ? replacement_character : character;
+    window.erase(window.begin());
+    window.push_back(double(token));
+  }
+  return to_utf8(text);
 }
 
 }  // namespace lockstep

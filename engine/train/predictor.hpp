@@ -8,21 +8,35 @@
 
 namespace lockstep {
 
-/// A network in inference mode, on the model that `store` holds. The backend must outlive it.
+void write_batch(Executor& executor, const Model& model, const Batch& batch);
+/// Starts the carried states from zero.
+void forget(Executor& executor, const Model& model);
+
+/// A network in inference mode, on the model that `store` holds. The backend and the network must
+/// outlive it.
 class Predictor {
  public:
-  Predictor(Backend& backend, const Network& network, int64_t batch, Store& store);
+  Predictor(Backend& backend, const Network& network, int64_t batch, Precision precision,
+            Store& store);
   Predictor(const Predictor&) = delete;
   Predictor& operator=(const Predictor&) = delete;
 
-  /// The input and each layer's output, in order, for one whole batch.
-  std::vector<NamedTensor> layer_outputs(std::span<const double> examples);
-  /// The share of the test examples that are classified correctly.
+  /// A row of scores for each label of one whole batch, from states of zero.
+  Tensor scores(const Batch& batch);
+  /// The fields that it reads and each layer's output, in order, from states of zero.
+  std::vector<NamedTensor> layer_outputs(const Batch& batch);
+  /// The share of the test examples' labels that it gets right.
   double test_accuracy(const Dataset& data);
 
  private:
+  const Network& network_;
+  int64_t batch_;
   Model model_;
   Executor executor_;
 };
+
+/// Text that a model of characters draws, going on from the first test example.
+std::string sample_text(Backend& backend, const Network& network, Precision precision, Store& store,
+                        const Dataset& data, int64_t length, uint32_t seed);
 
 }  // namespace lockstep

@@ -20,40 +20,50 @@ ValueId add_loss_total(Model& model) {
 
 }  // namespace
 
-Trainer::Trainer(Backend& backend, const Network& network, const Dataset& data, uint32_t seed)
+Trainer::Trainer(Backend& backend, const Network& network, const Dataset& data, uint32_t seed,
+                 Precision precision)
     : backend_(backend),
       network_(network),
       data_(data),
       seed_(seed),
       batch_(std::min(network.batch, data.train.size())),
-      training_(build_model(network, {Mode::training, batch_, backend.real_type(), seed})),
+      training_(build_model(network, {Mode::training, batch_, precision, seed})),
       loss_total_(add_loss_total(training_)),
-
       step_(backend, training_.graph, store_),
-      predictor_(backend, network, batch_, store_),
-      examples_(batch_ * element_count(network.input)),
-      labels_(batch_) {}
+      predictor_(backend, network, network.batch, precision, store_),
+      examples_(network.make_batch(batch_)) {}
+
+std::vector<int64_t> Trainer::epoch_order() const {
+  std::vector<int64_t> order = in_order(data_.train.size());
+  if (!training_.carried.empty()) {
+    // Each row of the batch goes through consecutive examples, so that its state means something.
+    for (int64_t& i : order) i = i % batch_ * steps_per_epoch() + i / batch_;
+    return order;
+  }
+  Random random(seed_, stream_named("shuffle"), epochs_);
+  for (int64_t i = data_.train.size() - 1; i > 0; --i)
+    std::swap(order[i], order[random.below(i + 1)]);
+  return order;
+}
 
 double Trainer::train_epoch(const std::function<void(int64_t)>& on_step) {
-  std::vector<int64_t> order = in_order(data_.train.size());
-  Random random(seed_, stream_named("shuffle"), epochs_++);
-  for (int64_t i = data_.train.size() - 1; i > 0; --i) {
-    std::swap(order[i], order[random.below(i + 1)]);
-  }
-
+  const std::vector<int64_t> order = epoch_order();
+  ++epochs_;
+  forget(step_, training_);
   const double zero = 0;
   step_.write(loss_total_, {&zero, 1});
   for (int64_t step = 0; step < steps_per_epoch(); ++step) {
     const std::span<const int64_t> batch = std::span(order).subspan(step * batch_, batch_);
     data_.copy_examples(data_.train, batch, examples_);
-    std::ranges::transform(batch, labels_.begin(),
-                           [&](int64_t i) { return data_.train.labels[i]; });
-    step_.write(training_.input, examples_);
-    step_.write(training_.labels, labels_);
+    write_batch(step_, training_, examples_);
     step_.run();
     if (on_step) on_step(step + 1);
   }
   return step_.read(loss_total_)[0] / double(steps_per_epoch());
+}
+
+std::string Trainer::sample(int64_t length) {
+  return sample_text(backend_, network_, training_.graph.precision(), store_, data_, length, seed_);
 }
 
 Checkpoint Trainer::checkpoint() {
@@ -62,17 +72,20 @@ Checkpoint Trainer::checkpoint() {
   result.seed = seed_;
   result.epochs = epochs_;
   result.scaling = data_.scaling;
+  result.alphabet = data_.alphabet;
   return result;
 }
 
 std::vector<std::string> Trainer::resume(const Checkpoint& checkpoint) {
   for (const auto& entry : checkpoint.tensors) {
-    require(store_.contains(entry.first),
+    require(store_.contains(entry.first) || is_loss_scaling(entry.first),
             "{}: it was saved from {} and holds '{}', which {} has no place for", checkpoint.origin,
             checkpoint.network.name, entry.first, network_.name);
   }
+  std::vector<std::string> warnings = restore(checkpoint, backend_, training_.graph, store_);
   epochs_ = checkpoint.epochs;
-  return restore(checkpoint, backend_, training_.graph, store_);
+  seed_ = checkpoint.seed;
+  return warnings;
 }
 
 }  // namespace lockstep

@@ -12,7 +12,8 @@ namespace lockstep {
 /// The backend, the network and the data must outlive the trainer.
 class Trainer {
  public:
-  Trainer(Backend& backend, const Network& network, const Dataset& data, uint32_t seed);
+  Trainer(Backend& backend, const Network& network, const Dataset& data, uint32_t seed,
+          Precision precision);
   Trainer(const Trainer&) = delete;
   Trainer& operator=(const Trainer&) = delete;
 
@@ -20,17 +21,24 @@ class Trainer {
   /// Whole batches only. The examples left over differ from epoch to epoch.
   int64_t steps_per_epoch() const { return data_.train.size() / batch_; }
 
-  /// One pass over the shuffled training examples. Returns the mean loss of its steps.
+  /// One pass over the training examples. Returns the mean loss of its steps.
   double train_epoch(const std::function<void(int64_t steps_done)>& on_step = {});
   int64_t epochs_done() const { return epochs_; }
   double test_accuracy() { return predictor_.test_accuracy(data_); }
 
+  Predictor& predictor() { return predictor_; }
+  /// What a model of characters writes.
+  std::string sample(int64_t length);
+
   Checkpoint checkpoint();
-  /// Goes on as if the run had never stopped, given its seed and data. Returns any warnings.
+  /// Goes on as if the run had never stopped, given its data. Returns any warnings.
   /// Throws InputError unless the checkpoint holds exactly this network's tensors.
   std::vector<std::string> resume(const Checkpoint& checkpoint);
 
  private:
+  /// The examples of each step in turn.
+  std::vector<int64_t> epoch_order() const;
+
   Backend& backend_;
   const Network& network_;
   const Dataset& data_;
@@ -42,8 +50,7 @@ class Trainer {
   Store store_;
   Executor step_;
   Predictor predictor_;
-  std::vector<double> examples_;
-  std::vector<double> labels_;
+  Batch examples_;
 };
 
 }  // namespace lockstep

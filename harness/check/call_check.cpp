@@ -102,7 +102,7 @@ Trial make_trial(const Call& call, Inputs inputs, bool correlated) {
 }
 
 Judgement check_call(Backend& backend, const Kernel& kernel, const Trial& trial, bool guard_zones) {
-  const Call call = with_real_type(trial.call, backend.real_type());
+  const Call& call = trial.call;
   const OpDef& op = find_op(call.op);
   const size_t guard_bytes = guard_zones ? 256 : 0;
   Judgement judgement;

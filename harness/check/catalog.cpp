@@ -30,7 +30,7 @@ std::vector<fs::path> files_below(const fs::path& folder, const std::set<fs::pat
 }
 
 NetworkCase network_case(const std::shared_ptr<const Network>& network, const Setting& table) {
-  table.allow_only({"batch", "steps", "seed", "suite"});
+  table.allow_only({"batch", "steps", "seed", "suite", "dtype", "checkpoint"});
   NetworkCase test{.place = table.place,
                    .suite = suite_of(table),
                    .network = network,
@@ -39,7 +39,14 @@ NetworkCase network_case(const std::shared_ptr<const Network>& network, const Se
                    .seed = uint32_t(table.integer_or("seed", 0, 0))};
   test.id = fmt::format("network/{}.batch{}", network->name, test.batch);
   if (test.seed != 0) test.id += fmt::format(".seed{}", test.seed);
-  build_model(*network, {.batch = test.batch});  // a batch of 1 may not suit its layers
+  if (const Setting* dtype = table.find("dtype")) {
+    dtype->choice({"f32", "f16", "bf16", "tf32"});
+    test.precision = parse_precision(dtype->text());
+  }
+  if (test.precision != Precision{}) test.id += fmt::format(".{}", test.precision.name());
+  test.saves = table.flag_or("checkpoint", true);
+  build_model(*network, {.batch = test.batch,
+                         .precision = test.precision});  // a batch of 1 may not suit its layers
   return test;
 }
 
@@ -53,9 +60,11 @@ std::vector<NetworkCase> load_network_cases(const fs::path& source) {
   for (const Setting& table : checks->items()) {
     NetworkCase test = network_case(network, table);
     if (std::ranges::count(cases, test.id, &NetworkCase::id) > 0) {
-      table.reject("each [[check]] needs its own 'batch' or 'seed', since those make its id");
+      table.reject(
+          "each [[check]] needs its own 'batch', 'seed' or 'dtype', since those make its id");
     }
-    test.saves = cases.empty();
+    test.saves = table.flag_or(
+        "checkpoint", std::ranges::count(cases, test.precision, &NetworkCase::precision) == 0);
     cases.push_back(std::move(test));
   }
   return cases;
@@ -94,6 +103,10 @@ Catalog load_catalog(const fs::path& cases, const fs::path& golden) {
     if (source.lexically_relative(cases) == "coverage.toml") {
       file.allow_only({"complete"});
       catalog.complete = file.at("complete").flag();
+      continue;
+    }
+    if (source.lexically_relative(cases) == "known.toml") {
+      catalog.known = load_known_deviations(file);
       continue;
     }
     CaseFile& entry = catalog.files.emplace_back(

@@ -6,7 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "engine/core/backend.hpp"
 #include "engine/graph/network.hpp"
+#include "harness/check/known.hpp"
 
 namespace lockstep {
 
@@ -40,8 +42,15 @@ struct NetworkCase {
   int64_t batch = 0;
   int64_t steps = 0;
   uint32_t seed = 0;
-  /// One case of each network is also saved and loaded.
+  Precision precision;
+  /// Is also saved and loaded, as the first case of each precision is by default.
   bool saves = true;
+
+  /// The reference holds in f64 what others hold in f32.
+  Precision precision_on(const Backend& backend) const {
+    return {precision.storage == DType::f32 ? backend.real_type() : precision.storage,
+            precision.tf32};
+  }
 };
 
 struct CaseFile {
@@ -57,12 +66,14 @@ struct Catalog {
   std::vector<std::filesystem::path> orphans;
   /// Must exercise every op and every kernel row, as the shipped cases do and a user's need not.
   bool complete = false;
+  std::vector<KnownDeviation> known;
 };
 
 /// Reads every TOML file below `cases`. Each one's golden has the same path below `golden`.
 Catalog load_catalog(const std::filesystem::path& cases, const std::filesystem::path& golden);
 
-/// The cases of a file with an `op`. Each forward call brings the backward calls of its gradient.
+/// The cases of a file with an `op`. Each forward call brings the backward calls of its gradient,
+/// and all of them come in f32, f16 and bf16.
 std::vector<OpCase> load_op_cases(const Setting& file);
 
 /// Where the cases and goldens that ship with the program are. `folder` is "cases" or "golden".

@@ -167,6 +167,10 @@ class Checker {
   void check_way(const std::string& id, Way way, const Target& target, const NetworkTrial& trial) {
     std::vector<Result> calls;
     Judgement judgement = guarded([&]() -> Judgement {
+      if (std::string objection = target.backend->objection_to(trial.test.precision);
+          !objection.empty()) {
+        return {.status = Status::declined, .details = {std::move(objection)}};
+      }
       if (!exercises_preferred_row(trial)) {
         return {.status = Status::declined, .details = {"it accepts none of the network's calls"}};
       }
@@ -249,6 +253,7 @@ CheckReport run_check(const Catalog& catalog, const Selection& selection,
   for (Result& gap : coverage_gaps(catalog, selection, targets, report)) {
     report.results.push_back(std::move(gap));
   }
+  report.warnings = apply_known_deviations(catalog.known, report.results);
   return report;
 }
 

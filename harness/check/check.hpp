@@ -32,6 +32,7 @@ struct CheckReport {
   std::vector<Result> results;
   /// Goldens that are missing, stale or damaged. Their cases did not run.
   std::vector<std::string> errors;
+  std::vector<std::string> warnings;
 
   int64_t count(Status status) const;
   Verdict verdict() const;

@@ -45,12 +45,14 @@ Saved train_and_save(const NetworkCase& test, Backend& backend) {
 }
 
 Judgement load_and_judge(const NetworkCase& test, const Saved& saved, const ProbeReplay& probe,
-                         Backend& backend, bool saved_here) {
-  const Graph graph =
-      build_model(*test.network, {Mode::training, test.batch, backend.real_type()}).graph;
-  Store store;
-  restore(saved.from_file, backend, graph, store);
-  Judgement judgement = probe.judge(backend, store);
+                         Backend& backend, Precision precision, bool saved_here) {
+  const Graph graph = build_model(*test.network, {Mode::training, test.batch, precision}).graph;
+  LoadedModel model{.precision = precision};
+  Store& store = model.store;
+  const std::vector<std::string> warnings = restore(saved.from_file, backend, graph, store);
+  Judgement judgement = probe.judge(backend, model);
+  if (!warnings.empty() && saved.from_file.precision.storage != DType::f64)
+    judgement.fail(warnings[0]);
   for (const ValueId id : graph.saved_values()) {
     const Value& value = graph[id];
     const Tensor expected(value.type, saved.tensors.at(value.name).values);
@@ -69,6 +71,18 @@ Judgement load_and_judge(const NetworkCase& test, const Saved& saved, const Prob
   return judgement;
 }
 
+/// In the case's own precision, if the backend has it, and in the backend's widest.
+Judgement load_in_each_type(const NetworkCase& test, const Saved& saved, const ProbeReplay& probe,
+                            Backend& backend, bool saved_here) {
+  const Precision own = test.precision_on(backend);
+  const Precision widest{backend.real_type()};
+  if (backend.objection_to(own).empty()) {
+    Judgement judgement = load_and_judge(test, saved, probe, backend, own, saved_here);
+    if (judgement.failed() || own == widest) return judgement;
+  }
+  return load_and_judge(test, saved, probe, backend, widest, false);
+}
+
 }  // namespace
 
 std::vector<Result> check_checkpoints(const NetworkCase& test, const std::vector<Target>& targets) {
@@ -81,13 +95,17 @@ std::vector<Result> check_checkpoints(const NetworkCase& test, const std::vector
                          .judgement = std::move(judgement),
                          .saved_on = saver.name});
     };
+    if (std::string objection = saver.backend->objection_to(test.precision); !objection.empty()) {
+      add(saver, {.status = Status::declined, .details = {std::move(objection)}});
+      continue;
+    }
     Judgement saving = guarded([&] {
       const Saved saved = train_and_save(test, *saver.backend);
-      const ProbeReplay probe(saved.from_file);
+      const ProbeReplay probe(saved.from_file, test.precision);
       for (const Target& loader : targets) {
         if (!loader.backend) continue;
         add(loader, guarded([&] {
-              return load_and_judge(test, saved, probe, *loader.backend, &loader == &saver);
+              return load_in_each_type(test, saved, probe, *loader.backend, &loader == &saver);
             }));
       }
       return Judgement{};

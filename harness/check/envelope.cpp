@@ -18,15 +18,21 @@ namespace {
 // With 8, an envelope is too often underestimated where Adam turns noise into whole steps.
 constexpr uint32_t noisy_runs = 16;
 
-void add_noise(Expected& output, Random& random) {
+void add_noise(Expected& output, DType stored, bool tf32, Random& random) {
   const double amplitude = std::sqrt(3.0) * unit_roundoff(DType::f32);  // for a variance of 1
   const uint32_t salt = random.word();
   for (Approx& element : output.values) {
-    if (element.variance == 0) continue;
+    if (tf32) element = on_tensor_cores(element, true);
+    // Noise of f32's size would seldom survive a rounding to 16 bits, which may go either way.
+    const bool rounds = info(stored).bytes == 2 &&
+                        (element.variance > 0 || round_to(stored, element.value) != element.value);
+    if (element.variance == 0 && !rounds) continue;
+    const double reach = amplitude * std::sqrt(element.variance) +
+                         (rounds ? 2 * half_ulp(stored, element.value) : 0);
     // Equal results get equal noise, as they get equal rounding errors from a real kernel.
     const auto bits = std::bit_cast<uint64_t>(element.value);
     Random own(uint32_t(bits), uint32_t(bits >> 32), salt);
-    element.value += amplitude * std::sqrt(element.variance) * own.uniform(-1, 1);
+    element.value += reach * own.uniform(-1, 1);
   }
   // A tie may honestly go either way.
   for (int64_t i = 0; i < std::ssize(output.tied_with); ++i) {
@@ -73,10 +79,11 @@ std::optional<std::string> first_different(const Snapshot& a, const Snapshot& b)
   return std::nullopt;
 }
 
-OracleRuns run_oracle(const std::function<std::vector<Snapshot>(Backend&)>& run) {
+OracleRuns run_oracle(const std::function<std::vector<Snapshot>(Backend&)>& run, bool tf32) {
   const auto run_with_noise = [&](uint32_t seed) {
     Random random(seed, stream_named("noise"));
-    ReferenceBackend backend([&](Expected& output) { add_noise(output, random); });
+    ReferenceBackend backend(
+        [&](Expected& output, DType stored) { add_noise(output, stored, tf32, random); });
     return run(backend);
   };
   ReferenceBackend reference;

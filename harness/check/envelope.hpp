@@ -1,4 +1,4 @@
-// How far honest f32 arithmetic can take a whole network from the oracle.
+// How far honest arithmetic can take a whole network from the oracle.
 #pragma once
 
 #include <functional>
@@ -33,8 +33,9 @@ struct OracleRuns {
 };
 
 /// Calls `run` on the reference as it is, and then many times, from several threads, on references
-/// that add noise of each op's own error scale.
-OracleRuns run_oracle(const std::function<std::vector<Snapshot>(Backend&)>& run);
+/// that add noise of each op's own error scale and of its output's type. With `tf32`, products are
+/// as noisy as TF32's.
+OracleRuns run_oracle(const std::function<std::vector<Snapshot>(Backend&)>& run, bool tf32);
 
 /// For a comparison in the envelope regime, at f32's roundoff.
 Expected within_envelope(const Shape& shape, std::span<const double> values,

@@ -80,8 +80,8 @@ Judgement judge_tensor(const std::string& pass, const NamedTensor& named, const 
 }  // namespace
 
 Group record(const NetworkCase& test) {
-  const OracleRuns oracle =
-      run_oracle([&](Backend& backend) { return NetworkRun(backend, test).run_all(); });
+  const OracleRuns oracle = run_oracle(
+      [&](Backend& backend) { return NetworkRun(backend, test).run_all(); }, test.precision.tf32);
   Group entry;
   for (size_t pass = 0; pass < oracle.clean.size(); ++pass) {
     const Snapshot& snapshot = oracle.clean[pass];

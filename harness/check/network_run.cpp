@@ -2,27 +2,25 @@
 
 #include "engine/core/hash.hpp"
 #include "engine/core/random.hpp"
+#include "engine/train/predictor.hpp"
 
 namespace lockstep {
 namespace {
 
-struct Batch {
-  Tensor examples;
-  Tensor labels;
-};
-
 Batch batch_of(const NetworkCase& test, int64_t pass) {
   Random random(test.seed, stream_named("check.batch"), pass);
-  const int64_t count = test.batch * element_count(test.network->input);
-  Batch batch{Tensor({DType::f32, {count}}), Tensor({DType::i32, {test.batch}})};
-  // Uniform and not normal, since no maths library may touch what a golden's hash covers.
-  for (double& value : batch.examples.values) value = float(random.uniform(-2, 2));
-  for (double& label : batch.labels.values) label = double(random.below(test.network->classes));
+  Batch batch = test.network->make_batch(test.batch);
+  for (size_t i = 0; i < batch.size(); ++i) {
+    const int64_t below = test.network->fields[i].below;
+    // Uniform and not normal, since no maths library may touch what a golden's hash covers.
+    for (double& value : batch[i].values)
+      value = float(below > 0 ? double(random.below(below)) : random.uniform(-2, 2));
+  }
   return batch;
 }
 
-Model model_of(const NetworkCase& test, Mode mode, DType real) {
-  return build_model(*test.network, {mode, test.batch, real, test.seed});
+Model model_of(const NetworkCase& test, Mode mode, Precision precision) {
+  return build_model(*test.network, {mode, test.batch, precision, test.seed});
 }
 
 }  // namespace
@@ -31,8 +29,8 @@ NetworkRun::NetworkRun(Backend& backend, const NetworkCase& test, std::string_vi
                        Store store)
     : backend_(backend),
       test_(test),
-      training_(model_of(test, Mode::training, backend.real_type())),
-      inference_(model_of(test, Mode::inference, backend.real_type())),
+      training_(model_of(test, Mode::training, test.precision_on(backend))),
+      inference_(model_of(test, Mode::inference, test.precision_on(backend))),
       store_(std::move(store)),
       step_(backend, training_.graph, store_, preferred_path),
       predict_(backend, inference_.graph, store_, preferred_path) {}
@@ -42,10 +40,8 @@ std::string NetworkRun::name(int64_t pass) const {
 }
 
 void NetworkRun::run(int64_t pass, const Executor::Observer& observer) {
-  const Batch batch = batch_of(test_, pass);
   Executor& planned = executor(pass);
-  planned.write((trains(pass) ? training_ : inference_).input, batch.examples.values);
-  if (trains(pass)) planned.write(training_.labels, batch.labels.values);
+  write_batch(planned, trains(pass) ? training_ : inference_, batch_of(test_, pass));
   if (observer) {
     planned.run(observer);
   } else {
@@ -56,8 +52,7 @@ void NetworkRun::run(int64_t pass, const Executor::Observer& observer) {
 Snapshot NetworkRun::snapshot(int64_t pass) { return {name(pass), executor(pass).read_results()}; }
 
 Checkpoint NetworkRun::checkpoint() {
-  return capture(backend_, *test_.network, training_.graph, store_,
-                 batch_of(test_, test_.steps).examples.values);
+  return capture(backend_, *test_.network, training_.graph, store_, batch_of(test_, test_.steps));
 }
 
 std::vector<Snapshot> NetworkRun::run_all() {
@@ -74,7 +69,7 @@ std::string recipe_of(const NetworkCase& test) {
   Hash initial_values;
   Hash batches;
   for (const Mode mode : {Mode::training, Mode::inference}) {
-    const Graph graph = model_of(test, mode, DType::f32).graph;
+    const Graph graph = model_of(test, mode, test.precision).graph;
     for (const Node& node : graph.nodes()) {
       calls.add(to_string(node.call));
       for (const ValueId id : node.inputs) calls.add(graph[id].name);
@@ -85,8 +80,7 @@ std::string recipe_of(const NetworkCase& test) {
     }
   }
   for (int64_t pass = 0; pass <= test.steps; ++pass) {
-    const Batch batch = batch_of(test, pass);
-    batches.add(batch.examples.encode()).add(batch.labels.encode());
+    for (const Tensor& field : batch_of(test, pass)) batches.add(field.encode());
   }
   return fmt::format("seed {}; steps {}; calls {:016x}; initial values {:016x}; batches {:016x}",
                      test.seed, test.steps, calls.value(), initial_values.value(), batches.value());

@@ -14,7 +14,7 @@ namespace {
 
 /// One forward call and its backward calls, with a generator for each input of the graph.
 struct Family {
-  std::string id;
+  std::string id;  ///< Without the type, so that every type gets the same draws.
   Graph graph;
   std::map<ValueId, Generator> generators;
 
@@ -38,6 +38,11 @@ struct Family {
     if (const auto generator = generators.find(id_wanted); generator != generators.end()) {
       known[id_wanted] = generator->second.generate(
           value.type, Random(stream_named(id), stream_named(value.name)));
+      return;
+    }
+    if (value.storage != id_wanted) {
+      if (!known.contains(value.storage)) compute(value.storage, known);
+      known[id_wanted] = {value.type, known.at(value.storage).values};
       return;
     }
     for (const Node& node : graph.nodes()) {
@@ -76,32 +81,32 @@ bool substitute(Setting& setting, int64_t n) {
 
 class CaseReader {
  public:
-  CaseReader(const Setting& file, const Setting& table, const std::string& name)
+  CaseReader(const Setting& file, const Setting& table, const std::string& name, DType storage)
       : op_(file.at("op").blame([&] { return &find_op(file.at("op").text()); })),
         defaults_(file.find("defaults")),
         table_(table),
-        name_(name) {
+        name_(name),
+        storage_(storage) {
+    family_->graph = Graph(0, {storage});
     family_->id = op_->name + "/" + name;
   }
 
   void append_to(std::vector<OpCase>& cases, bool pinned) {
     table_.blame([&] { build_graph(); });
     const Graph& graph = family_->graph;
+    const bool narrow = storage_ != DType::f32;
     std::string recipe;
     for (const auto& [id, generator] : family_->generators) {
       recipe += fmt::format("{}: {}; ", graph[id].name, generator.recipe());
     }
     for (const Node& node : graph.nodes()) {
-      const bool forward = &node == graph.nodes().data();
-      const std::string& first_output = graph[node.outputs[0]].name;
+      if (node.call.storage != storage_) continue;  // all its ports are wide, so it has one type
       cases.push_back({
-          .id = forward ? family_->id
-                        : fmt::format("{}/{}.{}.d{}", node.call.op, op_->name, name_,
-                                      first_output.substr(0, first_output.find('.'))),
+          .id = narrow ? fmt::format("{}.{}", id_of(node), info(storage_).name) : id_of(node),
           .place = table_.place,
-          .suite = suite_of(table_),
+          .suite = narrow && !pinned ? std::max(suite_of(table_), Suite::full) : suite_of(table_),
           .call = node.call,
-          .pinned = pinned,
+          .pinned = pinned && !narrow,
           .correlated =
               std::ranges::any_of(node.inputs, [&](ValueId id) { return correlated(id); }),
           .recipe = recipe + to_string(graph.nodes()[0].call),
@@ -111,6 +116,16 @@ class CaseReader {
   }
 
  private:
+  /// A backward call is named after the gradient that it gives, or else after its place.
+  std::string id_of(const Node& node) const {
+    const auto place = &node - family_->graph.nodes().data();
+    if (place == 0) return family_->id;
+    const std::string& output = family_->graph[node.outputs[0]].name;
+    const std::string source = output.substr(0, output.find('.'));
+    return fmt::format("{}/{}.{}.{}", node.call.op, op_->name, name_,
+                       source == "result" ? fmt::format("step{}", place) : "d" + source);
+  }
+
   bool correlated(ValueId id) const {
     const auto generator = family_->generators.find(id);
     const TensorType& type = family_->graph[id].type;
@@ -155,7 +170,11 @@ class CaseReader {
     std::vector<ValueId> real_inputs;
     for (const Port& port : op_->inputs) {
       if (port.optional && !table_.at("inputs").find(port.name)) break;
-      inputs.push_back(add_input(port.name, port.integer ? DType::i32 : DType::f32, std::nullopt));
+      inputs.push_back(add_input(port.name,
+                                 port.integer ? DType::i32
+                                 : port.wide  ? DType::f32
+                                              : storage_,
+                                 std::nullopt));
       if (!port.integer) real_inputs.push_back(inputs.back());
     }
     Attributes attributes;
@@ -166,16 +185,24 @@ class CaseReader {
     Graph& graph = family_->graph;
     const ValueId output = graph.add_call("result", op_->name, inputs, attributes)[0];
     if (!op_->gradient) return;
-    differentiate(graph, output, add_input("dy", DType::f32, graph[output].type.shape),
-                  real_inputs);
+    differentiate(graph, output,
+                  add_input("dy", graph[output].type.dtype, graph[output].type.shape), real_inputs);
   }
 
   const OpDef* op_;
   const Setting* defaults_;
   const Setting& table_;
   std::string name_;
+  DType storage_;
   std::shared_ptr<Family> family_ = std::make_shared<Family>();
 };
+
+void append_in_each_type(const Setting& file, const Setting& table, const std::string& name,
+                         bool pinned, std::vector<OpCase>& cases) {
+  for (const DType storage : {DType::f32, DType::f16, DType::bf16}) {
+    CaseReader(file, table, name, storage).append_to(cases, pinned);
+  }
+}
 
 }  // namespace
 
@@ -189,13 +216,13 @@ std::vector<OpCase> load_op_cases(const Setting& file) {
     const Setting* sweep = table.find("sweep");
     const bool pinned = table.flag_or("golden", sweep == nullptr);
     if (!sweep) {
-      CaseReader(file, table, name).append_to(cases, pinned);
+      append_in_each_type(file, table, name, pinned, cases);
       continue;
     }
     for (const int64_t n : sweep_values(*sweep)) {
       Setting instance = table;
       if (!substitute(instance, n)) sweep->reject("the case has a sweep, but no \"n\" to replace");
-      CaseReader(file, instance, fmt::format("{}(n={})", name, n)).append_to(cases, pinned);
+      append_in_each_type(file, instance, fmt::format("{}(n={})", name, n), pinned, cases);
     }
   }
   if (cases.empty()) file.at("case").reject("'case' is empty");

@@ -5,28 +5,44 @@
 #include "engine/train/predictor.hpp"
 
 namespace lockstep {
+namespace {
 
-LoadedModel load_model(const Checkpoint& checkpoint, Backend& backend) {
-  const Model model = build_model(checkpoint.network, {Mode::inference, 1, backend.real_type()});
-  LoadedModel loaded;
+/// f64 stands for f32 too, since the oracle's noise is at least f32's.
+DType coarser_storage(Precision a, Precision b) {
+  const DType coarser =
+      info(a.storage).precision < info(b.storage).precision ? a.storage : b.storage;
+  return coarser == DType::f32 ? DType::f64 : coarser;
+}
+
+}  // namespace
+
+LoadedModel load_model(const Checkpoint& checkpoint, Backend& backend, Precision precision) {
+  const Model model =
+      build_model(checkpoint.network, {Mode::inference, checkpoint.network.batch, precision});
+  LoadedModel loaded{.precision = precision};
   loaded.warnings = restore(checkpoint, backend, model.graph, loaded.store);
   return loaded;
 }
 
-ProbeReplay::ProbeReplay(const Checkpoint& checkpoint)
-    : checkpoint_(checkpoint), oracle_(run_oracle([this](Backend& backend) {
-        LoadedModel model = load_model(checkpoint_, backend);
-        return replay(backend, model.store);
-      })) {}
+ProbeReplay::ProbeReplay(const Checkpoint& checkpoint, Precision loaded)
+    : checkpoint_(checkpoint),
+      oracle_(run_oracle(
+          [&](Backend& backend) {
+            LoadedModel model =
+                load_model(checkpoint_, backend, {coarser_storage(checkpoint.precision, loaded)});
+            return replay(backend, model);
+          },
+          checkpoint.precision.tf32 || loaded.tf32)) {}
 
-std::vector<Snapshot> ProbeReplay::replay(Backend& backend, Store& store) const {
-  const Tensor& input = checkpoint_.probe.at("input");
-  Predictor predictor(backend, checkpoint_.network, input.shape[0], store);
-  return {{"the probe", predictor.layer_outputs(input.values)}};
+std::vector<Snapshot> ProbeReplay::replay(Backend& backend, LoadedModel& model) const {
+  const Batch batch = checkpoint_.probe_batch();
+  Predictor predictor(backend, checkpoint_.network, batch[0].shape[0], model.precision,
+                      model.store);
+  return {{"the probe", predictor.layer_outputs(batch)}};
 }
 
-Judgement ProbeReplay::judge(Backend& backend, Store& store) const {
-  const std::vector<Snapshot> actual = replay(backend, store);
+Judgement ProbeReplay::judge(Backend& backend, LoadedModel& model) const {
+  const std::vector<Snapshot> actual = replay(backend, model);
   return first_divergence(actual, [&](size_t, size_t layer) {
     return judge_layer(layer, actual[0].tensors[layer], backend);
   });

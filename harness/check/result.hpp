@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-enum class Status : uint8_t { pass, fail, declined, unavailable };
+enum class Status : uint8_t { pass, fail, declined, unavailable, known };
 
 /// What checking found, apart from where.
 struct Judgement {

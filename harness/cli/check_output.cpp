@@ -42,17 +42,20 @@ void print_failures(Console& console, const CheckReport& report, const Rerun& re
 
 void print_backend(Console& console, const CheckReport& report, const Target& target) {
   if (!target.backend) return console.line("  {:<7} skipped: {}", target.name, target.reason);
-  std::array<int64_t, 4> counts{};
+  std::array<int64_t, 5> counts{};
   double used = 0;
   for (const Result& result : report.results) {
     if (result.backend != target.name) continue;
     ++counts[size_t(result.judgement.status)];
-    if (!result.judgement.failed()) used = std::max(used, result.judgement.used);
+    if (result.judgement.status == Status::pass) used = std::max(used, result.judgement.used);
   }
+  const int64_t known = counts[size_t(Status::known)];
   console.line(
-      "  {:<7} {} passed, {} failed, {} declined; at most {:.0f}% of an allowance used; {}",
+      "  {:<7} {} passed, {} failed, {} declined{}; at most {:.0f}% of an allowance used; {}",
       target.name, counts[size_t(Status::pass)], counts[size_t(Status::fail)],
-      counts[size_t(Status::declined)], 100 * used, target.backend->describe().at("device"));
+      counts[size_t(Status::declined)],
+      known > 0 ? fmt::format(", {} known deviations", known) : "", 100 * used,
+      target.backend->describe().at("device"));
 }
 
 /// JSON has no NaN or infinity, so those are written as text.
@@ -82,17 +85,19 @@ void print_report(Console& console, const CheckReport& report, const std::vector
       break;
   }
   print_failures(console, report, rerun);
+  for (const std::string& warning : report.warnings) console.warning(warning);
   for (const Target& target : targets) print_backend(console, report, target);
 }
 
 void add_to_json(Json& document, const CheckReport& report, const std::vector<Target>& targets,
                  const Rerun& rerun) {
-  constexpr std::array status_names{"pass", "fail", "declined", "unavailable"};
+  constexpr std::array status_names{"pass", "fail", "declined", "unavailable", "known"};
   for (const Target& target : targets) {
     document["environment"]["backends"][target.name] =
         target.backend ? Json(target.backend->describe()) : Json{{"unavailable", target.reason}};
   }
   document["errors"] = report.errors;
+  document["warnings"] = report.warnings;
   Json results = Json::array();
   for (const Result& result : report.results) {
     const Judgement& judgement = result.judgement;

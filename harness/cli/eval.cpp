@@ -12,13 +12,14 @@ namespace lockstep::cli {
 namespace {
 
 /// Every layer's output for the first batch of test examples, in the layers' order.
-void dump(const std::string& file, Backend& backend, const Network& network, Store& store,
+void dump(const std::string& file, Backend& backend, const Network& network, LoadedModel& model,
           const Dataset& data) {
   const int64_t batch = std::min(network.batch, data.test.size());
-  std::vector<double> examples(batch * element_count(network.input));
+  Batch examples = network.make_batch(batch);
   data.copy_examples(data.test, in_order(batch), examples);
   Group root;
-  for (NamedTensor& output : Predictor(backend, network, batch, store).layer_outputs(examples)) {
+  for (NamedTensor& output :
+       Predictor(backend, network, batch, model.precision, model.store).layer_outputs(examples)) {
     root.order.push_back(output.name);
     root.tensors[output.name] = std::move(output.tensor);
   }
@@ -28,18 +29,21 @@ void dump(const std::string& file, Backend& backend, const Network& network, Sto
 struct EvalCommand {
   std::string checkpoint_file;
   std::string backend_name = "cpu";
-  std::string data_folder;
+  std::string data_path;
   std::string dump_file;
+  std::string dtype;
+  std::optional<int> sample;
 
   /// Measures the accuracy, and blames the inputs if the model is right and they are far off.
-  void evaluate(const Checkpoint& checkpoint, Backend& backend, Store& store, Console& console,
-                Json& document) const {
+  void evaluate(const Checkpoint& checkpoint, Backend& backend, LoadedModel& model,
+                Console& console, Json& document) const {
     const Network& network = checkpoint.network;
-    Dataset data =
-        load_dataset(network, checkpoint.data_or(data_folder), checkpoint.seed, Splits::test_only);
+    Dataset data = load_dataset(
+        network, {checkpoint.data_or(data_path), checkpoint.seed, true, checkpoint.alphabet});
     data.scaling = checkpoint.scaling;
-    const double accuracy = Predictor(backend, network, network.batch, store).test_accuracy(data);
-    if (!dump_file.empty()) dump(dump_file, backend, network, store, data);
+    const double accuracy = Predictor(backend, network, network.batch, model.precision, model.store)
+                                .test_accuracy(data);
+    if (!dump_file.empty()) dump(dump_file, backend, network, model, data);
     document.update({{"data", data.source}, {"accuracy", accuracy}});
 
     const bool model_right = document["first"].is_null();
@@ -52,11 +56,17 @@ struct EvalCommand {
                        to_string(checkpoint.scaling)),
            "try: compare the data set and its scaling, the likely cause of a low accuracy"});
     } else if (model_right) {
-      console.verdict("PASS", fmt::format("{} gives on {} what it gave on {}", network.name,
-                                          backend_name, checkpoint.saved_on));
+      console.verdict("PASS", fmt::format("{} gives in {} on {} what it gave in {} on {}",
+                                          network.name, model.precision.name(), backend_name,
+                                          checkpoint.precision.name(), checkpoint.saved_on));
     }
     console.line("accuracy {:.4f} on {} examples from {} ({:.4f} when it was saved)", accuracy,
                  data.test.size(), data.source, checkpoint.accuracy);
+    if (!sample) return;
+    const std::string text =
+        sample_text(backend, network, model.precision, model.store, data, *sample, checkpoint.seed);
+    document["sample"] = text;
+    console.line("\n{}", text);
   }
 
   Exit run(Console& console, Json& document) const {
@@ -64,24 +74,30 @@ struct EvalCommand {
             "{}: --dump would overwrite a checkpoint", dump_file);
     const Checkpoint checkpoint = load_checkpoint(checkpoint_file);
     const std::unique_ptr<Backend> backend = require_backend(backend_name);
+    const Precision precision =
+        require_precision(*backend, dtype, checkpoint.precision_on(*backend));
+    require(!sample || checkpoint.network.data == "text", "--sample: {} does not learn text",
+            checkpoint.network.name);
     document["environment"]["backends"][backend_name] = backend->describe();
     document.update({{"network", checkpoint.network.name},
                      {"backend", backend_name},
+                     {"dtype", precision.name()},
                      {"saved_on", checkpoint.saved_on},
+                     {"saved_dtype", checkpoint.precision.name()},
                      {"saved_accuracy", checkpoint.accuracy},
                      {"accuracy", nullptr},
                      {"first", nullptr},
                      {"cause", nullptr}});
-    LoadedModel model = load_model(checkpoint, *backend);
+    LoadedModel model = load_model(checkpoint, *backend, precision);
     for (const std::string& warning : model.warnings) console.warning(warning);
 
-    const Judgement probe = ProbeReplay(checkpoint).judge(*backend, model.store);
+    const Judgement probe = ProbeReplay(checkpoint, precision).judge(*backend, model);
     if (probe.failed()) {
       document.update({{"first", probe.tensor}, {"cause", "unknown"}});
       console.verdict("FAIL", probe.details[0], {probe.details.begin() + 1, probe.details.end()});
     }
     try {
-      evaluate(checkpoint, *backend, model.store, console, document);
+      evaluate(checkpoint, *backend, model, console, document);
     } catch (const InputError& error) {
       // The probe needs no data, so its finding stands.
       if (!probe.failed()) fail("the probe agrees, but: {}", error.what());
@@ -95,8 +111,12 @@ Action define(Options& options) {
   auto command = std::make_shared<EvalCommand>();
   options.file("CHECKPOINT", command->checkpoint_file, "A file that `train --save` wrote");
   options.text("--backend", command->backend_name, "ref, cpu, opencl or cuda");
-  options.text("--data", command->data_folder,
-               "A folder of IDX files (default: what it was trained on)");
+  options.file("--data", command->data_path,
+               "A folder of IDX files, or a text file (default: what it was trained on)");
+  options.text("--dtype", command->dtype,
+               "f32, f16, bf16, or on cuda tf32 (default: what it was saved in)");
+  options.number("--sample", command->sample, 1,
+                 "Then print this many characters that a model of text writes");
   options.file("--dump", command->dump_file,
                "Write every layer's output for the first batch, as HDF5");
   return [command](Console& console, Json& document) { return command->run(console, document); };

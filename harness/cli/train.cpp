@@ -29,9 +29,11 @@ fs::path network_file(const std::string& name) {
 struct TrainCommand {
   std::string network_name;
   std::string backend_name = "cpu";
-  std::string data_folder;
+  std::string data_path;
   std::optional<int> epochs;
   std::optional<int> seed;
+  std::string dtype;
+  std::optional<int> sample;
   std::string save_file;
   std::string resume_file;
 
@@ -74,14 +76,18 @@ struct TrainCommand {
   Exit run(Console& console, Json& document) {
     const Network network = load_network(network_file(network_name));
     const int64_t last_epoch = epochs ? *epochs : network.epochs;
+    require(!sample || network.data == "text", "--sample: {} does not learn text", network.name);
     if (!save_file.empty()) check_save_file(console);
     std::optional<Checkpoint> start;
     if (!resume_file.empty()) start = load_start(last_epoch);
-    if (start) data_folder = start->data_or(data_folder);
+    if (start) data_path = start->data_or(data_path);
     const uint32_t run_seed = start ? start->seed : seed.value_or(0);
     const std::unique_ptr<Backend> backend = require_backend(backend_name);
-    Dataset data = load_dataset(network, data_folder, run_seed);
-    Trainer trainer(*backend, network, data, run_seed);
+    const Precision precision = require_precision(
+        *backend, dtype, start ? start->precision_on(*backend) : Precision{backend->real_type()});
+    Dataset data = load_dataset(
+        network, {.path = data_path, .seed = run_seed, .alphabet = start ? start->alphabet : U""});
+    Trainer trainer(*backend, network, data, run_seed, precision);
     if (start) {
       for (const std::string& warning : trainer.resume(*start)) console.warning(warning);
       adopt_scaling(*start, data, console);
@@ -94,15 +100,22 @@ struct TrainCommand {
     document["environment"]["backends"][backend_name] = backend->describe();
     document.update({{"network", network.name},
                      {"backend", backend_name},
+                     {"dtype", precision.name()},
                      {"data", data.source},
                      {"seed", run_seed},
                      {"parameters", trainer.stored_values()},
                      {"epochs", Json::array()}});
-    console.line("{}: {} parameters, on {} ({})", network.name, trainer.stored_values(),
-                 backend_name, backend->describe().at("device"));
+    console.line("{}: {} parameters, in {} on {} ({})", network.name, trainer.stored_values(),
+                 precision.name(), backend_name, backend->describe().at("device"));
     console.line("{} training and {} test examples from {}", data.train.size(), data.test.size(),
                  data.source);
-    return train(trainer, last_epoch, console, document);
+    const Exit exit = train(trainer, last_epoch, console, document);
+    if (sample && exit == Exit::good) {
+      const std::string text = trainer.sample(*sample);
+      document["sample"] = text;
+      console.line("\n{}", text);
+    }
+    return exit;
   }
 
   Exit train(Trainer& trainer, int64_t last_epoch, Console& console, Json& document) const {
@@ -126,7 +139,7 @@ struct TrainCommand {
       }
       if (save_file.empty()) continue;
       checkpoint.accuracy = accuracy;
-      if (!data_folder.empty()) checkpoint.data_folder = fs::canonical(data_folder);
+      if (!data_path.empty()) checkpoint.data_path = fs::canonical(data_path);
       save_checkpoint(save_file, checkpoint);
     }
     return Exit::good;
@@ -135,10 +148,15 @@ struct TrainCommand {
 
 Action define(Options& options) {
   auto command = std::make_shared<TrainCommand>();
-  options.file("NETWORK", command->network_name, "xor, mlp, lenet, or a TOML file");
+  options.file("NETWORK", command->network_name,
+               "A shipped network, such as lenet or char_lstm, or a TOML file");
   options.text("--backend", command->backend_name, "ref, cpu, opencl or cuda");
-  options.text("--data", command->data_folder,
-               "A folder of IDX files (default: the network's data)");
+  options.file("--data", command->data_path,
+               "A folder of IDX files, or a text file (default: the network's data)");
+  options.text("--dtype", command->dtype,
+               "f32, f16, bf16, or on cuda tf32 (default: f32, or the resumed run's)");
+  options.number("--sample", command->sample, 1,
+                 "Then print this many characters that a model of text writes");
   options.number("--epochs", command->epochs, 1, "Passes over the data (default: the network's)");
   options.number("--seed", command->seed, 0, "Fixes the weights, batches and dropout (default: 0)");
   options.file("--save", command->save_file, "Write a checkpoint here after each epoch");

@@ -12,13 +12,6 @@ constexpr double underflow = 0x1p-126;  // a kernel may flush results below this
 constexpr double element_limit = 4;
 constexpr double envelope_limit = 6;
 
-/// Half the spacing of the type's numbers around `value`: the cost of storing it.
-double half_ulp(DType dtype, double value) {
-  if (!is_real(dtype)) return 0;
-  const DTypeInfo& type = info(dtype);
-  return std::ldexp(1.0, std::max(std::ilogb(value), type.min_exponent) - type.precision);
-}
-
 bool same_number(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
 
 /// Gathers what the three rules need, one element at a time.
@@ -28,7 +21,12 @@ class Tally {
       : storage_(storage), roundoff_(roundoff), regime_(regime) {}
 
   void add(int64_t index, const Approx& expected, double actual) {
-    const double used = share_used(expected, actual);
+    add(index, expected, actual, half_ulp(storage_, actual));
+  }
+
+  /// `storing` is what rounding to the storage type may have cost.
+  void add(int64_t index, const Approx& expected, double actual, double storing) {
+    const double used = share_used(expected, actual, storing);
     ++count_;
     if (used > 1) ++outside_;
     if (used > 1 && !(std::isfinite(actual) && std::isfinite(expected.value))) ++non_finite_;
@@ -60,7 +58,7 @@ class Tally {
   }
 
  private:
-  double share_used(const Approx& expected, double actual) {
+  double share_used(const Approx& expected, double actual, double storing) {
     const bool exact = regime_ == Regime::exact || expected.bound == 0;
     if (exact || !std::isfinite(actual)) {
       return same_number(actual, round_to(storage_, expected.value)) ? 0 : infinity;
@@ -70,7 +68,7 @@ class Tally {
         roundoff_ * (regime_ == Regime::correlated ? expected.bound : std::sqrt(expected.variance));
     // An allowance that is not a number must never let anything pass.
     if (!std::isfinite(error) || !std::isfinite(scale)) return infinity;
-    const double excess = std::max(0.0, std::abs(error) - half_ulp(storage_, actual));
+    const double excess = std::max(0.0, std::abs(error) - storing);
     const double z = std::copysign(excess, error) / (scale + underflow);
     const double w = expected.value / (scale + underflow);
     rounded_ += 1;
@@ -129,11 +127,13 @@ void add_with_ties(Tally& tally, const Expected& expected, const Tensor& actual)
     }
     std::vector<Approx> terms{expected[i]};
     double total = actual[i];
+    double storing = half_ulp(actual.dtype, actual[i]);
     for (const int64_t other : others->second) {
       terms.push_back(expected[other]);
       total += actual[other];
+      storing += half_ulp(actual.dtype, actual[other]);
     }
-    tally.add(i, sum(terms), total);
+    tally.add(i, sum(terms), total, storing);
   }
 }
 
@@ -212,9 +212,28 @@ Comparison compare(const Expected& expected, const Tensor& actual, double roundo
   return tally.conclude(expected.shape, expected.error_shared_by);
 }
 
+Approx on_tensor_cores(Approx sum, bool tf32) {
+  if (sum.products == 0) return sum;
+  // In units of f32's roundoff, against the terms' norm. See docs/allowances.md.
+  const double operands = tf32 ? 0x1p15 : 0;
+  const double truncation = 0.1 * sum.products;
+  sum.variance += (operands * operands + truncation * truncation) * sum.variance / sum.products;
+  sum.bound += (operands + sum.products) * sum.bound / sum.products;
+  return sum;
+}
+
 Comparison compare(const Expected& expected, const Tensor& actual, const Numerics& numerics,
                    Regime regime) {
   const double roundoff = unit_roundoff(numerics.accumulator);
+  if (numerics.tf32 || (numerics.tensor_cores && info(actual.dtype).bytes == 2)) {
+    Expected wider = expected;
+    for (Approx& element : wider.values) element = on_tensor_cores(element, numerics.tf32);
+    // Every element is truncated the same way, and all the products of an operand share its
+    // rounding.
+    wider.error_shared_by = wider.count();
+    return compare(wider, actual, roundoff,
+                   numerics.tf32 && regime == Regime::exact ? Regime::correlated : regime);
+  }
   if (numerics.algorithm == Algorithm::direct) return compare(expected, actual, roundoff, regime);
   Expected mixed = after_transform(expected, numerics.algorithm);
   const auto finite = [](const Approx& element) { return std::isfinite(element.value); };

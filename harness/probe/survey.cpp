@@ -29,4 +29,14 @@ std::unique_ptr<Backend> require_backend(const std::string& name) {
   return std::move(target.backend);
 }
 
+Precision require_precision(const Backend& backend, const std::string& name, Precision fallback) {
+  const Precision precision = name.empty() ? fallback : parse_precision(name);
+  // The reference takes TF32 graphs, to judge them, but has no such arithmetic.
+  const bool pretends = precision.tf32 && backend.real_type() == DType::f64;
+  const std::string objection =
+      pretends ? "ref has no TF32 kernels" : backend.objection_to(precision);
+  if (!objection.empty()) fail<Unavailable>("--dtype {}: {}", name, objection);
+  return precision;
+}
+
 }  // namespace lockstep

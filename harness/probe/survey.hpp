@@ -21,4 +21,8 @@ std::vector<Target> open_targets(const std::vector<std::string>& names);
 /// For a command that needs this one backend. Throws Unavailable, naming it and the reason.
 std::unique_ptr<Backend> require_backend(const std::string& name);
 
+/// The precision that `name` spells, or else `fallback`. Throws Unavailable if the backend lacks
+/// it.
+Precision require_precision(const Backend& backend, const std::string& name, Precision fallback);
+
 }  // namespace lockstep

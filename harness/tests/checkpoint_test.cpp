@@ -189,6 +189,47 @@ TEST_F(Checkpoints, NarrowingWarnsAndOverflowIsAnError) {
   expect_error(eval(), "'logits.bias' holds 1e+39 at [2], which overflows f32");
 }
 
+TEST_F(Checkpoints, SixteenBitsLoadIntoF32WithoutAWarningAndResumeBitForBit) {
+  for (const char* dtype : {"f16", "bf16"}) {
+    const std::string unbroken = scratch / dtype;
+    ASSERT_EQ(train({"--epochs", "2", "--dtype", dtype, "--save", unbroken}).exit, 0);
+    ASSERT_EQ(train({"--epochs", "1", "--dtype", dtype, "--save", saved}).exit, 0);
+    ASSERT_EQ(train({"--epochs", "2", "--resume", saved, "--save", saved}).exit, 0);
+    EXPECT_TRUE(read_file(saved) == read_file(unbroken));
+    EXPECT_EQ(load_checkpoint(saved).probe.at("logits").dtype, parse_dtype(dtype));
+    for (const char* loaded : {dtype, "f32"}) {
+      const Outcome outcome = eval({"--dtype", loaded});
+      EXPECT_EQ(outcome.exit, 0) << outcome.out;
+      EXPECT_EQ(outcome.err, "");
+      EXPECT_GT(json()["accuracy"], 0.95);
+    }
+    EXPECT_EQ(train({"--epochs", "3", "--resume", saved, "--dtype", "f32"}).err, "");
+  }
+}
+
+TEST_F(Checkpoints, MastersThatAreNarrowedWarnOrOverflow) {
+  for (const std::string dtype : {"f16", "bf16"}) {
+    const Outcome outcome = eval({"--dtype", dtype});
+    EXPECT_EQ(outcome.exit, 0) << outcome.out;
+    EXPECT_THAT(outcome.err, HasSubstr("6 tensors are rounded to " + dtype));
+    EXPECT_EQ(train({"--epochs", "3", "--resume", saved, "--dtype", dtype}).exit, 0);
+  }
+  Checkpoint checkpoint = load_checkpoint(saved);
+  checkpoint.tensors["logits.bias"][2] = 7e4;
+  save_checkpoint(saved, checkpoint);
+  expect_error(eval({"--dtype", "f16"}), "'logits.bias' holds 70000 at [2], which overflows f16");
+}
+
+TEST_F(Checkpoints, TheProbeOfSixteenBitsStillNamesAWrongLayer) {
+  ASSERT_EQ(train({"--epochs", "1", "--dtype", "f16", "--save", saved}).exit, 0);
+  plant("batch_norm", [](const Call&, const Arguments& a, const Plan& honest) {
+    honest.run(a);
+    a.out(0)[5] += 0.03F;
+  });
+  EXPECT_EQ(eval({"--backend", "planted", "--dtype", "f32"}).exit, 1);
+  EXPECT_EQ(json()["first"], "norm");
+}
+
 TEST_F(Checkpoints, ATruncatedAlteredOrForeignFileIsRefused) {
   const std::string whole = read_file(saved);
   Group root = read_hdf5(saved);

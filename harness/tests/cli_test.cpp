@@ -83,6 +83,9 @@ TEST_F(Cli, BadUsageExitsWithTwoAndSaysWhy) {
       {{"train", "lenett"}, "did you mean 'lenet'?"},
       {{"train", "missing.toml"}, "missing.toml: cannot read it"},
       {{"train", "xor", "--epochs", "0"}, "--epochs is '0'"},
+      {{"train", "xor", "--dtype", "f8"}, "unknown precision 'f8'"},
+      {{"train", "xor", "--sample", "9"}, "xor does not learn text"},
+      {{"train", "char_lstm", "--data", scratch.path()}, "trains on one text file"},
       {{"train", "mlp", "--data", scratch / "nowhere"}, "not a folder"},
       {{"doctor", "--json", scratch.path()}, "cannot write it"},
   };
@@ -139,6 +142,53 @@ TEST_F(Cli, XorLearnsOnEveryAvailableBackend) {
     if (!backend["available"]) continue;
     EXPECT_EQ(best_accuracy({"train", "xor", "--backend", backend["name"]}), 1) << backend;
   }
+}
+
+TEST_F(Cli, APrecisionThatTheBackendLacksIsNoVerdict) {
+  document({"train", "xor", "--dtype", "tf32"}, 3);
+  EXPECT_THAT(outcome.out + outcome.err, HasSubstr("cpu has no TF32 kernels"));
+}
+
+TEST_F(Cli, MixedLearns) {
+  for (const char* dtype : {"f32", "f16", "bf16"}) {
+    // The numbers and the category alone give about 0.8.
+    EXPECT_GE(best_accuracy({"train", "mixed", "--dtype", dtype, "--epochs", "3"}), 0.93) << dtype;
+  }
+}
+
+TEST_F(Cli, RcnnLearnsClassesAndBoxes) {
+  const auto last = document({"train", "rcnn"})["epochs"].back();
+  EXPECT_GE(last["accuracy"], 0.98);
+  // Leaving the boxes as they are costs 0.3.
+  EXPECT_LT(last["loss"], 0.12);
+}
+
+TEST_F(Cli, ResnetLearns) {
+  const std::string network =
+      "data = \"figures\"\n" + read_file(shipped("cases") / "networks/resnet.toml");
+  EXPECT_GE(best_accuracy({"train", scratch.write("resnet.toml", network), "--epochs", "6"}), 0.95);
+}
+
+TEST_F(Cli, TransformerLearns) {
+  // The random choices in the sentences leave at most about 0.85.
+  EXPECT_GE(best_accuracy({"train", "transformer", "--epochs", "2"}), 0.8);
+}
+
+TEST_F(Cli, CharLstmLearnsATextFileAndWritesLikeIt) {
+  std::string text;
+  while (text.size() < 12000) text += "Der Bär läuft über die Straße.\n";
+  const std::string saved = scratch / "saved.h5";
+  const auto trained = document({"train", "char_lstm", "--data", scratch.write("bear.txt", text),
+                                 "--epochs", "12", "--sample", "100", "--save", saved});
+  EXPECT_EQ(trained["parameters"], 559877);
+  EXPECT_GE(trained["epochs"].back()["accuracy"], 0.97);
+  EXPECT_THAT(trained["sample"], HasSubstr("läuft über"));
+  const auto evaluated = document({"eval", saved, "--sample", "100"});
+  EXPECT_EQ(evaluated["sample"], trained["sample"]);
+  EXPECT_EQ(evaluated["accuracy"], trained["epochs"].back()["accuracy"]);
+  EXPECT_EQ(document({"eval", saved, "--data", scratch.write("other.txt", std::string(9000, '7'))},
+                     1)["cause"],
+            "inputs-differ");
 }
 
 TEST_F(Cli, LenetAndMlpLearnMnist) {

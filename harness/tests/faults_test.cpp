@@ -5,7 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "engine/core/op.hpp"
+#include "engine/backends/backends.hpp"
+#include "harness/check/op_golden.hpp"
 #include "harness/tests/support.hpp"
 
 namespace lockstep {
@@ -66,15 +67,38 @@ TEST(Faults, AWrongElementIsShownWithACommandThatReproducesIt) {
   EXPECT_EQ(lockstep({std::istream_iterator<std::string>(words), {}}).out, outcome.out);
 }
 
-TEST(Faults, EveryOpsCasesCatchASmallErrorAndANaN) {
-  for (const std::string& op : op_names()) {
-    if (op == "increment") continue;  // its output is an integer
-    SCOPED_TRACE(op);
-    plant_in_output(op, [](float y) { return y * 1.0002F; });
-    expect_caught({"small", "--op", op}, "worst: ");
-    plant_in_output(op, [](float) { return NAN; });
-    expect_caught({"small", "--op", op}, "NaN or infinity differs");
+TEST(Faults, EveryOpsCasesCatchASmallErrorAndANaNInEveryType) {
+  const Catalog catalog = load_catalog(shipped("cases"), shipped("golden"));
+  std::set<std::pair<std::string, DType>> uncaught;
+  for (const CaseFile& file : catalog.files) {
+    for (const OpCase& test : file.ops) uncaught.emplace(test.call.op, test.call.storage);
   }
+  uncaught.erase({"increment", DType::f32});  // its output is an integer
+  ASSERT_GT(uncaught.size(), 2 * op_names().size());
+
+  const auto backend = open_backend("cpu");
+  const auto catches = [&](const OpCase& test, double gain) {
+    Kernel row = *std::ranges::find(backend->kernels().rbegin(), backend->kernels().rend(),
+                                    test.call.op, &Kernel::op);
+    const Plan honest = std::get<Plan>(row.prepare(test.call));
+    const auto spoiled = [&](const Arguments& a) {
+      honest.run(a);
+      Tensor y = Tensor::decode(test.call.outputs[0], a.outputs[0]);
+      for (double& value : y.values) value *= gain;
+      info(y.dtype).encode(y.values, a.outputs[0]);
+    };
+    row.prepare = [&](const Call&) { return Plan{spoiled, honest.workspace_bytes}; };
+    return check_call(*backend, row, live_trial(test)).failed();
+  };
+  for (const CaseFile& file : catalog.files) {
+    for (const OpCase& test : file.ops) {
+      if (!matches(test.id, {"small"}) || test.call.op == "increment") continue;
+      const double gain = 1 + std::max(2e-4, 2 * unit_roundoff(test.call.outputs[0].dtype));
+      if (!catches(test, 1) && catches(test, gain) && catches(test, NAN))
+        uncaught.erase({test.call.op, test.call.storage});
+    }
+  }
+  EXPECT_THAT(uncaught, testing::IsEmpty());
 }
 
 TEST(Faults, ALostNaN) {
@@ -112,6 +136,14 @@ TEST(Faults, IgnoredAttributes) {
   expect_caught({"--op", "batch_norm_training"}, "running_mean: ");
   plant_attribute("adam", "epsilon", 1e-7);
   expect_caught({"adam/near_epsilon"}, "w: ");
+  plant_attribute("gru", "reset_after", true);
+  expect_caught({"--op", "gru"}, "gru/small_reset_before");
+  plant_attribute("attention_grad", "causal", false);
+  expect_caught({"--op", "attention_grad"}, "attention.causal");
+  plant_attribute("avg_pool2d", "count_padding", false);
+  expect_caught({"--op", "avg_pool2d"}, "padding_counts");
+  plant_attribute("embedding_grad", "padding_index", int64_t{-1});
+  expect_caught({"--op", "embedding_grad"}, "padding");
   plant_attribute("dropout", "stream", int64_t{0});
   expect_caught({"--op", "dropout"}, "dropout/other_counters");
 }
@@ -164,7 +196,7 @@ TEST(Faults, ALibraryErrorFailsItsCaseAndTheRunGoesOn) {
   plant("relu",
         [](const Call&, const Arguments&, const Plan&) { throw BackendError("no memory"); });
   expect_caught({"relu/small", "xor"}, "no memory");
-  EXPECT_THAT(check({"relu/small", "sgd/small"}).out, HasSubstr("1 passed, 1 failed"));
+  EXPECT_THAT(check({"relu/small", "sgd/small"}).out, HasSubstr("5 passed, 1 failed"));
 }
 
 TEST(Faults, ANetworkNamesTheGuiltyLayersAndNoOthers) {

@@ -33,12 +33,14 @@ Outcome lockstep(const std::vector<std::string>& arguments) {
 
 void plant(std::function<void(std::vector<Kernel>&)> edit) { planted_edit = std::move(edit); }
 
-void plant(const std::string& op, const Fault& fault) {
+void plant(const std::string& op, const Fault& fault, DType storage) {
   plant([=](std::vector<Kernel>& rows) {
     for (Kernel& row : rows) {
       if (row.op != op) continue;
-      row.prepare = [fault, prepare = row.prepare](const Call& call) -> Prepared {
-        const Plan honest = std::get<Plan>(prepare(call));
+      row.prepare = [=, prepare = row.prepare](const Call& call) -> Prepared {
+        Prepared prepared = prepare(call);
+        if (call.storage != storage || !std::holds_alternative<Plan>(prepared)) return prepared;
+        const Plan honest = std::get<Plan>(prepared);
         return Plan{[=](const Arguments& a) { fault(call, a, honest); }, honest.workspace_bytes};
       };
     }

@@ -21,8 +21,9 @@ Outcome lockstep(const std::vector<std::string>& arguments);
 /// Makes the backend "planted" a copy of cpu whose rows `edit` has changed.
 void plant(std::function<void(std::vector<Kernel>&)> edit);
 
-/// Plants a fault in every row of one op. It is called in place of the row, and given the row.
+/// Plants a fault in every row of one op, for calls in one type. It is called in place of the row,
+/// and given the row.
 using Fault = std::function<void(const Call&, const Arguments&, const Plan& honest)>;
-void plant(const std::string& op, const Fault& fault);
+void plant(const std::string& op, const Fault& fault, DType storage = DType::f32);
 
 }  // namespace lockstep

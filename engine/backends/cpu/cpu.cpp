@@ -1,8 +1,12 @@
 #include "engine/backends/cpu/cpu.hpp"
 
+#include <set>
+
 #include "engine/backends/backends.hpp"
 #include "engine/backends/cpu/blas.hpp"
+#include "engine/backends/cpu/host_program.hpp"
 #include "engine/backends/cpu/simd.hpp"
+#include "engine/backends/cpu/storage.hpp"
 #include "engine/core/machine.hpp"
 
 namespace lockstep::cpu {
@@ -11,8 +15,13 @@ namespace {
 class CpuBackend final : public HostBackend {
  public:
   CpuBackend() : HostBackend("cpu"), blas_(describe_blas()) {
+    std::set<std::string> tuned;
     for (const Row& row : registered<Row>()) {
-      add_kernels({{row.op, "cpu/" + row.path, row.prepare, row.numerics}});
+      add_kernels({in_any_storage({row.op, "cpu/" + row.path, row.prepare, row.numerics})});
+      if (!row.partial) tuned.insert(row.op);
+    }
+    for (const Kernel& row : shared_kernels(host_program(), name())) {
+      if (!tuned.contains(row.op)) add_kernels({in_any_storage(row)});
     }
   }
 

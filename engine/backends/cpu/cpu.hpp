@@ -18,6 +18,8 @@ struct Row {
   std::string path;
   Prepared (*prepare)(const Call&) = nullptr;
   Numerics numerics;
+  /// Declines ordinary calls, so the shared kernel stays in the table behind it.
+  bool partial = false;
 };
 
 /// How many threads `items` deserve, if each touches about `cost` elements.

@@ -13,6 +13,7 @@ Prepared unary(const Call& call) {
 
 template <auto function>
 Prepared binary(const Call& call) {
+  if (call.shape(0) != call.shape(1)) return Declined{"it does not broadcast"};
   return Plan{[count = call.outputs[0].count()](const Arguments& a) {
     for_ranges(count, [&](Index i, Index n) {
       (simd().*function)(a.in(0) + i, a.in(1) + i, a.out(0) + i, n);
@@ -20,15 +21,10 @@ Prepared binary(const Call& call) {
   }};
 }
 
-Prepared increment(const Call&) {
-  return Plan{[](const Arguments& a) { ++*a.out<int32_t>(0); }};
-}
-
 const Register<Row> rows({
     {"relu", "simd", unary<&Simd::relu>},
     {"relu_grad", "simd", binary<&Simd::relu_grad>},
-    {"add", "simd", binary<&Simd::add>},
-    {"increment", "plain", increment},
+    {"add", "simd", binary<&Simd::add>, {}, true},
 });
 
 }  // namespace

@@ -1,44 +1,59 @@
+#include "engine/backends/cpu/matmul.hpp"
+
 #include "engine/backends/cpu/blas.hpp"
 #include "engine/backends/cpu/cpu.hpp"
 
 namespace lockstep::cpu {
 namespace {
 
-/// Computes the block of y that starts at [top, left].
-void multiply_block(const Product& p, bool transpose_a, bool transpose_b, const Arguments& a,
-                    Index top, Index rows, Index left, Index columns) {
-  float* y = a.out(0) + top * p.columns + left;
-  const float* bias = a.in(2);
-  for (Index row = 0; bias && row < rows; ++row) {
-    std::copy_n(bias + left, columns, y + row * p.columns);
+struct Block {
+  Index top, rows, left, columns;
+};
+
+const float* matrix_in(const Stack& stack, Index n) {
+  Index offset = stack.walk.start;
+  for (Index axis = stack.walk.rank; axis-- > 0; n /= stack.walk.sizes[axis]) {
+    offset += n % stack.walk.sizes[axis] * stack.walk.strides[axis];
   }
-  gemm(rows, columns, p.depth,
-       {a.in(0) + top * p.a_row, transpose_a ? p.rows : p.depth, transpose_a},
-       {a.in(1) + left * p.b_column, transpose_b ? p.depth : p.columns, transpose_b}, y, p.columns,
-       bias != nullptr);
+  return stack.data + offset;
 }
 
-Prepared multiply(const Call& call) {
+Prepared prepare(const Call& call) {
   const Product p = product_of(call);
   if (auto refusal = too_large_for_blas({p.rows, p.columns, p.depth})) return *refusal;
-  const bool transpose_a = p.a_depth != 1;
-  const bool transpose_b = p.b_column != 1;
-  return Plan{[=](const Arguments& a) {
-    // Each thread packs the whole of one operand, so it is the longer side that is shared out.
-    const bool by_rows = p.rows > p.columns;
-    const Index longer = std::max(p.rows, p.columns);
-    const int parts = threads_for(longer, std::min(p.rows, p.columns) * p.depth / 8);
-    for_parts(parts, longer, [&](int, Index begin, Index end) {
-      if (by_rows) {
-        multiply_block(p, transpose_a, transpose_b, a, begin, end - begin, 0, p.columns);
-      } else {
-        multiply_block(p, transpose_a, transpose_b, a, 0, p.rows, begin, end - begin);
-      }
-    });
+  return Plan{[p, left = stack_of(call, 0), right = stack_of(call, 1)](const Arguments& a) {
+    multiply(p, {a.in(0), left}, {a.in(1), right}, a.in(2), a.out(0));
   }};
 }
 
-const Register<Row> kernels({{"matmul", "openblas", multiply}, {"linear", "openblas", multiply}});
+const Register<Row> kernels({{"matmul", "openblas", prepare}, {"linear", "openblas", prepare}});
 
 }  // namespace
+
+void multiply(const Product& p, const Stack& a, const Stack& b, const float* bias, float* y) {
+  const auto compute = [&](Index n, const Block& block) {
+    float* corner = y + p.y_start + (n * p.rows + block.top) * p.y_row + block.left;
+    for (Index row = 0; bias && row < block.rows; ++row) {
+      std::copy_n(bias + block.left, block.columns, corner + row * p.y_row);
+    }
+    const BlasLayout left = layout_of_a(p);
+    const BlasLayout right = layout_of_b(p);
+    gemm(block.rows, block.columns, p.depth,
+         {matrix_in(a, n) + block.top * p.a_row, left.stride, left.transposed},
+         {matrix_in(b, n) + block.left * p.b_column, right.stride, right.transposed}, corner,
+         p.y_row, bias != nullptr || p.accumulate != 0);
+  };
+  if (a.walk.count > 1) {
+    return for_each(a.walk.count, p.rows * p.columns * p.depth / 8 + 1,
+                    [&](Index n) { compute(n, {0, p.rows, 0, p.columns}); });
+  }
+  // Each thread packs the whole of one operand, so it is the longer side that is shared out.
+  const Index longer = std::max(p.rows, p.columns);
+  const int parts = threads_for(longer, std::min(p.rows, p.columns) * p.depth / 8);
+  for_parts(parts, longer, [&](int, Index begin, Index end) {
+    compute(0, p.rows > p.columns ? Block{begin, end - begin, 0, p.columns}
+                                  : Block{0, p.rows, begin, end - begin});
+  });
+}
+
 }  // namespace lockstep::cpu

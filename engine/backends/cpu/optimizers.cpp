@@ -6,12 +6,16 @@
 namespace lockstep::cpu {
 namespace {
 
+/// A gain of 0 skips the update.
+float gain_at(const Arguments& a, size_t port) { return a.in(port) ? *a.in(port) : 1; }
+
 Prepared sgd(const Call& call) {
   const Index count = call.outputs[0].count();
   const auto momentum = float(call.real("momentum"));
   const auto weight_decay = float(call.real("weight_decay"));
   return Plan{[=](const Arguments& a) {
-    const SgdStep step{*a.in(3), momentum, weight_decay};
+    const SgdStep step{*a.in(3), momentum, weight_decay, gain_at(a, 4)};
+    if (step.gain == 0) return;
     for_ranges(count, [&](Index i, Index n) {
       simd().sgd(step, a.out(0) + i, a.in(1) + i, a.out(1) + i, n);
     });
@@ -35,7 +39,9 @@ Prepared adam(const Call& call) {
                         .v_gain = float(1 / std::sqrt(1 - std::pow(beta2, steps))),
                         .epsilon = epsilon,
                         .weight_decay = decoupled ? 0 : weight_decay,
-                        .keep = decoupled ? 1 - *a.in(4) * weight_decay : 1};
+                        .keep = decoupled ? 1 - *a.in(4) * weight_decay : 1,
+                        .gain = gain_at(a, 6)};
+    if (step.gain == 0) return;
     for_ranges(count, [&](Index i, Index n) {
       simd().adam(step, a.out(0) + i, a.in(1) + i, a.out(1) + i, a.out(2) + i, n);
     });
@@ -51,6 +57,8 @@ Prepared rmsprop(const Call& call) {
   return Plan{[settings, count = call.outputs[0].count()](const Arguments& a) {
     RmsPropStep step = settings;
     step.rate = *a.in(3);
+    step.gain = gain_at(a, 4);
+    if (step.gain == 0) return;
     for_ranges(count, [&](Index i, Index n) {
       simd().rmsprop(step, a.out(0) + i, a.in(1) + i, a.out(1) + i, n);
     });

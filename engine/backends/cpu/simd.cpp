@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <limits>
 
 // Highway includes this file again for each instruction set.
@@ -109,7 +110,8 @@ HWY_INLINE V without_denormals(D d, V value) {
 void sgd(const SgdStep& step, float* w, const float* dw, float* velocity, int64_t count) {
   for_vectors(count, [=, s = step](auto d, int64_t i) HWY_ATTR {
     const auto weight = hn::LoadU(d, w + i);
-    const auto g = hn::MulAdd(hn::Set(d, s.weight_decay), weight, hn::LoadU(d, dw + i));
+    const auto g = hn::MulAdd(hn::Set(d, s.weight_decay), weight,
+                              hn::Mul(hn::Set(d, s.gain), hn::LoadU(d, dw + i)));
     const auto speed = hn::MulAdd(hn::Set(d, s.momentum), hn::LoadU(d, velocity + i), g);
     hn::StoreU(without_denormals(d, speed), d, velocity + i);
     hn::StoreU(hn::NegMulAdd(hn::Set(d, s.rate), speed, weight), d, w + i);
@@ -119,7 +121,8 @@ void sgd(const SgdStep& step, float* w, const float* dw, float* velocity, int64_
 void adam(const AdamStep& step, float* w, const float* dw, float* m, float* v, int64_t count) {
   for_vectors(count, [=, s = step](auto d, int64_t i) HWY_ATTR {
     const auto weight = hn::LoadU(d, w + i);
-    const auto g = hn::MulAdd(hn::Set(d, s.weight_decay), weight, hn::LoadU(d, dw + i));
+    const auto g = hn::MulAdd(hn::Set(d, s.weight_decay), weight,
+                              hn::Mul(hn::Set(d, s.gain), hn::LoadU(d, dw + i)));
     const auto mean =
         hn::MulAdd(hn::Set(d, s.beta1), hn::LoadU(d, m + i), hn::Mul(hn::Set(d, s.m_share), g));
     const auto power = hn::MulAdd(hn::Set(d, s.beta2), hn::LoadU(d, v + i),
@@ -135,7 +138,8 @@ void adam(const AdamStep& step, float* w, const float* dw, float* m, float* v, i
 void rmsprop(const RmsPropStep& step, float* w, const float* dw, float* v, int64_t count) {
   for_vectors(count, [=, s = step](auto d, int64_t i) HWY_ATTR {
     const auto weight = hn::LoadU(d, w + i);
-    const auto g = hn::MulAdd(hn::Set(d, s.weight_decay), weight, hn::LoadU(d, dw + i));
+    const auto g = hn::MulAdd(hn::Set(d, s.weight_decay), weight,
+                              hn::Mul(hn::Set(d, s.gain), hn::LoadU(d, dw + i)));
     const auto power = hn::MulAdd(hn::Set(d, s.alpha), hn::LoadU(d, v + i),
                                   hn::Mul(hn::Set(d, s.v_share), hn::Mul(g, g)));
     const auto spread = hn::Add(hn::Sqrt(power), hn::Set(d, s.epsilon));
@@ -144,9 +148,58 @@ void rmsprop(const RmsPropStep& step, float* w, const float* dw, float* v, int64
   });
 }
 
+// Highway's own conversions truncate, or lose infinity and NaN, on some instruction sets. The
+// compiler vectorises these.
+
+void widen_f16(const uint16_t* x, float* y, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const uint32_t shifted = (x[i] & 0x7FFFU) << 13;
+    const uint32_t exponent = shifted >> 23;
+    // A denormal is read with a leading 1, which is then subtracted.
+    const uint32_t rebias = exponent == 31 ? 224 : exponent == 0 ? 113 : 112;
+    const float magnitude =
+        std::bit_cast<float>(shifted + (rebias << 23)) - (exponent == 0 ? 0x1p-14F : 0);
+    y[i] = std::bit_cast<float>(std::bit_cast<uint32_t>(magnitude) | (x[i] & 0x8000U) << 16);
+  }
+}
+
+void narrow_f16(const float* x, uint16_t* y, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const auto bits = std::bit_cast<uint32_t>(x[i]);
+    const uint32_t magnitude = bits & 0x7FFFFFFF;
+    const uint32_t normal = (magnitude - (112 << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
+    // The sum has f16's smallest spacing in its last bit, so the addition does the rounding.
+    const uint32_t denormal =
+        std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) & 0x7FF;
+    const uint32_t finite = magnitude < 113 << 23 ? denormal : std::min(normal, 0x7C00U);
+    y[i] = uint16_t((bits >> 16 & 0x8000) | (magnitude > 0x7F800000 ? 0x7FFF : finite));
+  }
+}
+
+void widen_bf16(const uint16_t* x, float* y, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) y[i] = std::bit_cast<float>(uint32_t{x[i]} << 16);
+}
+
+void narrow_bf16(const float* x, uint16_t* y, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const auto bits = std::bit_cast<uint32_t>(x[i]);
+    const bool nan = (bits & 0x7FFFFFFF) > 0x7F800000;
+    y[i] = uint16_t(nan ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+  }
+}
+
 const Simd* table() {
-  static constexpr Simd functions{relu,    relu_grad, add,  sum,    shifted_exp,
-                                  dropout, sgd,       adam, rmsprop};
+  static constexpr Simd functions{relu,
+                                  relu_grad,
+                                  add,
+                                  sum,
+                                  shifted_exp,
+                                  dropout,
+                                  sgd,
+                                  adam,
+                                  rmsprop,
+                                  {widen_f16, narrow_f16},
+                                  {widen_bf16, narrow_bf16}};
   return &functions;
 }
 

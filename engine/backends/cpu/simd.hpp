@@ -12,7 +12,7 @@ struct DropoutMask {
 };
 
 struct SgdStep {
-  float rate, momentum, weight_decay;
+  float rate, momentum, weight_decay, gain;
 };
 
 struct AdamStep {
@@ -22,10 +22,17 @@ struct AdamStep {
   float v_gain;            ///< 1 over the root of v's bias correction.
   float epsilon, weight_decay;
   float keep;  ///< What decoupled weight decay leaves of a weight.
+  float gain;
 };
 
 struct RmsPropStep {
-  float rate, alpha, v_share, epsilon, weight_decay;
+  float rate, alpha, v_share, epsilon, weight_decay, gain;
+};
+
+/// Between f32 and a 16-bit type. Narrowing rounds to the nearest, with ties to even.
+struct Conversions {
+  void (*widen)(const uint16_t* x, float* y, int64_t count);
+  void (*narrow)(const float* x, uint16_t* y, int64_t count);
 };
 
 struct Simd {
@@ -42,6 +49,7 @@ struct Simd {
   void (*sgd)(const SgdStep&, float* w, const float* dw, float* velocity, int64_t count);
   void (*adam)(const AdamStep&, float* w, const float* dw, float* m, float* v, int64_t count);
   void (*rmsprop)(const RmsPropStep&, float* w, const float* dw, float* v, int64_t count);
+  Conversions f16, bf16;
 };
 
 const Simd& simd();

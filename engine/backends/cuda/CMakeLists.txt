@@ -18,9 +18,6 @@ foreach(architecture ${LOCKSTEP_CUDA_ARCHITECTURES})
   list(APPEND targets -gencode=arch=compute_${architecture},code=sm_${architecture})
 endforeach()
 set(nvcc ${CUDAToolkit_NVCC_EXECUTABLE} -x cu ${LOCKSTEP_DEVICE_PROGRAM} --Werror all-warnings)
-set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/device_program.fatbin)
-add_custom_command(OUTPUT ${fatbin} COMMAND ${nvcc} --fatbin ${targets} -o ${fatbin}
-                   DEPENDS lockstep_device_program ${LOCKSTEP_DEVICE_PROGRAM})
 
 # The cuBLAS and cuDNN rows, apart from the device, so that the tests can run them without one.
 lockstep_sources(sources .)
@@ -28,17 +25,25 @@ list(FILTER sources EXCLUDE REGEX "/cuda\\.cpp$")
 add_library(lockstep_cuda_rows OBJECT ${sources})
 set_target_properties(lockstep_cuda_rows PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(lockstep_cuda_rows SYSTEM PUBLIC ${CUDNN_INCLUDE_DIR})
-target_link_libraries(lockstep_cuda_rows PUBLIC lockstep_engine CUDA::cublas ${CUDNN_LIBRARY})
+target_link_libraries(lockstep_cuda_rows
+  PUBLIC lockstep_engine CUDA::cublas CUDA::cudart_static ${CUDNN_LIBRARY})
 
 lockstep_backend_module(cuda cuda.cpp)
-lockstep_embed(lockstep_cuda device_program_fatbin ${fatbin})
-target_link_libraries(lockstep_cuda PRIVATE lockstep_cuda_rows CUDA::cudart_static)
+foreach(storage f32 f16 bf16)
+  set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/device_program_${storage}.fatbin)
+  add_custom_command(OUTPUT ${fatbin}
+                     COMMAND ${nvcc} -DSTORAGE_${storage} --fatbin ${targets} -o ${fatbin}
+                     DEPENDS lockstep_device_program ${LOCKSTEP_DEVICE_PROGRAM})
+  lockstep_embed(lockstep_cuda device_program_${storage} ${fatbin})
+endforeach()
+target_link_libraries(lockstep_cuda PRIVATE lockstep_cuda_rows)
 
 if(LOCKSTEP_TESTS)
   set(ptx ${CMAKE_CURRENT_BINARY_DIR}/device_program.ptx)
-  add_custom_command(OUTPUT ${ptx} COMMAND ${nvcc} --ptx -arch=compute_75 -o ${ptx}
+  add_custom_command(OUTPUT ${ptx} COMMAND ${nvcc} -DSTORAGE_f32 --ptx -arch=compute_75 -o ${ptx}
                      DEPENDS lockstep_device_program ${LOCKSTEP_DEVICE_PROGRAM})
   lockstep_tests(cuda_tests tests cuda-host lockstep_cuda_rows lockstep_harness ${OpenBLAS_LIBRARY})
   target_include_directories(cuda_tests SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIR})
+  target_compile_definitions(cuda_tests PRIVATE LOCKSTEP_DOCS="${PROJECT_SOURCE_DIR}/docs")
   lockstep_embed(cuda_tests device_program_ptx ${ptx})
 endif()

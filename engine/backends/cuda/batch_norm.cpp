@@ -20,10 +20,10 @@ Prepared plan(const Call& call, Index max_batch, Run run) {
   if (axis.outer > max_batch) {
     return Declined{fmt::format("cuDNN takes batches of at most {}", max_batch)};
   }
-  return Plan{[=, x = describe_tensor(axis), channels = describe_tensor(1, axis.size),
-               epsilon = call.real("epsilon"), op = call.op](const Arguments& a) {
-    check(run(a, x.get(), channels.get(), epsilon), op);
-  }};
+  return Plan{
+      [=, x = describe_tensor(call.storage, axis),
+       channels = describe_tensor(DType::f32, 1, axis.size), epsilon = call.real("epsilon"),
+       op = call.op](const Arguments& a) { check(run(a, x.get(), channels.get(), epsilon), op); }};
 }
 
 Prepared inference(Handles handles, const Call& call) {

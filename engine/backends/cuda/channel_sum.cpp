@@ -5,12 +5,12 @@ namespace {
 
 Prepared channel_sum(Handles handles, const Call& call) {
   const Axis axis = around_axis(call.shape(0), 1);
-  return Plan{
-      [handles, x = describe_tensor(axis), y = describe_tensor(1, axis.size)](const Arguments& a) {
-        check(cudnnConvolutionBackwardBias(handles.cudnn, &one, x.get(), a.in(0), &zero, y.get(),
-                                           a.out(0)),
-              "channel_sum");
-      }};
+  return Plan{[handles, x = describe_tensor(call.storage, axis),
+               y = describe_tensor(call.storage, 1, axis.size)](const Arguments& a) {
+    check(cudnnConvolutionBackwardBias(handles.cudnn, &one, x.get(), a.in(0), &zero, y.get(),
+                                       a.out(0)),
+          "channel_sum");
+  }};
 }
 
 const Register<VendorRow> row(VendorRow{"channel_sum", "cudnn", channel_sum});

@@ -14,16 +14,19 @@ struct Convolution {
   std::optional<Declined> refusal;
 };
 
-Convolution describe(const Call& call, bool winograd) {
+/// What sets a row apart, beside its algorithm.
+enum Variant : uint8_t { plain, winograd, tf32 };
+
+Convolution describe(const Call& call, Variant variant) {
   const Window g = window_of(call);
   Convolution c{
-      .x = describe_tensor(g.batch, g.channels, g.height, g.width),
-      .y = describe_tensor(g.batch, g.filters, g.out_height, g.out_width),
-      .bias = describe_tensor(1, g.filters),
+      .x = describe_tensor(call.storage, g.batch, g.channels, g.height, g.width),
+      .y = describe_tensor(call.storage, g.batch, g.filters, g.out_height, g.out_width),
+      .bias = describe_tensor(call.storage, 1, g.filters),
       .w = create(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor, "describing a filter"),
       .op = create(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor, call.op)};
-  check(cudnnSetFilter4dDescriptor(c.w.get(), CUDNN_DATA_FLOAT, CUDNN_TENSOR_NCHW, int(g.filters),
-                                   int(g.channels / g.groups), int(g.kernel_height),
+  check(cudnnSetFilter4dDescriptor(c.w.get(), data_type(call.storage), CUDNN_TENSOR_NCHW,
+                                   int(g.filters), int(g.channels / g.groups), int(g.kernel_height),
                                    int(g.kernel_width)),
         "describing a filter");
   check(cudnnSetConvolution2dDescriptor(
@@ -31,8 +34,11 @@ Convolution describe(const Call& call, bool winograd) {
             int(g.dilation_y), int(g.dilation_x), CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
         call.op);
   check(cudnnSetConvolutionGroupCount(c.op.get(), int(g.groups)), call.op);
-  // Left alone, cuDNN would round the operands to TF32.
-  check(cudnnSetConvolutionMathType(c.op.get(), CUDNN_FMA_MATH), call.op);
+  // Left alone, cuDNN would round f32 operands to TF32.
+  const bool tensor_cores = variant == tf32 || call.storage != DType::f32;
+  check(
+      cudnnSetConvolutionMathType(c.op.get(), tensor_cores ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH),
+      call.op);
 
   int images = 0;
   int filters = 0;
@@ -42,36 +48,35 @@ Convolution describe(const Call& call, bool winograd) {
   cudnnGetConvolution2dForwardOutputDim(c.op.get(), c.x.get(), c.w.get(), &images, &filters,
                                         &height, &width);
   c.refusal = different_output(g, height, width);
-  if (!c.refusal && winograd && (g.kernel_height != 3 || g.kernel_width != 3)) {
+  if (!c.refusal && variant == winograd && (g.kernel_height != 3 || g.kernel_width != 3)) {
     c.refusal = Declined{"the rounding errors of Winograd's transforms are derived only for 3x3"};
   }
   return c;
 }
 
-template <cudnnConvolutionFwdAlgo_t algorithm, bool winograd = false>
+template <cudnnConvolutionFwdAlgo_t algorithm, Variant variant = plain>
 Prepared forward(Handles handles, const Call& call) {
-  const Convolution c = describe(call, winograd);
+  const Convolution c = describe(call, variant);
   if (c.refusal) return *c.refusal;
   size_t bytes = 0;
   const cudnnStatus_t status = cudnnGetConvolutionForwardWorkspaceSize(
       handles.cudnn, c.x.get(), c.w.get(), c.op.get(), c.y.get(), algorithm, &bytes);
   if (auto refusal = unsupported(status, call.op)) return *refusal;
-  return Plan{
-      [=](const Arguments& a) {
-        check(cudnnConvolutionForward(handles.cudnn, &one, c.x.get(), a.in(0), c.w.get(), a.in(1),
-                                      c.op.get(), algorithm, a.workspace, bytes, &zero, c.y.get(),
-                                      a.out(0)),
-              "conv2d");
-        if (!a.in(2)) return;
-        check(cudnnAddTensor(handles.cudnn, &one, c.bias.get(), a.in(2), &one, c.y.get(), a.out(0)),
-              "adding a bias");
-      },
-      bytes};
+  return Plan{[=, dtype = call.storage](const Arguments& a) {
+                with_bias(
+                    handles.cudnn, dtype, c.bias, a.in(2), c.y, a.out(0), [&](const float& beta) {
+                      check(cudnnConvolutionForward(handles.cudnn, &one, c.x.get(), a.in(0),
+                                                    c.w.get(), a.in(1), c.op.get(), algorithm,
+                                                    a.workspace, bytes, &beta, c.y.get(), a.out(0)),
+                            "conv2d");
+                    });
+              },
+              bytes};
 }
 
-template <cudnnConvolutionBwdDataAlgo_t algorithm, bool winograd = false>
+template <cudnnConvolutionBwdDataAlgo_t algorithm, Variant variant = plain>
 Prepared grad_input(Handles handles, const Call& call) {
-  const Convolution c = describe(call, winograd);
+  const Convolution c = describe(call, variant);
   if (c.refusal) return *c.refusal;
   size_t bytes = 0;
   const cudnnStatus_t status = cudnnGetConvolutionBackwardDataWorkspaceSize(
@@ -86,9 +91,9 @@ Prepared grad_input(Handles handles, const Call& call) {
               bytes};
 }
 
-template <cudnnConvolutionBwdFilterAlgo_t algorithm, bool winograd = false>
+template <cudnnConvolutionBwdFilterAlgo_t algorithm, Variant variant = plain>
 Prepared grad_weight(Handles handles, const Call& call) {
-  const Convolution c = describe(call, winograd);
+  const Convolution c = describe(call, variant);
   if (c.refusal) return *c.refusal;
   size_t bytes = 0;
   const cudnnStatus_t status = cudnnGetConvolutionBackwardFilterWorkspaceSize(
@@ -103,42 +108,56 @@ Prepared grad_weight(Handles handles, const Call& call) {
               bytes};
 }
 
-constexpr Numerics atomics{.deterministic = false};
+constexpr Numerics direct{.tensor_cores = true};
+constexpr Numerics rounds_to_tf32{.tf32 = true, .tensor_cores = true};
+constexpr Numerics atomics{.deterministic = false, .tensor_cores = true};
 constexpr Numerics fft{.algorithm = Algorithm::fft};
 constexpr Numerics winograd_2x2{.algorithm = Algorithm::winograd_2x2};
 constexpr Numerics winograd_4x4{.algorithm = Algorithm::winograd_4x4};
 
 // Networks get the first row that accepts, so the direct and deterministic ones lead.
 const Register<VendorRow> rows({
-    {"conv2d", "cudnn-precomputed-gemm", forward<CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM>},
-    {"conv2d", "cudnn-implicit-gemm", forward<CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM>},
-    {"conv2d", "cudnn-gemm", forward<CUDNN_CONVOLUTION_FWD_ALGO_GEMM>},
-    {"conv2d", "cudnn-fft", forward<CUDNN_CONVOLUTION_FWD_ALGO_FFT>, fft},
-    {"conv2d", "cudnn-fft-tiling", forward<CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING>, fft},
-    {"conv2d", "cudnn-winograd", forward<CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD, true>, winograd_2x2},
+    {"conv2d", "cudnn-precomputed-gemm", forward<CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM>,
+     direct},
+    {"conv2d", "cudnn-implicit-gemm", forward<CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM>, direct},
+    {"conv2d", "cudnn-gemm", forward<CUDNN_CONVOLUTION_FWD_ALGO_GEMM>, direct},
+    {"conv2d", "cudnn-tf32", forward<CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM, tf32>,
+     rounds_to_tf32, only_f32},
+    {"conv2d", "cudnn-fft", forward<CUDNN_CONVOLUTION_FWD_ALGO_FFT>, fft, only_f32},
+    {"conv2d", "cudnn-fft-tiling", forward<CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING>, fft, only_f32},
+    {"conv2d", "cudnn-winograd", forward<CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD, winograd>,
+     winograd_2x2, only_f32},
     {"conv2d", "cudnn-winograd-nonfused",
-     forward<CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED, true>, winograd_4x4},
+     forward<CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED, winograd>, winograd_4x4, only_f32},
 
-    {"conv2d_grad_input", "cudnn-algo1", grad_input<CUDNN_CONVOLUTION_BWD_DATA_ALGO_1>},
+    {"conv2d_grad_input", "cudnn-algo1", grad_input<CUDNN_CONVOLUTION_BWD_DATA_ALGO_1>, direct},
     {"conv2d_grad_input", "cudnn-algo0", grad_input<CUDNN_CONVOLUTION_BWD_DATA_ALGO_0>, atomics},
-    {"conv2d_grad_input", "cudnn-fft", grad_input<CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT>, fft},
+    {"conv2d_grad_input", "cudnn-tf32", grad_input<CUDNN_CONVOLUTION_BWD_DATA_ALGO_1, tf32>,
+     rounds_to_tf32, only_f32},
+    {"conv2d_grad_input", "cudnn-fft", grad_input<CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT>, fft,
+     only_f32},
     {"conv2d_grad_input", "cudnn-fft-tiling",
-     grad_input<CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT_TILING>, fft},
+     grad_input<CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT_TILING>, fft, only_f32},
     {"conv2d_grad_input", "cudnn-winograd",
-     grad_input<CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD, true>, winograd_2x2},
+     grad_input<CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD, winograd>, winograd_2x2, only_f32},
     {"conv2d_grad_input", "cudnn-winograd-nonfused",
-     grad_input<CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED, true>, winograd_4x4},
+     grad_input<CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED, winograd>, winograd_4x4,
+     only_f32},
 
-    {"conv2d_grad_weight", "cudnn-algo1", grad_weight<CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1>},
+    {"conv2d_grad_weight", "cudnn-algo1", grad_weight<CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1>, direct},
     {"conv2d_grad_weight", "cudnn-algo0", grad_weight<CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0>,
      atomics},
     {"conv2d_grad_weight", "cudnn-algo3", grad_weight<CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3>,
      atomics},
-    {"conv2d_grad_weight", "cudnn-fft", grad_weight<CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT>, fft},
+    {"conv2d_grad_weight", "cudnn-tf32", grad_weight<CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1, tf32>,
+     rounds_to_tf32, only_f32},
+    {"conv2d_grad_weight", "cudnn-fft", grad_weight<CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT>, fft,
+     only_f32},
     {"conv2d_grad_weight", "cudnn-fft-tiling",
-     grad_weight<CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT_TILING>, fft},
+     grad_weight<CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT_TILING>, fft, only_f32},
     {"conv2d_grad_weight", "cudnn-winograd-nonfused",
-     grad_weight<CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED, true>, winograd_4x4},
+     grad_weight<CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED, winograd>, winograd_4x4,
+     only_f32},
 });
 
 }  // namespace

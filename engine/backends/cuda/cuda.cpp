@@ -1,7 +1,5 @@
 // The cuda backend: cuBLAS and cuDNN rows, then the shared device kernels, all on one stream.
 
-#include <cuda_runtime_api.h>
-
 #include <algorithm>
 
 #include "engine/backends/backends.hpp"
@@ -11,15 +9,12 @@
 
 namespace lockstep {
 
-std::string_view device_program_fatbin();
+std::string_view device_program_f32();
+std::string_view device_program_f16();
+std::string_view device_program_bf16();
 
 namespace cuda {
 namespace {
-
-void check_runtime(cudaError_t status, std::string_view action) {
-  if (status == cudaSuccess) return;
-  fail<BackendError>("CUDA failed in {}: {}", action, cudaGetErrorString(status));
-}
 
 std::string version_text(int version) {
   return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
@@ -46,7 +41,7 @@ cudaDeviceProp find_device() {
     fail<Unavailable>("no NVIDIA GPU can be used: {}", cudaGetErrorString(status));
   }
   cudaDeviceProp device{};
-  check_runtime(cudaGetDeviceProperties(&device, 0), "describing the device");
+  check(cudaGetDeviceProperties(&device, 0), "describing the device");
   if (device.major * 10 + device.minor < 75) {
     fail<Unavailable>("{} has compute capability {}.{}, and 7.5 is needed", device.name,
                       device.major, device.minor);
@@ -54,26 +49,23 @@ cudaDeviceProp find_device() {
   return device;
 }
 
-class CudaBackend final : public DeviceBackend {
+class CudaBackend final : public Backend, DeviceProgram {
  public:
-  CudaBackend() : DeviceBackend("cuda"), device_(find_device()) {
+  CudaBackend() : Backend("cuda"), device_(find_device()) {
     cudaStream_t stream = nullptr;
-    check_runtime(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
     stream_ = {stream, cudaStreamDestroy};
-    cudaLibrary_t program = nullptr;
-    check_runtime(cudaLibraryLoadData(&program, device_program_fatbin().data(), nullptr, nullptr, 0,
-                                      nullptr, nullptr, 0),
-                  "loading the kernels");
-    program_ = {program, cudaLibraryUnload};
-
     cublas_ = create(cublasCreate, cublasDestroy, "starting");
     check(cublasSetStream(cublas_.get(), stream), "setting its stream");
-    check(cublasSetMathMode(cublas_.get(), CUBLAS_DEFAULT_MATH), "refusing TF32");
+    check(cublasSetMathMode(cublas_.get(), CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+          "keeping its sums in f32");
     cudnn_ = create(cudnnCreate, cudnnDestroy, "starting");
     check(cudnnSetStream(cudnn_.get(), stream), "setting its stream");
 
-    add_kernels(vendor_kernels({cublas_.get(), cudnn_.get()}));
-    add_shared_kernels();
+    const Handles handles{cublas_.get(), cudnn_.get(), stream};
+    add_kernels(vendor_kernels(handles, preferred));
+    add_kernels(shared_kernels(*this, name()));
+    add_kernels(vendor_kernels(handles, last_resort));
   }
   ~CudaBackend() override { cudaStreamSynchronize(stream_.get()); }
 
@@ -90,47 +82,66 @@ class CudaBackend final : public DeviceBackend {
 
   Buffer allocate(size_t bytes) override {
     void* memory = nullptr;
-    check_runtime(cudaMalloc(&memory, bytes), fmt::format("allocating {} bytes", bytes));
+    check(cudaMalloc(&memory, bytes), fmt::format("allocating {} bytes", bytes));
     return {memory, cudaFree};
   }
 
   void upload(std::span<const std::byte> source, void* memory) override {
     // The source is pageable, so the driver has taken its own copy by the time this returns.
-    check_runtime(cudaMemcpyAsync(memory, source.data(), source.size(), cudaMemcpyHostToDevice,
-                                  stream_.get()),
-                  "a copy to the device");
+    check(cudaMemcpyAsync(memory, source.data(), source.size(), cudaMemcpyHostToDevice,
+                          stream_.get()),
+          "a copy to the device");
   }
 
   void download(void* memory, std::span<std::byte> destination) override {
-    check_runtime(cudaMemcpyAsync(destination.data(), memory, destination.size(),
-                                  cudaMemcpyDeviceToHost, stream_.get()),
-                  "a copy from the device");
+    check(cudaMemcpyAsync(destination.data(), memory, destination.size(), cudaMemcpyDeviceToHost,
+                          stream_.get()),
+          "a copy from the device");
     synchronize();
   }
 
   void synchronize() override {
-    check_runtime(cudaStreamSynchronize(stream_.get()), "waiting for the device");
+    check(cudaStreamSynchronize(stream_.get()), "waiting for the device");
   }
 
-  Launcher launcher(const std::string& function) override {
+  Launcher launcher(const std::string& function, DType storage) override {
     cudaKernel_t kernel = nullptr;
-    check_runtime(cudaLibraryGetKernel(&kernel, program_.get(), function.c_str()),
-                  "finding kernel " + function);
+    check(cudaLibraryGetKernel(&kernel, program(storage), function.c_str()),
+          "finding kernel " + function);
     return [this, kernel, function](int64_t groups, std::span<const DeviceArgument> arguments) {
       std::array<void*, max_device_arguments> addresses{};
       std::ranges::transform(arguments, addresses.begin(), [](const DeviceArgument& argument) {
         return const_cast<void*>(argument.address);
       });
-      check_runtime(cudaLaunchKernel(kernel, dim3(unsigned(groups)), dim3(GROUP_SIZE),
-                                     addresses.data(), 0, stream_.get()),
-                    function);
+      check(cudaLaunchKernel(kernel, dim3(unsigned(groups)), dim3(GROUP_SIZE), addresses.data(), 0,
+                             stream_.get()),
+            function);
+    };
+  }
+
+  Multiplier multiplier(const Product& product, const Walk& a, const Walk& b) override {
+    return [this, products = Products{product, a, b}](void* memory) {
+      products.issue(cublas_.get(), memory, memory, float(products.product.accumulate), memory);
     };
   }
 
  private:
+  cudaLibrary_t program(DType storage) {
+    Owned<CUlib_st>& loaded = programs_[storage];
+    if (loaded) return loaded.get();
+    const std::string_view image = storage == DType::f32   ? device_program_f32()
+                                   : storage == DType::f16 ? device_program_f16()
+                                                           : device_program_bf16();
+    cudaLibrary_t library = nullptr;
+    check(cudaLibraryLoadData(&library, image.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+          "loading the kernels");
+    loaded = {library, cudaLibraryUnload};
+    return library;
+  }
+
   cudaDeviceProp device_;
   Owned<CUstream_st> stream_;
-  Owned<CUlib_st> program_;
+  std::map<DType, Owned<CUlib_st>> programs_;
   Owned<cublasContext> cublas_;
   Owned<cudnnContext> cudnn_;
 };

@@ -3,31 +3,56 @@
 namespace lockstep::cuda {
 namespace {
 
-/// cuBLAS is column-major, and reads a row-major matrix as its transpose. So y = a b is computed
-/// as y' = b' a', with the operands swapped and neither one moved.
-void multiply(cublasHandle_t cublas, const Product& p, const Arguments& a) {
-  const bool transpose_a = p.a_depth != 1;
-  const bool transpose_b = p.b_column != 1;
-  check(cublasSgemm(cublas, transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N,
-                    transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N, int(p.columns), int(p.rows),
-                    int(p.depth), &one, a.in(1), int(transpose_b ? p.depth : p.columns), a.in(0),
-                    int(transpose_a ? p.rows : p.depth), &zero, a.out(0), int(p.columns)),
-        "a matrix product");
-}
-
+template <bool tf32>
 Prepared prepare(Handles handles, const Call& call) {
-  const Product p = product_of(call);
-  const TensorDescriptor y = describe_tensor(p.rows, p.columns);
-  const TensorDescriptor bias = describe_tensor(1, p.columns);
+  const Products products{product_of(call), stack_of(call, 0), stack_of(call, 1), call.storage,
+                          tf32};
+  if (products.a.rank > 1 || products.b.rank > 1) {
+    return Declined{"cuBLAS needs each operand's matrices to lie evenly apart"};
+  }
+  const TensorDescriptor y =
+      describe_tensor(call.storage, products.product.rows, products.product.columns);
+  const TensorDescriptor bias = describe_tensor(call.storage, 1, products.product.columns);
   return Plan{[=](const Arguments& a) {
-    multiply(handles.cublas, p, a);
-    if (!a.in(2)) return;
-    check(cudnnAddTensor(handles.cudnn, &one, bias.get(), a.in(2), &one, y.get(), a.out(0)),
-          "adding a bias");
+    with_bias(handles.cudnn, products.dtype, bias, a.in(2), y, a.out(0), [&](float beta) {
+      products.issue(handles.cublas, a.in(0), a.in(1), beta, a.out(0));
+    });
   }};
 }
 
-const Register<VendorRow> rows({{"matmul", "cublas", prepare}, {"linear", "cublas", prepare}});
+constexpr Numerics plain{.tensor_cores = true};
+constexpr Numerics rounds_to_tf32{.tf32 = true, .tensor_cores = true};
+
+const Register<VendorRow> rows({
+    {"matmul", "cublas", prepare<false>, plain},
+    {"linear", "cublas", prepare<false>, plain},
+    {"matmul", "cublas-tf32", prepare<true>, rounds_to_tf32, only_f32},
+    {"linear", "cublas-tf32", prepare<true>, rounds_to_tf32, only_f32},
+});
 
 }  // namespace
+
+// cuBLAS is column-major, and reads a row-major matrix as its transpose. So y = a b is computed as
+// y' = b' a', with the operands swapped and neither one moved.
+void Products::issue(cublasHandle_t cublas, const void* left, const void* right, float beta,
+                     void* y) const {
+  const Product& p = product;
+  const BlasLayout a_layout = layout_of_a(p);
+  const BlasLayout b_layout = layout_of_b(p);
+  const cudaDataType type = dtype == DType::f32   ? CUDA_R_32F
+                            : dtype == DType::f16 ? CUDA_R_16F
+                                                  : CUDA_R_16BF;
+  const auto bytes = Index(info(dtype).bytes);
+  check(cublasGemmStridedBatchedEx(
+            cublas, b_layout.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+            a_layout.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, int(p.columns), int(p.rows),
+            int(p.depth), &one, static_cast<const char*>(right) + b.start * bytes, type,
+            int(b_layout.stride), b.strides[0], static_cast<const char*>(left) + a.start * bytes,
+            type, int(a_layout.stride), a.strides[0], &beta,
+            static_cast<char*>(y) + p.y_start * bytes, type, int(p.y_row), p.rows * p.y_row,
+            int(a.count), tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+            CUBLAS_GEMM_DEFAULT),
+        "a matrix product");
+}
+
 }  // namespace lockstep::cuda

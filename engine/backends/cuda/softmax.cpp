@@ -3,13 +3,11 @@
 namespace lockstep::cuda {
 namespace {
 
-// The fast algorithm does not subtract the maximum.
-constexpr cudnnSoftmaxAlgorithm_t algorithm = CUDNN_SOFTMAX_ACCURATE;
-
 TensorDescriptor describe(const Call& call) {
-  return describe_tensor(around_axis(call.shape(0), call.integer("axis")));
+  return describe_tensor(call.storage, around_axis(call.shape(0), call.integer("axis")));
 }
 
+template <cudnnSoftmaxAlgorithm_t algorithm>
 Prepared forward(Handles handles, const Call& call) {
   return Plan{[handles, x = describe(call)](const Arguments& a) {
     check(cudnnSoftmaxForward(handles.cudnn, algorithm, CUDNN_SOFTMAX_MODE_CHANNEL, &one, x.get(),
@@ -18,6 +16,7 @@ Prepared forward(Handles handles, const Call& call) {
   }};
 }
 
+template <cudnnSoftmaxAlgorithm_t algorithm>
 Prepared gradient(Handles handles, const Call& call) {
   return Plan{[handles, y = describe(call)](const Arguments& a) {
     check(cudnnSoftmaxBackward(handles.cudnn, algorithm, CUDNN_SOFTMAX_MODE_CHANNEL, &one, y.get(),
@@ -26,8 +25,13 @@ Prepared gradient(Handles handles, const Call& call) {
   }};
 }
 
-const Register<VendorRow> rows({{"softmax", "cudnn", forward},
-                                {"softmax_grad", "cudnn", gradient}});
+// There is no row for the fast algorithm, which does not subtract the maximum.
+const Register<VendorRow> rows({
+    {"softmax", "cudnn", forward<CUDNN_SOFTMAX_ACCURATE>},
+    {"softmax_grad", "cudnn", gradient<CUDNN_SOFTMAX_ACCURATE>},
+    {"log_softmax", "cudnn", forward<CUDNN_SOFTMAX_LOG>},
+    {"log_softmax_grad", "cudnn", gradient<CUDNN_SOFTMAX_LOG>},
+});
 
 }  // namespace
 }  // namespace lockstep::cuda

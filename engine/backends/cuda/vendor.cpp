@@ -16,9 +16,10 @@ std::string explain(cudnnStatus_t status) {
 
 }  // namespace
 
-std::vector<Kernel> vendor_kernels(Handles handles) {
+std::vector<Kernel> vendor_kernels(Handles handles, Standing standing) {
   std::vector<Kernel> kernels;
   for (const VendorRow& row : registered<VendorRow>()) {
+    if (row.standing != standing) continue;
     const auto prepare = [handles, &row](const Call& call) -> Prepared {
       for (const auto* side : {&call.inputs, &call.outputs}) {
         for (const TensorType& type : *side) {
@@ -28,9 +29,14 @@ std::vector<Kernel> vendor_kernels(Handles handles) {
       }
       return row.prepare(handles, call);
     };
-    kernels.push_back({row.op, "cuda/" + row.path, prepare, row.numerics});
+    kernels.push_back({row.op, "cuda/" + row.path, prepare, row.numerics, row.types});
   }
   return kernels;
+}
+
+void check(cudaError_t status, std::string_view action) {
+  if (status == cudaSuccess) return;
+  fail<BackendError>("CUDA failed in {}: {}", action, cudaGetErrorString(status));
 }
 
 void check(cublasStatus_t status, std::string_view action) {
@@ -49,17 +55,36 @@ std::optional<Declined> unsupported(cudnnStatus_t status, std::string_view actio
   return std::nullopt;
 }
 
-TensorDescriptor describe_tensor(Index n, Index c, Index h, Index w) {
+cudnnDataType_t data_type(DType dtype) {
+  if (dtype == DType::f32) return CUDNN_DATA_FLOAT;
+  return dtype == DType::f16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
+}
+
+TensorDescriptor describe_strided(DType dtype, Shape sizes, Shape strides, size_t min_rank) {
+  while (sizes.size() < min_rank) {
+    strides.insert(strides.begin(), sizes.empty() ? 1 : sizes[0] * strides[0]);
+    sizes.insert(sizes.begin(), 1);
+  }
   TensorDescriptor tensor =
       create(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor, "describing a tensor");
-  check(cudnnSetTensor4dDescriptor(tensor.get(), CUDNN_TENSOR_NCHW, CUDNN_DATA_FLOAT, int(n),
+  check(cudnnSetTensorNdDescriptor(tensor.get(), data_type(dtype), int(sizes.size()),
+                                   std::vector<int>(sizes.begin(), sizes.end()).data(),
+                                   std::vector<int>(strides.begin(), strides.end()).data()),
+        "describing a tensor");
+  return tensor;
+}
+
+TensorDescriptor describe_tensor(DType dtype, Index n, Index c, Index h, Index w) {
+  TensorDescriptor tensor =
+      create(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor, "describing a tensor");
+  check(cudnnSetTensor4dDescriptor(tensor.get(), CUDNN_TENSOR_NCHW, data_type(dtype), int(n),
                                    int(c), int(h), int(w)),
         "describing a tensor");
   return tensor;
 }
 
-TensorDescriptor describe_tensor(const Axis& axis) {
-  return describe_tensor(axis.outer, axis.size, axis.inner);
+TensorDescriptor describe_tensor(DType dtype, const Axis& axis) {
+  return describe_tensor(dtype, axis.outer, axis.size, axis.inner);
 }
 
 std::optional<Declined> different_output(const Window& window, int height, int width) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cublas_v2.h>
+#include <cuda_runtime_api.h>
 #include <cudnn.h>
 
 #include <memory>
@@ -18,7 +19,11 @@ namespace lockstep::cuda {
 struct Handles {
   cublasHandle_t cublas = nullptr;
   cudnnHandle_t cudnn = nullptr;
+  cudaStream_t stream = nullptr;
 };
+
+/// Whether a row comes before or after the shared kernel for its op.
+enum Standing : uint8_t { preferred, last_resort };
 
 /// A row of the cuda backend, named "cuda/PATH".
 struct VendorRow {
@@ -26,12 +31,18 @@ struct VendorRow {
   std::string path;
   Prepared (*prepare)(Handles, const Call&) = nullptr;
   Numerics numerics;
+  std::vector<DType> types;  ///< Those that it takes, or none for all.
+  Standing standing = preferred;
 };
 
-/// Every registered row, bound to the handles. Each declines tensors beyond the libraries' `int`.
-std::vector<Kernel> vendor_kernels(Handles handles);
+inline const std::vector<DType> only_f32{DType::f32};
+
+/// The registered rows of that standing, bound to the handles.
+/// Each declines tensors beyond the libraries' `int`.
+std::vector<Kernel> vendor_kernels(Handles handles, Standing standing);
 
 /// Each throws BackendError, with the library's own words, unless `status` is success.
+void check(cudaError_t status, std::string_view action);
 void check(cublasStatus_t status, std::string_view action);
 void check(cudnnStatus_t status, std::string_view action);
 
@@ -56,9 +67,38 @@ Owned<Struct> create(Status (*construct)(Struct**), Status (*destroy)(Struct*),
 
 using TensorDescriptor = Owned<cudnnTensorStruct>;
 
-TensorDescriptor describe_tensor(Index n, Index c, Index h = 1, Index w = 1);
+cudnnDataType_t data_type(DType dtype);
+
+TensorDescriptor describe_tensor(DType dtype, Index n, Index c, Index h = 1, Index w = 1);
 /// With the axis in the place of the channels.
-TensorDescriptor describe_tensor(const Axis& axis);
+TensorDescriptor describe_tensor(DType dtype, const Axis& axis);
+/// Of any rank up to 8. Leading axes of size 1 are added up to `min_rank`.
+TensorDescriptor describe_strided(DType dtype, Shape sizes, Shape strides, size_t min_rank = 4);
+
+/// y = bias + what `compute` gives, which it must add to beta times y. In 16 bits the bias goes in
+/// first, so that the sum is rounded only once.
+template <class Compute>
+void with_bias(cudnnHandle_t cudnn, DType dtype, const TensorDescriptor& bias_layout,
+               const void* bias, const TensorDescriptor& y_layout, void* y, Compute compute) {
+  const auto add = [&](const float& beta) {
+    check(cudnnAddTensor(cudnn, &one, bias_layout.get(), bias, &beta, y_layout.get(), y),
+          "adding a bias");
+  };
+  const bool first = bias && dtype != DType::f32;
+  if (first) add(zero);
+  compute(first ? one : zero);
+  if (bias && !first) add(one);
+}
+
+/// A stack of products by cuBLAS. Each walk must have rank 1.
+struct Products {
+  Product product;
+  Walk a, b;
+  DType dtype = DType::f32;
+  bool tf32 = false;
+
+  void issue(cublasHandle_t cublas, const void* left, const void* right, float beta, void* y) const;
+};
 
 /// cuDNN has one padding for both sides. It serves a call whose trailing padding differs only where
 /// that makes no difference, so this compares the output that cuDNN works out with the call's.

@@ -3,7 +3,7 @@
 namespace lockstep {
 namespace {
 
-Plan inference(DeviceBackend& device, const Call& call) {
+Plan inference(const Device& device, const Call& call) {
   const Axis axis = around_axis(call.shape(0), 1);
   const auto epsilon = float(call.real("epsilon"));
   const Launch launch = Launch::per_item(device, "batch_norm", call.outputs[0].count());
@@ -12,7 +12,7 @@ Plan inference(DeviceBackend& device, const Call& call) {
   }};
 }
 
-Plan training(DeviceBackend& device, const Call& call) {
+Plan training(const Device& device, const Call& call) {
   const Axis axis = around_axis(call.shape(0), 1);
   const auto epsilon = float(call.real("epsilon"));
   const auto momentum = float(call.real("momentum"));
@@ -24,7 +24,7 @@ Plan training(DeviceBackend& device, const Call& call) {
 }
 
 template <bool in_training>
-Plan gradient(DeviceBackend& device, const Call& call) {
+Plan gradient(const Device& device, const Call& call) {
   const Axis axis = around_axis(call.shape(0), 1);
   const auto epsilon = float(call.real("epsilon"));
   const Launch launch = Launch::per_group(device, "batch_norm_grad", axis.size);

@@ -3,20 +3,17 @@
 namespace lockstep {
 namespace {
 
-Plan loss(DeviceBackend& device, const Call& call) {
+Plan loss(const Device& device, const Call& call) {
   const Index rows = call.shape(0)[0];
   const Index width = call.shape(0)[1];
   const auto weight = float(call.real("lambda") / double(2 * rows));
   const Launch terms = Launch::per_group(device, "center_loss_terms", rows);
-  const Launch total = Launch::per_group(device, "channel_sum", 1);
-  return {[=](const Arguments& a) {
-            terms(a.in(0), a.in<int32_t>(1), a.in(2), a.workspace, rows, width, weight);
-            total(a.workspace, a.out(0), Axis{rows, 1, 1});
-          },
-          size_t(rows) * sizeof(float)};
+  return summed_from_workspace(device, rows, [=](const Arguments& a) {
+    terms(a.in(0), a.in<int32_t>(1), a.in(2), a.workspace, rows, width, weight);
+  });
 }
 
-Plan gradient(DeviceBackend& device, const Call& call) {
+Plan gradient(const Device& device, const Call& call) {
   const Index rows = call.shape(0)[0];
   const Index width = call.shape(0)[1];
   const auto weight = float(call.real("lambda") / double(rows));
@@ -25,7 +22,7 @@ Plan gradient(DeviceBackend& device, const Call& call) {
   }};
 }
 
-Plan shifts(DeviceBackend& device, const Call& call) {
+Plan shifts(const Device& device, const Call& call) {
   const Index rows = call.shape(0)[0];
   const Index width = call.shape(0)[1];
   const auto alpha = float(call.real("alpha"));

@@ -3,7 +3,7 @@
 namespace lockstep {
 namespace {
 
-Plan channel_sum(DeviceBackend& device, const Call& call) {
+Plan channel_sum(const Device& device, const Call& call) {
   const Axis axis = around_axis(call.shape(0), 1);
   return {[=, launch = Launch::per_group(device, "channel_sum", axis.size)](const Arguments& a) {
     launch(a.in(0), a.out(0), axis);

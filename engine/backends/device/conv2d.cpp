@@ -3,7 +3,7 @@
 namespace lockstep {
 namespace {
 
-Plan forward(DeviceBackend& device, const Call& call) {
+Plan forward(const Device& device, const Call& call) {
   const Launch launch = Launch::per_item(device, call.op, call.outputs[0].count());
   return {[launch, window = window_of(call)](const Arguments& a) {
     launch(a.in(0), a.in(1), a.in(2), a.out(0), window);
@@ -11,7 +11,7 @@ Plan forward(DeviceBackend& device, const Call& call) {
 }
 
 template <auto geometry>
-Plan gradient(DeviceBackend& device, const Call& call) {
+Plan gradient(const Device& device, const Call& call) {
   const Launch launch = geometry(device, call.op, call.outputs[0].count());
   return {[launch, window = window_of(call)](const Arguments& a) {
     launch(a.in(0), a.in(1), a.out(0), window);

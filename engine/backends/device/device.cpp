@@ -17,21 +17,51 @@ int64_t max_groups() {
 
 }  // namespace
 
-void DeviceBackend::add_shared_kernels() {
-  for (const SharedKernel& shared : registered<SharedKernel>()) {
-    const auto prepare = [this, &shared](const Call& call) -> Prepared {
-      return shared.prepare(*this, call);
-    };
-    add_kernels({{shared.op, name() + "/" + shared.path, prepare, shared.numerics}});
-  }
+Multiplier DeviceProgram::multiplier(const Product& p, const Walk& a, const Walk& b) {
+  const Launch launch = Launch::per_group({*this, DType::f32}, "matmul", tiles_of(p) * a.count);
+  return [=](void* memory) { launch(memory, memory, no_buffer, memory, p, a, b); };
 }
 
-Launch Launch::per_item(DeviceBackend& device, const std::string& function, int64_t items) {
+Launch::Launch(Launcher launcher, int64_t groups)
+    : launcher_(std::move(launcher)), groups_(std::min(groups, max_groups())) {}
+
+Launch Launch::per_item(const Device& device, const std::string& function, int64_t items) {
   return per_group(device, function, ceil_div(items, GROUP_SIZE));
 }
 
-Launch Launch::per_group(DeviceBackend& device, const std::string& function, int64_t groups) {
-  return {device.launcher(function), std::min(groups, max_groups())};
+Launch Launch::per_group(const Device& device, const std::string& function, int64_t groups) {
+  return {device.program.launcher(function, device.storage), groups};
+}
+
+Plan summed_from_workspace(const Device& device, Index count,
+                           std::function<void(const Arguments&)> first) {
+  const Launch total = Launch::per_group(device.wide(), "add_terms", 1);
+  return {[=, first = std::move(first)](const Arguments& a) {
+            first(a);
+            total(a.workspace, no_buffer, a.out(0), count, 1.0F);
+          },
+          size_t(count) * sizeof(float)};
+}
+
+Plan narrowed_from_workspace(const Device& device, Index count,
+                             std::function<void(const Arguments&)> first) {
+  const Launch narrow = Launch::per_item(device, "narrow", count);
+  return {[=, first = std::move(first)](const Arguments& a) {
+            first(a);
+            narrow(a.workspace, a.out(0), Index{0}, count);
+          },
+          size_t(count) * sizeof(float)};
+}
+
+std::vector<Kernel> shared_kernels(DeviceProgram& program, const std::string& backend) {
+  std::vector<Kernel> rows;
+  for (const SharedKernel& shared : registered<SharedKernel>()) {
+    const auto prepare = [&program, &shared](const Call& call) -> Prepared {
+      return shared.prepare({program, call.storage}, call);
+    };
+    rows.push_back({shared.op, backend + "/" + shared.path, prepare, shared.numerics});
+  }
+  return rows;
 }
 
 }  // namespace lockstep

@@ -23,26 +23,35 @@ constexpr size_t max_device_arguments = 24;
 /// Issues one device function on `groups` groups of GROUP_SIZE work items.
 using Launcher = std::function<void(int64_t groups, std::span<const DeviceArgument>)>;
 
-/// A backend that runs the kernels in kernels/, which CUDA and OpenCL share.
-class DeviceBackend : public Backend {
+/// Issues a product whose matrices are all f32, and all in one buffer.
+using Multiplier = std::function<void(void* memory)>;
+
+/// The functions in kernels/, as one backend runs them.
+class DeviceProgram {
  public:
-  using Backend::Backend;
+  virtual ~DeviceProgram() = default;
 
-  /// The function of that name in the device program. Throws BackendError if there is none.
-  virtual Launcher launcher(const std::string& function) = 0;
+  /// The function of that name, built for a storage type. Throws BackendError if there is none.
+  virtual Launcher launcher(const std::string& function, DType storage) = 0;
+  /// By default the tiled kernel. A backend that has a BLAS does better.
+  virtual Multiplier multiplier(const Product& product, const Walk& a, const Walk& b);
+};
 
- protected:
-  /// Adds a row for each shared kernel, named "BACKEND/PATH".
-  void add_shared_kernels();
+/// A program, and the storage type of the call in hand.
+struct Device {
+  DeviceProgram& program;
+  DType storage;
+
+  Device wide() const { return {program, DType::f32}; }
 };
 
 /// A device function with its launch geometry.
 class Launch {
  public:
   /// For a function that loops with FOR_EACH_ITEM.
-  static Launch per_item(DeviceBackend& device, const std::string& function, int64_t items);
+  static Launch per_item(const Device& device, const std::string& function, int64_t items);
   /// For a function that loops with FOR_EACH_GROUP.
-  static Launch per_group(DeviceBackend& device, const std::string& function, int64_t groups);
+  static Launch per_group(const Device& device, const std::string& function, int64_t groups);
 
   /// The arguments' types must be exactly the function's: Index, float, unsigned, or a buffer.
   template <class... Args>
@@ -54,18 +63,31 @@ class Launch {
   }
 
  private:
-  Launch(Launcher launcher, int64_t groups) : launcher_(std::move(launcher)), groups_(groups) {}
+  Launch(Launcher launcher, int64_t groups);
 
   Launcher launcher_;
   int64_t groups_;
 };
 
-/// A row that every device backend has.
+/// An argument for a buffer that is left out.
+constexpr const void* no_buffer = nullptr;
+
+/// A plan that has `first` leave `count` floats in the workspace, and stores them in output 0:
+/// added up, or one by one.
+Plan summed_from_workspace(const Device& device, Index count,
+                           std::function<void(const Arguments&)> first);
+Plan narrowed_from_workspace(const Device& device, Index count,
+                             std::function<void(const Arguments&)> first);
+
+/// A row that is made of device functions.
 struct SharedKernel {
   std::string op;
   std::string path;
-  Plan (*prepare)(DeviceBackend&, const Call&) = nullptr;
+  Plan (*prepare)(const Device&, const Call&) = nullptr;
   Numerics numerics;
 };
+
+/// A row for each shared kernel, named "BACKEND/PATH". The program must outlive them.
+std::vector<Kernel> shared_kernels(DeviceProgram& program, const std::string& backend);
 
 }  // namespace lockstep

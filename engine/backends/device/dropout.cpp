@@ -3,7 +3,7 @@
 namespace lockstep {
 namespace {
 
-Plan dropout(DeviceBackend& device, const Call& call) {
+Plan dropout(const Device& device, const Call& call) {
   const Index count = call.outputs[0].count();
   const auto stream = uint32_t(call.integer("stream"));
   const uint32_t threshold = dropout_threshold(call);

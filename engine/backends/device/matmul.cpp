@@ -3,12 +3,13 @@
 namespace lockstep {
 namespace {
 
-Plan tiled(DeviceBackend& device, const Call& call) {
+Plan tiled(const Device& device, const Call& call) {
   const Product product = product_of(call);
-  constexpr Index tile = Index{TILE_SIDE} * TILE_REPEAT;
-  const Index tiles = ceil_div(product.rows, tile) * ceil_div(product.columns, tile);
-  return {[=, launch = Launch::per_group(device, "matmul", tiles)](const Arguments& a) {
-    launch(a.in(0), a.in(1), a.in(2), a.out(0), product);
+  const Walk left = stack_of(call, 0);
+  const Walk right = stack_of(call, 1);
+  const Launch launch = Launch::per_group(device, "matmul", tiles_of(product) * left.count);
+  return {[=](const Arguments& a) {
+    launch(a.in(0), a.in(1), a.in(2), a.out(0), product, left, right);
   }};
 }
 

@@ -3,14 +3,14 @@
 namespace lockstep {
 namespace {
 
-Plan forward(DeviceBackend& device, const Call& call) {
+Plan forward(const Device& device, const Call& call) {
   const Launch launch = Launch::per_item(device, call.op, call.outputs[0].count());
   return {[launch, window = window_of(call)](const Arguments& a) {
     launch(a.in(0), a.out(0), window);
   }};
 }
 
-Plan gradient(DeviceBackend& device, const Call& call) {
+Plan gradient(const Device& device, const Call& call) {
   const Launch launch = Launch::per_item(device, call.op, call.outputs[0].count());
   return {[launch, window = window_of(call)](const Arguments& a) {
     launch(a.in(0), a.in(2), a.out(0), window);

@@ -4,7 +4,7 @@ namespace lockstep {
 namespace {
 
 template <bool atomic>
-Plan scatter_add(DeviceBackend& device, const Call& call) {
+Plan scatter_add(const Device& device, const Call& call) {
   const Index rows = call.shape(2)[0];
   const Index width = call.shape(2)[1];
   const Launch launch = atomic ? Launch::per_item(device, "scatter_add_atomic", rows * width)

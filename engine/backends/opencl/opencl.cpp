@@ -12,16 +12,16 @@ std::string_view device_program_source();
 namespace opencl {
 namespace {
 
-class OpenClBackend final : public DeviceBackend {
+class OpenClBackend final : public Backend, DeviceProgram {
  public:
   OpenClBackend()
-      : DeviceBackend("opencl"),
+      : Backend("opencl"),
         device_(choose_device()),
         context_(create("creating a context", clReleaseContext, clCreateContext, nullptr, 1U,
                         &device_, nullptr, nullptr)),
         queue_(create("creating a queue", clReleaseCommandQueue, clCreateCommandQueue,
                       context_.get(), device_, cl_command_queue_properties{0})) {
-    add_shared_kernels();
+    add_kernels(shared_kernels(*this, name()));
   }
   ~OpenClBackend() override { clFinish(queue_.get()); }
 
@@ -51,11 +51,12 @@ class OpenClBackend final : public DeviceBackend {
 
   void synchronize() override { check(clFinish(queue_.get()), "waiting for the device"); }
 
-  Launcher launcher(const std::string& function) override {
-    if (!program_) build_program();
+  Launcher launcher(const std::string& function, DType storage) override {
+    auto& program = programs_[storage];
+    if (!program) program = build_program(storage);
     // Each plan has its own kernel object, since that object holds the arguments.
     const auto kernel = create("finding kernel " + function, clReleaseKernel, clCreateKernel,
-                               program_.get(), function.c_str());
+                               program.get(), function.c_str());
     return [this, kernel, function](int64_t groups, std::span<const DeviceArgument> arguments) {
       for (cl_uint i = 0; i < arguments.size(); ++i) {
         check(clSetKernelArg(kernel.get(), i, arguments[i].bytes, arguments[i].address), function);
@@ -69,24 +70,25 @@ class OpenClBackend final : public DeviceBackend {
   }
 
  private:
-  void build_program() {
+  std::shared_ptr<_cl_program> build_program(DType storage) {
+    const std::string options = fmt::format("-cl-std=CL1.2 -DSTORAGE_{}", info(storage).name);
     const char* source = device_program_source().data();
     const size_t length = device_program_source().size();
     auto program = create("reading the kernels", clReleaseProgram, clCreateProgramWithSource,
                           context_.get(), 1U, &source, &length);
-    if (clBuildProgram(program.get(), 1, &device_, "-cl-std=CL1.2", nullptr, nullptr) !=
+    if (clBuildProgram(program.get(), 1, &device_, options.c_str(), nullptr, nullptr) !=
         CL_SUCCESS) {
       fail<BackendError>(
           "OpenCL could not build the kernels:\n{}",
           query_text(clGetProgramBuildInfo, program.get(), device_, CL_PROGRAM_BUILD_LOG));
     }
-    program_ = std::move(program);
+    return program;
   }
 
   cl_device_id device_;
   std::shared_ptr<_cl_context> context_;
   std::shared_ptr<_cl_command_queue> queue_;
-  std::shared_ptr<_cl_program> program_;
+  std::map<DType, std::shared_ptr<_cl_program>> programs_;
 };
 
 const Register<BackendDef> backend(BackendDef{

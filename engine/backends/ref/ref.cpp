@@ -31,7 +31,7 @@ void ReferenceBackend::run(const Call& call, const Arguments& arguments) const {
   }
   Outputs outputs = evaluate(call, inputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (disturb_) disturb_(outputs[i]);
+    if (disturb_) disturb_(outputs[i], call.outputs[i].dtype);
     info(call.outputs[i].dtype).encode(outputs[i].tensor(DType::f64).values, arguments.outputs[i]);
   }
 }

@@ -7,11 +7,11 @@
 
 namespace lockstep {
 
-/// Runs each op's own reference, in float64.
+/// Runs each op's own reference, in float64, and stores the results in the call's types.
 class ReferenceBackend final : public HostBackend {
  public:
   /// May alter an output before it is stored, to see how rounding errors would spread.
-  using Disturbance = std::function<void(Expected&)>;
+  using Disturbance = std::function<void(Expected&, DType stored)>;
 
   explicit ReferenceBackend(Disturbance disturb = {});
   std::map<std::string, std::string> describe() const override;

@@ -17,21 +17,26 @@ using testing::HasSubstr;
 
 class VendorRowsOnHost final : public HostBackend {
  public:
-  VendorRowsOnHost() : HostBackend("cuda") { add_kernels(cuda::vendor_kernels({})); }
+  VendorRowsOnHost() : HostBackend("cuda") {
+    add_kernels(cuda::vendor_kernels({}, cuda::preferred));
+  }
   std::map<std::string, std::string> describe() const override { return {{"device", "stand-ins"}}; }
 };
 
-std::vector<OpCase> pinned_cases() {
+/// In all three types.
+std::vector<OpCase> small_cases() {
   std::vector<OpCase> cases;
   for (const CaseFile& file : load_catalog(shipped("cases"), shipped("golden")).files) {
-    std::ranges::copy_if(file.ops, std::back_inserter(cases), &OpCase::pinned);
+    std::ranges::copy_if(file.ops, std::back_inserter(cases), [](const OpCase& test) {
+      return test.suite == Suite::quick && (test.pinned || test.call.storage != DType::f32);
+    });
   }
   return cases;
 }
 
 std::string refusal(const std::string& path, std::string_view call_text) {
   const Call call = parse_call(call_text);
-  for (const Kernel& kernel : cuda::vendor_kernels({})) {
+  for (const Kernel& kernel : cuda::vendor_kernels({}, cuda::preferred)) {
     if (kernel.op != call.op || kernel.path != path) continue;
     const Prepared prepared = kernel.prepare(call);
     return std::holds_alternative<Plan>(prepared) ? "accepted"
@@ -42,9 +47,11 @@ std::string refusal(const std::string& path, std::string_view call_text) {
 
 TEST(VendorRows, EveryRowDescribesAndPassesItsTensorsRightly) {
   VendorRowsOnHost backend;
-  const std::vector<OpCase> cases = pinned_cases();
+  const std::vector<OpCase> cases = small_cases();
   ASSERT_GT(backend.kernels().size(), 30);
   for (const Kernel& kernel : backend.kernels()) {
+    // These read cuDNN's own weight layout, which only a device gives.
+    if (kernel.op.starts_with("lstm") || kernel.op.starts_with("gru")) continue;
     int passed = 0;
     for (const OpCase& test : cases) {
       if (test.call.op != kernel.op) continue;
@@ -94,17 +101,11 @@ std::vector<size_t> parameter_sizes(const std::string& function) {
 }
 
 /// Launches nothing, but holds each launch's arguments to the compiled function's parameters.
-class LaunchAuditor final : public DeviceBackend {
+class LaunchAuditor final : public DeviceProgram {
  public:
   std::set<std::string> launched;
 
-  LaunchAuditor() : DeviceBackend("cuda") { add_shared_kernels(); }
-  std::map<std::string, std::string> describe() const override { return {}; }
-  Buffer allocate(size_t) override { return {}; }
-  void upload(std::span<const std::byte>, void*) override {}
-  void download(void*, std::span<std::byte>) override {}
-  void synchronize() override {}
-  Launcher launcher(const std::string& function) override {
+  Launcher launcher(const std::string& function, DType) override {
     return [this, function](int64_t groups, std::span<const DeviceArgument> arguments) {
       std::vector<size_t> sizes;
       for (const DeviceArgument& argument : arguments) sizes.push_back(argument.bytes);
@@ -118,10 +119,11 @@ class LaunchAuditor final : public DeviceBackend {
 // CUDA does not check a launch's arguments, so a wrong size would be garbage on the device.
 TEST(SharedKernels, LaunchesMatchWhatNvccCompiled) {
   LaunchAuditor device;
-  for (const OpCase& test : pinned_cases()) {
+  const std::vector<Kernel> rows = shared_kernels(device, "cuda");
+  for (const OpCase& test : small_cases()) {
     const std::vector<void*> inputs(test.call.inputs.size());
     const std::vector<void*> outputs(test.call.outputs.size());
-    for (const Kernel& kernel : device.kernels()) {
+    for (const Kernel& kernel : rows) {
       if (kernel.op == test.call.op) {
         std::get<Plan>(kernel.prepare(test.call)).run({inputs, outputs});
       }

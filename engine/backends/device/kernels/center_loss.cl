@@ -1,12 +1,12 @@
-// Each example's share of the loss. A channel_sum then adds them up.
-KERNEL center_loss_terms(GLOBAL const float* x, GLOBAL const int* labels,
+// Each example's share of the loss. add_terms then adds them up.
+KERNEL center_loss_terms(GLOBAL const Real* x, GLOBAL const int* labels,
                          GLOBAL const float* centers, GLOBAL float* terms, Index rows, Index width,
                          float weight) {
   SHARED float scratch[GROUP_SIZE];
   FOR_EACH_GROUP (row, rows) {
     float squares = 0.0f;
     FOR_EACH_IN_GROUP (j, width) {
-      const float distance = x[row * width + j] - centers[labels[row] * width + j];
+      const float distance = get(x, row * width + j) - centers[labels[row] * width + j];
       squares += distance * distance;
     }
     squares = group_sum(scratch, squares);
@@ -14,16 +14,16 @@ KERNEL center_loss_terms(GLOBAL const float* x, GLOBAL const int* labels,
   }
 }
 
-KERNEL center_loss_grad(GLOBAL const float* x, GLOBAL const int* labels,
-                        GLOBAL const float* centers, GLOBAL const float* dy, GLOBAL float* dx,
-                        Index rows, Index width, float weight) {
+KERNEL center_loss_grad(GLOBAL const Real* x, GLOBAL const int* labels, GLOBAL const float* centers,
+                        GLOBAL const float* dy, GLOBAL Real* dx, Index rows, Index width,
+                        float weight) {
   FOR_EACH_ITEM (i, rows * width) {
-    dx[i] = (x[i] - centers[labels[i / width] * width + i % width]) * (dy[0] * weight);
+    put(dx, i, (get(x, i) - centers[labels[i / width] * width + i % width]) * (dy[0] * weight));
   }
 }
 
-KERNEL center_shifts(GLOBAL const float* x, GLOBAL const int* labels, GLOBAL const float* centers,
-                     GLOBAL float* shifts, Index rows, Index width, float alpha) {
+KERNEL center_shifts(GLOBAL const Real* x, GLOBAL const int* labels, GLOBAL const float* centers,
+                     GLOBAL Real* shifts, Index rows, Index width, float alpha) {
   SHARED float scratch[GROUP_SIZE];
   FOR_EACH_GROUP (row, rows) {
     float alike = 0.0f;
@@ -32,7 +32,8 @@ KERNEL center_shifts(GLOBAL const float* x, GLOBAL const int* labels, GLOBAL con
     }
     const float weight = alpha / (1.0f + group_sum(scratch, alike));
     FOR_EACH_IN_GROUP (j, width) {
-      shifts[row * width + j] = (x[row * width + j] - centers[labels[row] * width + j]) * weight;
+      put(shifts, row * width + j,
+          (get(x, row * width + j) - centers[labels[row] * width + j]) * weight);
     }
   }
 }

@@ -1,30 +1,20 @@
 // Functions that several kernels share.
 
-// A reduction over one group. Every work item must call it, and each receives the result.
-// The order is fixed, so the result is the same in every run.
-FUNCTION float group_reduce(SHARED_POINTER float* scratch, float value, int maximum) {
-  const int item = ITEM_IN_GROUP;
-  scratch[item] = value;
-  BARRIER();
-  for (int width = GROUP_SIZE / 2; width > 0; width /= 2) {
-    if (item < width) {
-      const float other = scratch[item + width];
-      scratch[item] = maximum ? fmax(scratch[item], other) : scratch[item] + other;
-    }
-    BARRIER();
+// Where the walk's i-th element is.
+FUNCTION Index offset_of(struct Walk walk, Index i) {
+  Index offset = walk.start;
+  for (Index axis = walk.rank - 1; axis > 0; --axis) {
+    offset += i % walk.sizes[axis] * walk.strides[axis];
+    i /= walk.sizes[axis];
   }
-  const float result = scratch[0];
-  BARRIER();  // the next reduction reuses the scratch memory
-  return result;
+  return offset + i * walk.strides[0];
 }
 
-FUNCTION float group_sum(SHARED_POINTER float* scratch, float value) {
-  return group_reduce(scratch, value, 0);
-}
+FUNCTION float sigmoid(float x) { return 1.0f / (1.0f + exp(-x)); }
 
-// Ignores NaN.
-FUNCTION float group_max(SHARED_POINTER float* scratch, float value) {
-  return group_reduce(scratch, value, 1);
+// Whether a value is the larger in a maximum, where NaN is the largest.
+FUNCTION int beats(float value, float best) {
+  return value > best || (isnan(value) && !isnan(best));
 }
 
 // The flat index of a channel's k-th element, where the axis is that of the channels.

@@ -1,8 +1,8 @@
 // Each output element is gathered by one work item or one group, so nothing needs an atomic.
 
 // `bias` may be null.
-KERNEL conv2d(GLOBAL const float* x, GLOBAL const float* w, GLOBAL const float* bias,
-              GLOBAL float* y, struct Window g) {
+KERNEL conv2d(GLOBAL const Real* x, GLOBAL const Real* w, GLOBAL const Real* bias, GLOBAL Real* y,
+              struct Window g) {
   const Index depth = g.channels / g.groups;
   const Index plane = g.out_height * g.out_width;
   FOR_EACH_ITEM (i, g.batch * g.filters * plane) {
@@ -20,15 +20,15 @@ KERNEL conv2d(GLOBAL const float* x, GLOBAL const float* w, GLOBAL const float* 
         const Index w_row = ((filter * depth + c) * g.kernel_height + p) * g.kernel_width;
         for (Index q = 0; q < g.kernel_width; ++q) {
           const Index column = left + q * g.dilation_x;
-          if (column >= 0 && column < g.width) total += x[x_row + column] * w[w_row + q];
+          if (column >= 0 && column < g.width) total += get(x, x_row + column) * get(w, w_row + q);
         }
       }
     }
-    y[i] = total + (bias ? bias[filter] : 0.0f);
+    put(y, i, total + (bias ? get(bias, filter) : 0.0f));
   }
 }
 
-KERNEL conv2d_grad_input(GLOBAL const float* w, GLOBAL const float* dy, GLOBAL float* dx,
+KERNEL conv2d_grad_input(GLOBAL const Real* w, GLOBAL const Real* dy, GLOBAL Real* dx,
                          struct Window g) {
   const Index depth = g.channels / g.groups;
   const Index filters = g.filters / g.groups;
@@ -48,17 +48,18 @@ KERNEL conv2d_grad_input(GLOBAL const float* w, GLOBAL const float* dy, GLOBAL f
         if (column < 0) continue;
         const Index tap = channel % depth * taps + p * g.kernel_width + q;
         for (Index filter = first; filter < first + filters; ++filter) {
-          total += w[filter * depth * taps + tap] *
-                   dy[((image * g.filters + filter) * g.out_height + row) * g.out_width + column];
+          total +=
+              get(w, filter * depth * taps + tap) *
+              get(dy, ((image * g.filters + filter) * g.out_height + row) * g.out_width + column);
         }
       }
     }
-    dx[i] = total;
+    put(dx, i, total);
   }
 }
 
 // A weight has few siblings and many terms, so a whole group adds up each.
-KERNEL conv2d_grad_weight(GLOBAL const float* x, GLOBAL const float* dy, GLOBAL float* dw,
+KERNEL conv2d_grad_weight(GLOBAL const Real* x, GLOBAL const Real* dy, GLOBAL Real* dw,
                           struct Window g) {
   SHARED float scratch[GROUP_SIZE];
   const Index depth = g.channels / g.groups;
@@ -78,10 +79,10 @@ KERNEL conv2d_grad_weight(GLOBAL const float* x, GLOBAL const float* dy, GLOBAL 
       const Index dy_row = ((image * g.filters + filter) * g.out_height + out_row) * g.out_width;
       for (Index j = 0; j < g.out_width; ++j) {
         const Index column = left + j * g.stride_x;
-        if (column >= 0 && column < g.width) total += x[x_row + column] * dy[dy_row + j];
+        if (column >= 0 && column < g.width) total += get(x, x_row + column) * get(dy, dy_row + j);
       }
     }
     total = group_sum(scratch, total);
-    if (ITEM_IN_GROUP == 0) dw[i] = total;
+    if (ITEM_IN_GROUP == 0) put(dw, i, total);
   }
 }

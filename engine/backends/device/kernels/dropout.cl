@@ -1,6 +1,6 @@
 // One Philox4x32-10 block decides four elements.
-KERNEL dropout(GLOBAL const float* x, GLOBAL const int* seed, GLOBAL const int* step,
-               GLOBAL float* y, Index count, unsigned stream, unsigned threshold, float gain) {
+KERNEL dropout(GLOBAL const Real* x, GLOBAL const int* seed, GLOBAL const int* step, GLOBAL Real* y,
+               Index count, unsigned stream, unsigned threshold, float gain) {
   FOR_EACH_ITEM (block, (count + 3) / 4) {
     unsigned words[4] = {(unsigned)block, (unsigned)(block >> 32), (unsigned)step[0], 0u};
     for (unsigned turn = 0; turn < 10u; ++turn) {
@@ -13,7 +13,7 @@ KERNEL dropout(GLOBAL const float* x, GLOBAL const int* seed, GLOBAL const int* 
     }
     for (int lane = 0; lane < 4; ++lane) {
       const Index i = 4 * block + lane;
-      if (i < count) y[i] = words[lane] >= threshold ? x[i] * gain : 0.0f;
+      if (i < count) put(y, i, words[lane] >= threshold ? get(x, i) * gain : 0.0f);
     }
   }
 }

@@ -2,16 +2,20 @@ enum { TILE = TILE_SIDE * TILE_REPEAT };
 
 // A group computes one square tile of y, and each work item keeps its outputs in registers.
 // `bias` may be null.
-KERNEL matmul(GLOBAL const float* a, GLOBAL const float* b, GLOBAL const float* bias,
-              GLOBAL float* y, struct Product p) {
+KERNEL matmul(GLOBAL const Real* a, GLOBAL const Real* b, GLOBAL const Real* bias, GLOBAL Real* y,
+              struct Product p, struct Walk a_stack, struct Walk b_stack) {
   SHARED float a_tile[TILE_DEPTH][TILE];
   SHARED float b_tile[TILE_DEPTH][TILE];
   const int item_row = ITEM_IN_GROUP / TILE_SIDE;
   const int item_column = ITEM_IN_GROUP % TILE_SIDE;
   const Index tiles_across = (p.columns + TILE - 1) / TILE;
+  const Index tiles = (p.rows + TILE - 1) / TILE * tiles_across;
 
-  FOR_EACH_GROUP (tile, (p.rows + TILE - 1) / TILE * tiles_across) {
-    const Index top = tile / tiles_across * TILE;
+  FOR_EACH_GROUP (tile, a_stack.count * tiles) {
+    const Index a_start = offset_of(a_stack, tile / tiles);
+    const Index b_start = offset_of(b_stack, tile / tiles);
+    const Index y_start = p.y_start + tile / tiles * p.rows * p.y_row;
+    const Index top = tile % tiles / tiles_across * TILE;
     const Index left = tile % tiles_across * TILE;
     float sums[TILE_REPEAT][TILE_REPEAT] = {{0.0f}};
 
@@ -22,8 +26,8 @@ KERNEL matmul(GLOBAL const float* a, GLOBAL const float* b, GLOBAL const float* 
         const Index term = start + k;
         const int in_a = term < p.depth && top + i < p.rows;
         const int in_b = term < p.depth && left + i < p.columns;
-        a_tile[k][i] = in_a ? a[(top + i) * p.a_row + term * p.a_depth] : 0.0f;
-        b_tile[k][i] = in_b ? b[term * p.b_depth + (left + i) * p.b_column] : 0.0f;
+        a_tile[k][i] = in_a ? get(a, a_start + (top + i) * p.a_row + term * p.a_depth) : 0.0f;
+        b_tile[k][i] = in_b ? get(b, b_start + term * p.b_depth + (left + i) * p.b_column) : 0.0f;
       }
       BARRIER();
       for (int k = 0; k < TILE_DEPTH; ++k) {
@@ -42,7 +46,8 @@ KERNEL matmul(GLOBAL const float* a, GLOBAL const float* b, GLOBAL const float* 
         const Index row = top + item_row + i * TILE_SIDE;
         const Index column = left + item_column + j * TILE_SIDE;
         if (row < p.rows && column < p.columns) {
-          y[row * p.columns + column] = sums[i][j] + (bias ? bias[column] : 0.0f);
+          const Index at = y_start + row * p.y_row + column;
+          put(y, at, sums[i][j] + (p.accumulate ? get(y, at) : bias ? get(bias, column) : 0.0f));
         }
       }
     }

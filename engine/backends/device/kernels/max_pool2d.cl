@@ -1,5 +1,5 @@
 // The position in its plane of a window's first maximum, where NaN is the largest value.
-FUNCTION Index window_winner(GLOBAL const float* plane, struct Window g, Index i, Index j) {
+FUNCTION Index window_winner(GLOBAL const Real* plane, struct Window g, Index i, Index j) {
   Index winner = -1;
   float best = 0.0f;
   for (Index p = 0; p < g.kernel_height; ++p) {
@@ -7,8 +7,8 @@ FUNCTION Index window_winner(GLOBAL const float* plane, struct Window g, Index i
     for (Index q = 0; q < g.kernel_width; ++q) {
       const Index column = j * g.stride_x - g.pad_left + q * g.dilation_x;
       if (row < 0 || row >= g.height || column < 0 || column >= g.width) continue;
-      const float value = plane[row * g.width + column];
-      if (winner < 0 || value > best || (isnan(value) && !isnan(best))) {
+      const float value = get(plane, row * g.width + column);
+      if (winner < 0 || beats(value, best)) {
         winner = row * g.width + column;
         best = value;
       }
@@ -17,16 +17,16 @@ FUNCTION Index window_winner(GLOBAL const float* plane, struct Window g, Index i
   return winner;
 }
 
-KERNEL max_pool2d(GLOBAL const float* x, GLOBAL float* y, struct Window g) {
+KERNEL max_pool2d(GLOBAL const Real* x, GLOBAL Real* y, struct Window g) {
   const Index windows = g.out_height * g.out_width;
   FOR_EACH_ITEM (i, g.batch * g.channels * windows) {
-    GLOBAL const float* plane = x + i / windows * g.height * g.width;
-    y[i] = plane[window_winner(plane, g, i % windows / g.out_width, i % g.out_width)];
+    GLOBAL const Real* plane = x + i / windows * g.height * g.width;
+    put(y, i, get(plane, window_winner(plane, g, i % windows / g.out_width, i % g.out_width)));
   }
 }
 
 // Each element asks the windows that hold it, so overlapping windows need no atomic.
-KERNEL max_pool2d_grad(GLOBAL const float* x, GLOBAL const float* dy, GLOBAL float* dx,
+KERNEL max_pool2d_grad(GLOBAL const Real* x, GLOBAL const Real* dy, GLOBAL Real* dx,
                        struct Window g) {
   const Index area = g.height * g.width;
   FOR_EACH_ITEM (i, g.batch * g.channels * area) {
@@ -40,10 +40,10 @@ KERNEL max_pool2d_grad(GLOBAL const float* x, GLOBAL const float* dy, GLOBAL flo
         const Index column = window_reaching(position % g.width + g.pad_left - q * g.dilation_x,
                                              g.stride_x, g.out_width);
         if (column >= 0 && window_winner(x + plane * area, g, row, column) == position) {
-          total += dy[(plane * g.out_height + row) * g.out_width + column];
+          total += get(dy, (plane * g.out_height + row) * g.out_width + column);
         }
       }
     }
-    dx[i] = total;
+    put(dx, i, total);
   }
 }

@@ -1,5 +1,8 @@
 // Lets one source compile as CUDA and as OpenCL C 1.2. Grids have one dimension, every group has
 // GROUP_SIZE work items, and a kernel must give the same result on any number of groups.
+//
+// The program is built once for each storage type, with STORAGE_f32, STORAGE_f16 or STORAGE_bf16
+// defined. Tensors of that type are Real, and are read with get and written with put.
 #ifdef __OPENCL_VERSION__
 
 typedef long Index;
@@ -17,6 +20,8 @@ typedef long Index;
 #define BITS_FLOAT(x) as_float(x)
 #define COMPARE_AND_SWAP(address, old, value) \
   atomic_cmpxchg((volatile __global int*)(address), old, value)
+#define LOAD_HALF(x, i) vload_half(i, (__global const half*)(x))
+#define STORE_HALF(y, i, value) vstore_half_rte(value, i, (__global half*)(y))
 
 #else
 
@@ -34,6 +39,15 @@ typedef long long Index;
 #define FLOAT_BITS(x) __float_as_int(x)
 #define BITS_FLOAT(x) __int_as_float(x)
 #define COMPARE_AND_SWAP(address, old, value) atomicCAS((int*)(address), old, value)
+#define LOAD_HALF(x, i) from_half(x[i])
+#define STORE_HALF(y, i, value) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y[i]) : "f"(value))
+#ifdef STORAGE_f16
+static __device__ float from_half(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+#endif
 
 #endif
 
@@ -44,3 +58,21 @@ typedef long long Index;
 #define FOR_EACH_GROUP(i, count) for (Index i = GROUP_ID; i < (count); i += GROUP_COUNT)
 // The work items of one group share [0, count).
 #define FOR_EACH_IN_GROUP(i, count) for (Index i = ITEM_IN_GROUP; i < (count); i += GROUP_SIZE)
+
+#if defined(STORAGE_f32)
+typedef float Real;
+FUNCTION float get(GLOBAL const Real* x, Index i) { return x[i]; }
+FUNCTION void put(GLOBAL Real* y, Index i, float value) { y[i] = value; }
+#elif defined(STORAGE_f16)
+typedef unsigned short Real;
+FUNCTION float get(GLOBAL const Real* x, Index i) { return LOAD_HALF(x, i); }
+FUNCTION void put(GLOBAL Real* y, Index i, float value) { STORE_HALF(y, i, value); }
+#elif defined(STORAGE_bf16)
+typedef unsigned short Real;
+FUNCTION float get(GLOBAL const Real* x, Index i) { return BITS_FLOAT((unsigned)x[i] << 16); }
+// Ties go to even. A NaN is set apart, since the carry could turn it into another number.
+FUNCTION void put(GLOBAL Real* y, Index i, float value) {
+  const unsigned bits = FLOAT_BITS(value);
+  y[i] = (Real)(isnan(value) ? 0x7FFFu : (bits + 0x7FFFu + (bits >> 16 & 1u)) >> 16);
+}
+#endif

@@ -4,25 +4,25 @@ FUNCTION Index line_start(struct Axis axis, Index line) {
   return line / axis.inner * axis.size * axis.inner + line % axis.inner;
 }
 
-FUNCTION float line_max(SHARED_POINTER float* scratch, GLOBAL const float* x, struct Axis axis) {
+FUNCTION float line_max(SHARED_POINTER float* scratch, GLOBAL const Real* x, struct Axis axis) {
   float largest = -INFINITY;
   FOR_EACH_IN_GROUP (k, axis.size) {
-    largest = fmax(largest, x[k * axis.inner]);
+    largest = fmax(largest, get(x, k * axis.inner));
   }
   return group_max(scratch, largest);
 }
 
 // A NaN that the maximum ignored returns through this sum.
-FUNCTION float line_exp_sum(SHARED_POINTER float* scratch, GLOBAL const float* x, struct Axis axis,
+FUNCTION float line_exp_sum(SHARED_POINTER float* scratch, GLOBAL const Real* x, struct Axis axis,
                             float largest) {
   float total = 0.0f;
   FOR_EACH_IN_GROUP (k, axis.size) {
-    total += exp(x[k * axis.inner] - largest);
+    total += exp(get(x, k * axis.inner) - largest);
   }
   return group_sum(scratch, total);
 }
 
-KERNEL softmax(GLOBAL const float* x, GLOBAL float* y, struct Axis axis) {
+KERNEL softmax(GLOBAL const Real* x, GLOBAL Real* y, struct Axis axis, int logarithm) {
   SHARED float scratch[GROUP_SIZE];
   FOR_EACH_GROUP (line, axis.outer * axis.inner) {
     const Index start = line_start(axis, line);
@@ -30,53 +30,55 @@ KERNEL softmax(GLOBAL const float* x, GLOBAL float* y, struct Axis axis) {
     const float total = line_exp_sum(scratch, x + start, axis, largest);
     FOR_EACH_IN_GROUP (k, axis.size) {
       const Index i = start + k * axis.inner;
-      y[i] = exp(x[i] - largest) / total;
+      const float shifted = get(x, i) - largest;
+      put(y, i, logarithm ? shifted - log(total) : exp(shifted) / total);
     }
   }
 }
 
-KERNEL softmax_grad(GLOBAL const float* y, GLOBAL const float* dy, GLOBAL float* dx,
-                    struct Axis axis) {
+KERNEL softmax_grad(GLOBAL const Real* y, GLOBAL const Real* dy, GLOBAL Real* dx, struct Axis axis,
+                    int logarithm) {
   SHARED float scratch[GROUP_SIZE];
   FOR_EACH_GROUP (line, axis.outer * axis.inner) {
     const Index start = line_start(axis, line);
-    float mean = 0.0f;
+    float total = 0.0f;
     FOR_EACH_IN_GROUP (k, axis.size) {
       const Index i = start + k * axis.inner;
-      mean += y[i] * dy[i];
+      total += logarithm ? get(dy, i) : get(y, i) * get(dy, i);
     }
-    mean = group_sum(scratch, mean);
+    total = group_sum(scratch, total);
     FOR_EACH_IN_GROUP (k, axis.size) {
       const Index i = start + k * axis.inner;
-      dx[i] = y[i] * (dy[i] - mean);
+      put(dx, i,
+          logarithm ? get(dy, i) - exp(get(y, i)) * total : get(y, i) * (get(dy, i) - total));
     }
   }
 }
 
-// Each example's share of the mean loss. A channel_sum then adds them up.
-KERNEL cross_entropy_terms(GLOBAL const float* x, GLOBAL const int* labels, GLOBAL float* terms,
+// Each example's share of the mean loss. add_terms then adds them up.
+KERNEL cross_entropy_terms(GLOBAL const Real* x, GLOBAL const int* labels, GLOBAL float* terms,
                            struct Axis axis) {
   SHARED float scratch[GROUP_SIZE];
   FOR_EACH_GROUP (row, axis.outer) {
-    GLOBAL const float* logits = x + row * axis.size;
+    GLOBAL const Real* logits = x + row * axis.size;
     const float largest = line_max(scratch, logits, axis);
     const float total = line_exp_sum(scratch, logits, axis, largest);
     if (ITEM_IN_GROUP == 0) {
-      terms[row] = (log(total) - (logits[labels[row]] - largest)) / (float)axis.outer;
+      terms[row] = (log(total) - (get(logits, labels[row]) - largest)) / (float)axis.outer;
     }
   }
 }
 
-KERNEL cross_entropy_grad(GLOBAL const float* x, GLOBAL const int* labels, GLOBAL const float* dy,
-                          GLOBAL float* dx, struct Axis axis) {
+KERNEL cross_entropy_grad(GLOBAL const Real* x, GLOBAL const int* labels, GLOBAL const float* dy,
+                          GLOBAL Real* dx, struct Axis axis) {
   SHARED float scratch[GROUP_SIZE];
   FOR_EACH_GROUP (row, axis.outer) {
-    GLOBAL const float* logits = x + row * axis.size;
+    GLOBAL const Real* logits = x + row * axis.size;
     const float largest = line_max(scratch, logits, axis);
     const float total = line_exp_sum(scratch, logits, axis, largest);
     FOR_EACH_IN_GROUP (k, axis.size) {
-      const float error = exp(logits[k] - largest) / total - (k == labels[row] ? 1.0f : 0.0f);
-      dx[row * axis.size + k] = error * (dy[0] / (float)axis.outer);
+      const float error = exp(get(logits, k) - largest) / total - (k == labels[row] ? 1.0f : 0.0f);
+      put(dx, row * axis.size + k, error * (dy[0] / (float)axis.outer));
     }
   }
 }

@@ -1,0 +1,90 @@
+#include <algorithm>
+
+#include "engine/backends/backends.hpp"
+#include "engine/core/text.hpp"
+#include "engine/train/trainer.hpp"
+#include "lockstep/lockstep.hpp"
+
+namespace lockstep {
+namespace {
+
+Split split_from(const Network& network, const Examples& examples) {
+  const std::vector<std::string> names = names_of(network.fields);
+  for (const auto& entry : examples) {
+    require(std::ranges::count(names, entry.first) > 0, "{}",
+            unknown_name("field", entry.first, names));
+  }
+  std::vector<std::vector<float>> fields;
+  for (const std::string& name : names) {
+    require(examples.contains(name), "the examples lack '{}'", name);
+    fields.push_back(examples.at(name));
+  }
+  return split_of(network, std::move(fields));
+}
+
+}  // namespace
+
+struct Learner::State {
+  Network network;
+  std::unique_ptr<Backend> backend;
+  Dataset data;
+  Trainer trainer;
+
+  State(const Blueprint& blueprint, const Examples& train, const Examples& test,
+        const LearnerOptions& options)
+      : network(parse_network("network", blueprint.toml(), "the blueprint")),
+        backend(open_backend(options.backend)),
+        data{.train = split_from(network, train),
+             .test = split_from(network, test),
+             .scaling = moments_of(data.train)},
+        trainer(*backend, network, data, options.seed, parse_precision(options.dtype)) {}
+};
+
+Learner::Learner(const Blueprint& network, const Examples& train, const Examples& test,
+                 const LearnerOptions& options)
+    : state_(std::make_unique<State>(network, train, test, options)) {}
+Learner::Learner(Learner&&) noexcept = default;
+Learner& Learner::operator=(Learner&&) noexcept = default;
+Learner::~Learner() = default;
+
+double Learner::train_epoch() { return state_->trainer.train_epoch(); }
+double Learner::accuracy() { return state_->trainer.test_accuracy(); }
+
+std::vector<float> Learner::predict(const Examples& examples) {
+  const Network& network = state_->network;
+  Examples labelled = examples;
+  const int64_t labels = element_count(network.fields[labels_field].shape);
+  const int64_t size =
+      std::ssize(labelled["input"]) / element_count(network.fields[input_field].shape);
+  labelled["labels"].assign(size * labels, 0);
+  const Split split = split_from(network, labelled);
+
+  const std::vector<int64_t> order = in_order(size);
+  Batch batch = network.make_batch(network.batch);
+  std::vector<float> result;
+  for (int64_t first = 0; first < size; first += network.batch) {
+    const int64_t rows = std::min(network.batch, size - first);
+    state_->data.copy_examples(split, std::span(order).subspan(first, rows), batch);
+    const Tensor scores = state_->trainer.predictor().scores(batch);
+    result.insert(result.end(), scores.values.begin(),
+                  scores.values.begin() + rows * labels * scores.shape[1]);
+  }
+  return result;
+}
+
+void Learner::save(const std::string& file) {
+  Checkpoint checkpoint = state_->trainer.checkpoint();
+  require(checkpoint.finite(), "{}: not saved, since the model is no longer finite", file);
+  checkpoint.accuracy = accuracy();
+  checkpoint.data_path = Checkpoint::given_by_a_program;
+  save_checkpoint(file, checkpoint);
+}
+
+std::vector<std::string> Learner::resume(const std::string& file) {
+  const Checkpoint checkpoint = load_checkpoint(file);
+  std::vector<std::string> warnings = state_->trainer.resume(checkpoint);
+  state_->data.scaling = checkpoint.scaling;
+  return warnings;
+}
+
+}  // namespace lockstep

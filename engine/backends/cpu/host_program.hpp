@@ -1,0 +1,10 @@
+#pragma once
+
+#include "engine/backends/device/device.hpp"
+
+namespace lockstep::cpu {
+
+/// The shared device kernels, compiled as C++ for f32. They serve the ops that have no tuned row.
+DeviceProgram& host_program();
+
+}  // namespace lockstep::cpu

@@ -1,0 +1,44 @@
+// The functions of elements that cuDNN has only in its graph interface.
+
+#include "engine/backends/cuda/graph.hpp"
+
+namespace lockstep::cuda {
+namespace {
+
+template <cudnnPointwiseMode_t mode>
+Prepared prepare(Handles handles, const Call& call) {
+  if (call.shape(0) != call.inputs.back().shape) return Declined{"this row does not broadcast"};
+  Descriptor function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+  function.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+      .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
+  if (call.attributes.contains("slope")) {
+    function.set(CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP_SLOPE, CUDNN_TYPE_DOUBLE, call.real("slope"));
+  }
+  const Shape flat{1, 1, call.outputs[0].count()};
+  const bool gradient = call.op.ends_with("_grad");
+  GraphCall g(handles, call);
+  Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
+  operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function.finalize())
+      .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, g.input(0, flat))
+      .set(gradient ? CUDNN_ATTR_OPERATION_POINTWISE_DXDESC : CUDNN_ATTR_OPERATION_POINTWISE_YDESC,
+           g.output(0, flat));
+  if (call.inputs.size() > 1) {
+    operation.set(
+        gradient ? CUDNN_ATTR_OPERATION_POINTWISE_DYDESC : CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
+        g.input(1, flat));
+  }
+  return g.plan(operation);
+}
+
+const Register<VendorRow> rows({
+    graph_row("divide", prepare<CUDNN_POINTWISE_DIV>),
+    graph_row("leaky_relu", prepare<CUDNN_POINTWISE_RELU_FWD>),
+    graph_row("leaky_relu_grad", prepare<CUDNN_POINTWISE_RELU_BWD>),
+    graph_row("gelu", prepare<CUDNN_POINTWISE_GELU_FWD>),
+    graph_row("gelu_grad", prepare<CUDNN_POINTWISE_GELU_BWD>),
+    graph_row("gelu_tanh", prepare<CUDNN_POINTWISE_GELU_APPROX_TANH_FWD>),
+    graph_row("gelu_tanh_grad", prepare<CUDNN_POINTWISE_GELU_APPROX_TANH_BWD>),
+});
+
+}  // namespace
+}  // namespace lockstep::cuda

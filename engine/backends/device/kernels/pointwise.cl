@@ -1,0 +1,90 @@
+FUNCTION float gelu_share(float x) { return 0.5f * (1.0f + erf(0.70710678f * x)); }
+
+FUNCTION float gelu_curve(float x) { return tanh(0.79788456f * x * (1.0f + 0.044715f * x * x)); }
+
+FUNCTION float gelu_tanh_slope(float x) {
+  const float t = gelu_curve(x);
+  // Beyond this limit 1 - t^2 is 0, and an overflow would make the product NaN.
+  const float inner = 0.79788456f * (1.0f + 0.134145f * fmin(x * x, 1e4f));
+  return 0.5f * (1.0f + t + x * (1.0f - t * t) * inner);
+}
+
+FUNCTION float smooth_l1_slope(float d, float beta) {
+  return fabs(d) < beta ? d / beta : d > 0.0f ? 1.0f : d < 0.0f ? -1.0f : d;
+}
+
+// a and b are the op's first two inputs, and p and q its attributes.
+FUNCTION float formula(int which, float a, float b, float p, float q) {
+  // clang-format off
+  switch (which) {
+    case formula_add:             return a + b;
+    case formula_subtract:        return a - b;
+    case formula_multiply:        return a * b;
+    case formula_divide:          return a / b;
+    case formula_scale:           return p * a;
+    case formula_relu:            return a <= 0.0f ? 0.0f : a;
+    case formula_relu_grad:       return a <= 0.0f ? 0.0f : b;
+    case formula_leaky_relu:      return a > 0.0f ? a : p * a;
+    case formula_leaky_relu_grad: return a > 0.0f ? b : p * b;
+    case formula_clip:            return a < p ? p : a > q ? q : a;
+    case formula_clip_grad:       return a >= p && a <= q ? b : 0.0f;
+    case formula_sigmoid:         return sigmoid(a);
+    case formula_sigmoid_grad:    return b * (a * (1.0f - a));
+    case formula_tanh:            return tanh(a);
+    case formula_tanh_grad:       return b * (1.0f - a * a);
+    case formula_gelu:            return a * gelu_share(a);
+    case formula_gelu_grad:       return b * (gelu_share(a) + 0.39894228f * a * exp(-0.5f * a * a));
+    case formula_gelu_tanh:       return a * (0.5f * (1.0f + gelu_curve(a)));
+    case formula_gelu_tanh_grad:  return b * gelu_tanh_slope(a);
+    case formula_binary_cross_entropy:
+      return (a < 0.0f ? 0.0f : a) - a * b + log1p(exp(-fabs(a)));
+    case formula_binary_cross_entropy_grad: return sigmoid(a) - b;
+    case formula_mean_squared_error:        return (a - b) * (a - b);
+    case formula_mean_squared_error_grad:   return 2.0f * (a - b);
+    case formula_smooth_l1:
+      return fabs(a - b) < p ? (a - b) * (a - b) / (2.0f * p) : fabs(a - b) - 0.5f * p;
+    case formula_smooth_l1_grad:            return smooth_l1_slope(a - b, p);
+    case formula_add_squares:               return a * a;
+    default:                                return NAN;
+  }
+  // clang-format on
+}
+
+// `dy` is null, or else the gradient of a mean over the elements.
+KERNEL map(GLOBAL const Real* a, GLOBAL const Real* b, GLOBAL const float* dy, GLOBAL Real* y,
+           struct Walk a_walk, struct Walk b_walk, int which, float p, float q) {
+  const float weight = dy ? dy[0] / (float)a_walk.count : 1.0f;
+  FOR_EACH_ITEM (i, a_walk.count) {
+    put(y, i,
+        weight * formula(which, get(a, offset_of(a_walk, i)), get(b, offset_of(b_walk, i)), p, q));
+  }
+}
+
+// Adds up each of `parts` ranges. add_terms then adds those.
+KERNEL fold(GLOBAL const Real* a, GLOBAL const Real* b, GLOBAL float* terms, Index count,
+            Index parts, int which, float p) {
+  SHARED float scratch[GROUP_SIZE];
+  FOR_EACH_GROUP (part, parts) {
+    const Index first = count * part / parts;
+    float total = 0.0f;
+    FOR_EACH_IN_GROUP (k, count * (part + 1) / parts - first) {
+      total += formula(which, get(a, first + k), get(b, first + k), p, 0.0f);
+    }
+    total = group_sum(scratch, total);
+    if (ITEM_IN_GROUP == 0) terms[part] = total;
+  }
+}
+
+// `before` may be null.
+KERNEL add_terms(GLOBAL const float* terms, GLOBAL const float* before, GLOBAL float* result,
+                 Index count, float divisor) {
+  SHARED float scratch[GROUP_SIZE];
+  FOR_EACH_GROUP (only, 1) {
+    float total = 0.0f;
+    FOR_EACH_IN_GROUP (k, count) {
+      total += terms[k];
+    }
+    total = group_sum(scratch, total);
+    if (ITEM_IN_GROUP == 0) result[only] = total / divisor + (before ? before[0] : 0.0f);
+  }
+}

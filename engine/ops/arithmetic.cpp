@@ -1,0 +1,87 @@
+// add, subtract, multiply, divide:  y = a + b and so on, broadcast as in NumPy
+// scale:                            y = factor x
+
+#include <functional>
+
+#include "engine/ops/indexing.hpp"
+
+namespace lockstep {
+namespace {
+
+template <class Operation>
+OpDef binary(std::string name, decltype(OpDef::gradient) gradient) {
+  return {
+      .name = std::move(name),
+      .inputs = {{"a"}, {"b"}},
+      .outputs = {{"y"}},
+      .shapes =
+          [](const Call& call) {
+            return std::vector<Shape>{broadcast(call.shape(0), call.shape(1))};
+          },
+      .reference =
+          [](const Call&, const Inputs& in, Outputs& out) {
+            Expected& y = out[0];
+            const auto at = [&](const Tensor& x, int64_t i) -> Approx {
+              return x[x.shape == y.shape ? i : broadcast_index(position_of(i, y.shape), x.shape)];
+            };
+            for (int64_t i = 0; i < y.count(); ++i) y[i] = Operation()(at(in[0], i), at(in[1], i));
+            // A device may divide by multiplying, and then a divisor's elements share its error.
+            y.error_shared_by = y.count() / in[1].count();
+          },
+      .gradient = gradient,
+      .exact_on_integers = !std::is_same_v<Operation, std::divides<>>,
+  };
+}
+
+ValueId negated(GradientBuilder& g, ValueId x) {
+  return g.emit("scale", {x}, {{"factor", -1.0}})[0];
+}
+
+void add_gradient(GradientBuilder& g) {
+  set_unbroadcast(g, 0, g.dy());
+  set_unbroadcast(g, 1, g.dy());
+}
+
+void subtract_gradient(GradientBuilder& g) {
+  set_unbroadcast(g, 0, g.dy());
+  if (g.wants(1)) set_unbroadcast(g, 1, negated(g, g.dy()));
+}
+
+void multiply_gradient(GradientBuilder& g) {
+  for (const size_t port : {0, 1}) {
+    if (!g.wants(port)) continue;
+    set_unbroadcast(g, port, g.emit("multiply", {g.dy(), g.input(1 - port)}, {})[0]);
+  }
+}
+
+void divide_gradient(GradientBuilder& g) {
+  const ValueId share = g.emit("divide", {g.dy(), g.input(1)}, {})[0];
+  set_unbroadcast(g, 0, share);
+  if (!g.wants(1)) return;
+  set_unbroadcast(g, 1, negated(g, g.emit("multiply", {share, g.output(0)}, {})[0]));
+}
+
+const Register<OpDef> binary_ops({
+    binary<std::plus<>>("add", add_gradient),
+    binary<std::minus<>>("subtract", subtract_gradient),
+    binary<std::multiplies<>>("multiply", multiply_gradient),
+    binary<std::divides<>>("divide", divide_gradient),
+});
+
+const Register<OpDef> scale({
+    .name = "scale",
+    .inputs = {{"x"}},
+    .outputs = {{"y"}},
+    .attributes = {{.name = "factor", .value = 1.0, .min = -1e30, .max = 1e30, .required = true}},
+    .shapes = same_shapes,
+    .reference =
+        [](const Call& call, const Inputs& in, Outputs& out) {
+          const Approx factor = rounded(call.real("factor"));
+          for (int64_t i = 0; i < in[0].count(); ++i) out[0][i] = factor * in[0][i];
+          out[0].error_shared_by = out[0].count();
+        },
+    .gradient = [](GradientBuilder& g) { g.derive(0, "scale", {g.dy()}, g.call().attributes); },
+});
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,91 @@
+// layer_norm:  y = scale (x - mean) / sqrt(variance + epsilon) + bias
+//
+// The statistics run over the trailing axes that `scale` has, with the variance over n. The mean
+// and 1 / sqrt(variance + epsilon) are saved for the gradient.
+
+#include "engine/ops/normalization.hpp"
+
+namespace lockstep {
+namespace {
+
+/// The axes of x that lead those of the scale.
+Shape rows_of(const Call& call) {
+  const Shape& x = call.shape(0);
+  const size_t trailing = call.shape(1).size();
+  require(trailing >= 1 && trailing <= x.size(), "'scale' has shape {}, which does not end {}",
+          to_string(call.shape(1)), to_string(x));
+  require_shape(call, 1, {x.end() - int64_t(trailing), x.end()});
+  return {x.begin(), x.end() - int64_t(trailing)};
+}
+
+std::vector<Shape> forward_shapes(const Call& call) {
+  const Shape rows = rows_of(call);
+  require_shape(call, 2, call.shape(1));
+  return {call.shape(0), rows, rows};
+}
+
+std::vector<Shape> gradient_shapes(const Call& call) {
+  require_shape(call, 2, rows_of(call));
+  require_shape(call, 3, rows_of(call));
+  require_shape(call, 4, call.shape(0));
+  return {call.shape(0), call.shape(1), call.shape(1)};
+}
+
+void forward(const Call& call, const Inputs& in, Outputs& out) {
+  const auto& [x, scale, bias] = std::tie(in[0], in[1], in[2]);
+  const int64_t n = scale.count();
+  for (const auto& row : lines_along({x.count() / n, n}, 1)) {
+    const Statistics s = statistics_of(call, x, row);
+    for (const int64_t i : row) {
+      out[0][i] = centred(x[i], s.mean, scale[i % n] * s.inverse) + bias[i % n];
+    }
+    out[1][row[0] / n] = s.mean;
+    out[2][row[0] / n] = s.inverse;
+  }
+  out[0].error_shared_by = n;
+}
+
+void gradient(const Call&, const Inputs& in, Outputs& out) {
+  const Tensor& x = in[0];
+  const Tensor& dy = in[4];
+  const int64_t n = in[1].count();
+  const auto normal = [&](int64_t i) { return (Approx(x[i]) - in[2][i / n]) * in[3][i / n]; };
+  const auto scaled = [&](int64_t i) { return Approx(dy[i]) * in[1][i % n]; };
+  for (const auto& row : lines_along({x.count() / n, n}, 1)) {
+    const Approx total = sum_over(row, scaled);
+    const Approx weighted = sum_over(row, [&](int64_t i) { return scaled(i) * normal(i); });
+    for (const int64_t i : row) {
+      out[0][i] = in[3][i / n] * (scaled(i) - (total + normal(i) * weighted) / double(n));
+    }
+  }
+  for (const auto& column : lines_along({x.count() / n, n}, 0)) {
+    out[1][column[0]] = sum_over(column, [&](int64_t i) { return dy[i] * normal(i); });
+    out[2][column[0]] = sum_over(column, [&](int64_t i) { return dy[i]; });
+  }
+  out[0].error_shared_by = n;
+}
+
+const Register<OpDef> layer_norm({
+    .name = "layer_norm",
+    .inputs = {{"x"}, wide("scale"), wide("bias")},
+    .outputs = {{"y"}, wide("mean"), wide("inverse_deviation")},
+    .attributes = {{"epsilon", 1e-5, 0}},
+    .shapes = forward_shapes,
+    .reference = forward,
+    .gradient =
+        [](GradientBuilder& g) {
+          g.set_all(g.emit("layer_norm_grad",
+                           {g.input(0), g.input(1), g.output(1), g.output(2), g.dy()}, {}));
+        },
+});
+
+const Register<OpDef> layer_norm_grad({
+    .name = "layer_norm_grad",
+    .inputs = {{"x"}, wide("scale"), wide("mean"), wide("inverse_deviation"), {"dy"}},
+    .outputs = {{"dx"}, wide("dscale"), wide("dbias")},
+    .shapes = gradient_shapes,
+    .reference = gradient,
+});
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,76 @@
+// Each loss is the mean of a term over the elements, with d = x - target. The target is a constant.
+//
+// binary_cross_entropy:  max(x, 0) - x target + log(1 + exp(-|x|))     x holds logits
+// mean_squared_error:    d^2
+// smooth_l1:             d^2 / (2 beta) if |d| < beta, else |d| - beta / 2
+
+#include "engine/core/gradient.hpp"
+#include "engine/core/op.hpp"
+
+namespace lockstep {
+namespace {
+
+struct BinaryCrossEntropy {
+  explicit BinaryCrossEntropy(const Call&) {}
+  static Approx term(double x, double target) {
+    return (x < 0 ? 0 : x) - Approx(x) * target + log(1 + exp(Approx(-std::abs(x))));
+  }
+  static Approx slope(double x, double target) { return sigmoid(x) - target; }
+};
+
+struct SquaredError {
+  explicit SquaredError(const Call&) {}
+  static Approx term(double x, double target) { return square(Approx(x) - target); }
+  static Approx slope(double x, double target) { return 2 * (Approx(x) - target); }
+};
+
+struct SmoothL1 {
+  Approx beta;
+  explicit SmoothL1(const Call& call) : beta(rounded(call.real("beta"))) {}
+  Approx term(double x, double target) const {
+    const Approx d = Approx(std::max(x, target)) - std::min(x, target);
+    if (std::isnan(x - target)) return x - target;
+    return d.value < beta.value ? square(d) / (2 * beta) : d - beta * 0.5;
+  }
+  Approx slope(double x, double target) const {
+    const Approx d = Approx(x) - target;
+    if (std::abs(d.value) < beta.value) return d / beta;
+    return d.value > 0 ? 1 : d.value < 0 ? -1 : d.value;
+  }
+};
+
+/// The op and its gradient's op.
+template <class Loss>
+Register<OpDef> mean_loss(const std::string& name,
+                          const std::vector<AttributeDef>& attributes = {}) {
+  const auto shapes = [](const Call& call) {
+    require_shape(call, 1, call.shape(0));
+    return std::vector<Shape>{call.inputs.size() == 2 ? Shape{} : call.shape(0)};
+  };
+  const auto forward = [](const Call& call, const Inputs& in, Outputs& out) {
+    const Loss loss(call);
+    std::vector<Approx> terms(in[0].count());
+    for (int64_t i = 0; i < in[0].count(); ++i) terms[i] = loss.term(in[0][i], in[1][i]);
+    out[0][0] = sum(terms) / double(in[0].count());
+  };
+  const auto backward = [](const Call& call, const Inputs& in, Outputs& out) {
+    const Loss loss(call);
+    const Approx weight = Approx(in[2][0]) / double(in[0].count());
+    for (int64_t i = 0; i < in[0].count(); ++i) out[0][i] = weight * loss.slope(in[0][i], in[1][i]);
+    out[0].error_shared_by = out[0].count();
+  };
+  const auto gradient = [](GradientBuilder& g) {
+    g.derive(0, g.call().op + "_grad", {g.input(0), g.input(1), g.dy()}, g.call().attributes);
+  };
+  return Register<OpDef>({
+      {name, {{"x"}, {"target"}}, {wide("loss")}, attributes, shapes, forward, gradient},
+      {name + "_grad", {{"x"}, {"target"}, wide("dy", 0)}, {{"dx"}}, attributes, shapes, backward},
+  });
+}
+
+const auto binary_cross_entropy = mean_loss<BinaryCrossEntropy>("binary_cross_entropy");
+const auto mean_squared_error = mean_loss<SquaredError>("mean_squared_error");
+const auto smooth_l1 = mean_loss<SmoothL1>("smooth_l1", {{"beta", 1.0, 0}});
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,93 @@
+// roi_max_pool:       y[n,r,c,i,j] = the largest x[n,c,:,:] in bin (i,j) of region boxes[n,r]
+// roi_max_pool_grad:  dx = the sum of dy over the bins that the element won
+//
+// As in Fast R-CNN (Girshick, 2015). A box is the left, top, right and bottom pixel, inclusive.
+// Each is multiplied by `scale` in f32 and rounded, with halves away from zero. A region is at
+// least one element wide, and a bin's edges round outwards. A bin outside the image gives 0.
+// NaN is largest, and the first of equal maxima wins.
+
+#include <algorithm>
+
+#include "engine/ops/indexing.hpp"
+
+namespace lockstep {
+namespace {
+
+Shape pooled(const Call& call) {
+  const Shape& x = call.shape(0);
+  require_shape(call, 1, {x[0], call.shape(1)[1], 4});
+  return {x[0], call.shape(1)[1], x[1], call.list("bins")[0], call.list("bins")[1]};
+}
+
+/// The range of a bin along the height (axis 0) or the width (axis 1).
+std::pair<int64_t, int64_t> bin_range(const Call& call, const double* box, size_t axis,
+                                      int64_t bin) {
+  const auto scaled = [&](double pixel) {
+    return std::round(float(pixel) * float(call.real("scale")));
+  };
+  const double first = scaled(box[1 - axis]);
+  const double size = std::max(scaled(box[3 - axis]) - first + 1, 1.0);
+  const auto edge = [&](int64_t i) { return double(i) * size / double(call.list("bins")[axis]); };
+  const auto limit = double(call.shape(0)[axis + 2]);
+  return {std::clamp(first + std::floor(edge(bin)), 0.0, limit),
+          std::clamp(first + std::ceil(edge(bin + 1)), 0.0, limit)};
+}
+
+/// Calls visit(y index, x index of its maximum) for every bin that is not empty.
+template <class Visit>
+void for_each_bin(const Call& call, const Inputs& in, Visit visit) {
+  const Tensor& x = in[0];
+  const Shape y = pooled(call);
+  for (int64_t output = 0; output < element_count(y); ++output) {
+    const Shape at = position_of(output, y);
+    const auto [top, bottom] = bin_range(call, &in[1](at[0], at[1], 0), 0, at[3]);
+    const auto [left, right] = bin_range(call, &in[1](at[0], at[1], 0), 1, at[4]);
+    int64_t winner = -1;
+    for (int64_t row = top; row < bottom; ++row) {
+      for (int64_t column = left; column < right; ++column) {
+        const int64_t i = x.flat_index(at[0], at[2], row, column);
+        if (winner < 0 || x[i] > x[winner] || std::isnan(x[i]) > std::isnan(x[winner])) winner = i;
+      }
+    }
+    if (winner >= 0) visit(output, winner);
+  }
+}
+
+const std::vector<AttributeDef> attributes{size_attribute("bins"), {"scale", 1.0, 1e-6, 1024}};
+
+const Register<OpDef> roi_max_pool({
+    .name = "roi_max_pool",
+    .inputs = {{"x", 4}, integers("boxes", 3)},
+    .outputs = {{"y"}},
+    .attributes = attributes,
+    .shapes = [](const Call& call) { return std::vector<Shape>{pooled(call)}; },
+    .reference =
+        [](const Call& call, const Inputs& in, Outputs& out) {
+          for_each_bin(call, in, [&](int64_t yi, int64_t winner) { out[0][yi] = in[0][winner]; });
+        },
+    .gradient =
+        [](GradientBuilder& g) {
+          g.derive(0, "roi_max_pool_grad", {g.input(0), g.input(1), g.dy()}, g.call().attributes);
+        },
+});
+
+const Register<OpDef> roi_max_pool_grad({
+    .name = "roi_max_pool_grad",
+    .inputs = {{"x", 4}, integers("boxes", 3), {"dy"}},
+    .outputs = {{"dx"}},
+    .attributes = attributes,
+    .shapes =
+        [](const Call& call) {
+          require_shape(call, 2, pooled(call));
+          return std::vector<Shape>{call.shape(0)};
+        },
+    .reference =
+        [](const Call& call, const Inputs& in, Outputs& out) {
+          Array<Dot> sums(out[0].shape);
+          for_each_bin(call, in, [&](int64_t yi, int64_t winner) { sums[winner].add(in[2][yi]); });
+          for (int64_t i = 0; i < sums.count(); ++i) out[0][i] = sums[i].result();
+        },
+});
+
+}  // namespace
+}  // namespace lockstep
