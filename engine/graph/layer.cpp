@@ -7,6 +7,13 @@
 
 namespace lockstep {
 
+const Node* written_by(const Graph& graph, ValueId id, std::string_view op) {
+  for (const Node& node : graph.nodes()) {
+    if (node.call.op == op && node.outputs[0] == graph[id].storage) return &node;
+  }
+  return nullptr;
+}
+
 Shape Layer::shape_as(std::string_view axes) const {
   Shape sizes = shape();
   require(std::ssize(sizes) == std::ranges::count(axes, ',') + 2,

@@ -16,7 +16,6 @@ struct Assembly {
   BuildOptions options;
   Model model;
   ValueId seed = 0;
-  ValueId step = 0;
   std::map<std::string, ValueId> outputs;  ///< By the name of a layer or a field.
   std::map<ValueId, ValueId> narrowed;
   std::vector<ValueId> losses;
@@ -30,6 +29,9 @@ struct Assembly {
 
 /// Adds up the losses, and adds the backward pass and the optimiser.
 void add_training(Assembly& assembly);
+
+/// The call that wrote a value, if it was one of this op.
+const Node* written_by(const Graph& graph, ValueId id, std::string_view op);
 
 /// One [[layer]] table, while its calls are added to the graph.
 struct Layer {

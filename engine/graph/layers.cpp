@@ -46,7 +46,7 @@ ValueId linear(const Layer& layer) {
 
 ValueId dropout(const Layer& layer) {
   if (!layer.training()) return layer.input;
-  return layer.apply("dropout", {layer.input, layer.assembly.seed, layer.assembly.step},
+  return layer.apply("dropout", {layer.input, layer.assembly.seed, layer.assembly.model.step},
                      {{"stream", int64_t{stream_named(layer.name)}}});
 }
 

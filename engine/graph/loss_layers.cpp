@@ -21,14 +21,6 @@ ValueId rows_of(const Layer& layer) {
   return layer.graph().view(layer.input, {rows, element_count(x) / rows});
 }
 
-/// The call that wrote a value, if it was one of this op.
-const Node* written_by(const Graph& graph, ValueId id, std::string_view op) {
-  for (const Node& node : graph.nodes()) {
-    if (node.call.op == op && node.outputs[0] == graph[id].storage) return &node;
-  }
-  return nullptr;
-}
-
 /// The logits behind `scores`. A softmax is looked through, since the log of its output underflows.
 ValueId logits_behind(const Graph& graph, ValueId scores) {
   const Node* softmax = written_by(graph, scores, "softmax");
@@ -124,7 +116,7 @@ const Register<LayerDef> layers({
     {"binary_cross_entropy", {"target", "weight"}, mean_loss},
     {"mean_squared_error", {"target", "weight"}, mean_loss},
     {"smooth_l1", {"target", "weight", "beta"}, mean_loss},
-    {"center_loss", {"alpha", "lambda"}, center_loss},
+    {"center_loss", {"alpha", "lambda", "weight"}, center_loss},
 });
 
 }  // namespace

@@ -116,8 +116,8 @@ Model build_model(const Network& network, const BuildOptions& options) {
   if (options.mode == Mode::training) {
     assembly.seed =
         graph.add_value("random.seed", {DType::i32, {}}, Role::state, {double(options.seed)});
-    assembly.step = graph.add_value("step.count", {DType::i32, {}}, Role::state);
-    graph.add_call("step", "increment", {assembly.step});
+    assembly.model.step = graph.add_value("step.count", {DType::i32, {}}, Role::state);
+    graph.add_call("step", "increment", {assembly.model.step});
   }
 
   add_layers(assembly);

@@ -61,6 +61,7 @@ struct Model {
   /// A row of scores for each label. A single score stands for the second of two classes.
   ValueId logits = 0;
   ValueId loss = 0;  ///< In training only.
+  ValueId step = 0;  ///< In training only: how many updates there have been.
   /// The states that one batch leaves for the next.
   std::vector<ValueId> carried;
 

@@ -93,9 +93,13 @@ ValueId recur(const Layer& layer, const Layer& level, ValueId lengths, bool top)
   const int64_t size = layer.settings.at("features").integer(1);
   const int64_t directions = layer.settings.flag_or("bidirectional", false) ? 2 : 1;
   const int64_t gates = (op == "lstm" ? 4 : 3) * size;
+  const double usual = 1 / std::sqrt(double(size));
+  // One-hot rows pick a single weight each. With the usual spread the input would be so faint that
+  // the first hundred steps learn only how common each token is.
+  const double from_input = written_by(layer.graph(), level.input, "one_hot") ? 1 : usual;
   const auto parameter = [&](std::string_view name, Shape sizes) {
     sizes.insert(sizes.begin(), directions);
-    return level.keep(name, sizes, Role::parameter, {.spread = 1 / std::sqrt(double(size))});
+    return level.keep(name, sizes, Role::parameter, {.spread = name == "weight" ? from_input : usual});
   };
   std::vector<ValueId> states{starting_state(layer, level, "h", {directions, x[0], size})};
   if (op == "lstm") states.push_back(starting_state(layer, level, "c", {directions, x[0], size}));

@@ -41,7 +41,7 @@ class Training {
     add_gradients();
     for (const auto& update : assembly_.after_backward) update(graph_);
     const OpDef& optimizer = optimizer_of(settings_);
-    std::map<std::string, ValueId> shared{{"rate", rate()}, {"step", assembly_.step}};
+    std::map<std::string, ValueId> shared{{"rate", rate()}, {"step", assembly_.model.step}};
     const Setting* clip_norm = settings_.find("clip_norm");
     if (!clip_norm && !scales_loss()) return add_updates(optimizer, shared);
 
@@ -55,7 +55,7 @@ class Training {
     add_updates(optimizer, shared);
     if (!scales_loss()) return;
     const ValueId streak = graph_.add_value("loss_scale.streak", {DType::i32, {}}, Role::state);
-    graph_.add_call("optimizer", "loss_scale", {squares, seed_, streak, assembly_.step});
+    graph_.add_call("optimizer", "loss_scale", {squares, seed_, streak, assembly_.model.step});
   }
 
  private:
@@ -100,7 +100,7 @@ class Training {
     Attributes attributes = schedule->attributes(op);
     attributes["base"] = base;
     return schedule->blame([&] {
-      return graph_.add_call("optimizer", op.name, {assembly_.step}, attributes,
+      return graph_.add_call("optimizer", op.name, {assembly_.model.step}, attributes,
                              "optimizer.rate")[0];
     });
   }

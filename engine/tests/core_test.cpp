@@ -59,7 +59,7 @@ TEST(Call, NamesTheOpAndTheOffendingValue) {
       {"conv2(f32[1])", "did you mean 'conv2d'"},
       {"matmul(f32[2,3], f32[4,5])", "matmul: the inner sizes 3 and 4 differ"},
       {"matmul(f32[2,3])", "input 'b' is missing"},
-      {"matmul(f32[2,3], f64[3,5])", "'b' is f64[3,5], unlike"},
+      {"matmul(f32[2,3], f64[3,5])", "'b' is f64[3,5], but the other inputs need it to be f32"},
       {"relu(i32[2])", "must hold real numbers"},
       {"relu(f32[2,0])", "empty"},
       {"relu(f32[99999999,99999999])", "too many elements"},

@@ -50,6 +50,8 @@ double Trainer::train_epoch(const std::function<void(int64_t)>& on_step) {
   const std::vector<int64_t> order = epoch_order();
   ++epochs_;
   forget(step_, training_);
+  const auto updates = [&] { return int64_t(step_.read(training_.step)[0]); };
+  const int64_t updates_before = updates();
   const double zero = 0;
   step_.write(loss_total_, {&zero, 1});
   for (int64_t step = 0; step < steps_per_epoch(); ++step) {
@@ -59,6 +61,7 @@ double Trainer::train_epoch(const std::function<void(int64_t)>& on_step) {
     step_.run();
     if (on_step) on_step(step + 1);
   }
+  skipped_steps_ = steps_per_epoch() - (updates() - updates_before);
   return step_.read(loss_total_)[0] / double(steps_per_epoch());
 }
 

@@ -24,6 +24,8 @@ class Trainer {
   /// One pass over the training examples. Returns the mean loss of its steps.
   double train_epoch(const std::function<void(int64_t steps_done)>& on_step = {});
   int64_t epochs_done() const { return epochs_; }
+  /// Of the last epoch, because their f16 gradients overflowed.
+  int64_t skipped_steps() const { return skipped_steps_; }
   double test_accuracy() { return predictor_.test_accuracy(data_); }
 
   Predictor& predictor() { return predictor_; }
@@ -44,6 +46,7 @@ class Trainer {
   const Dataset& data_;
   uint32_t seed_;
   int64_t epochs_ = 0;
+  int64_t skipped_steps_ = 0;
   int64_t batch_;
   Model training_;
   ValueId loss_total_;

@@ -126,10 +126,10 @@ struct TrainCommand {
           [&](int64_t step) { console.progress(title, step, trainer.steps_per_epoch()); });
       const double accuracy = trainer.test_accuracy();
       const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-      console.line("{}  loss {:.4f}  accuracy {:.4f}  {:.1f} s", title, loss, accuracy,
-                   time.count());
+      const int64_t skipped = trainer.skipped_steps();
+      console.line("{}  loss {:.4f}  accuracy {:.4f}  {:.1f} s{}", title, loss, accuracy, time.count(), skipped > 0 ? fmt::format("  {} steps overflowed and were skipped", skipped) : "");
       document["epochs"].push_back(
-          {{"epoch", epoch}, {"loss", loss}, {"accuracy", accuracy}, {"seconds", time.count()}});
+          {{"epoch", epoch}, {"loss", loss}, {"accuracy", accuracy}, {"seconds", time.count()}, {"skipped_steps", skipped}});
       // The loss comes before the last update, so the model itself is looked at too.
       Checkpoint checkpoint = trainer.checkpoint();
       if (!std::isfinite(loss) || !checkpoint.finite()) {

@@ -11,14 +11,17 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double underflow = 0x1p-126;  // a kernel may flush results below this to zero
 constexpr double element_limit = 4;
 constexpr double envelope_limit = 6;
+// What tensor cores lose, in f32 roundoffs of a sum's scale. See docs/allowances.md.
+constexpr double tf32_operands = 0x1p15;
+constexpr double truncation_per_product = 0.1;
 
 bool same_number(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
 
 /// Gathers what the three rules need, one element at a time.
 class Tally {
  public:
-  Tally(DType storage, double roundoff, Regime regime)
-      : storage_(storage), roundoff_(roundoff), regime_(regime) {}
+  Tally(DType storage, double roundoff, Regime regime, double declared_gain)
+      : storage_(storage), roundoff_(roundoff), regime_(regime), declared_gain_(declared_gain) {}
 
   void add(int64_t index, const Approx& expected, double actual) {
     add(index, expected, actual, half_ulp(storage_, actual));
@@ -85,7 +88,7 @@ class Tally {
     const double rms_used =
         std::sqrt(z_squares_ / rounded_) / (0.5 + 3.5 / std::sqrt(rounded_ / shared));
     const double gain = w_squares_ > 0 ? z_dot_w_ / w_squares_ : 0;
-    const double gain_used = std::abs(gain) / (2 * std::sqrt(shared / w_squares_) + 8 * roundoff_);
+    const double gain_used = std::abs(gain) / (2 * std::sqrt(shared / w_squares_) + 8 * roundoff_ + declared_gain_);
     result_.used = std::max({result_.used, rms_used, gain_used});
     if (gain_used > 1) {
       result_.finding =
@@ -100,6 +103,7 @@ class Tally {
   DType storage_;
   double roundoff_;
   Regime regime_;
+  double declared_gain_;  ///< What a kernel that truncates may lose of every element.
   Comparison result_;
   int64_t count_ = 0;
   int64_t outside_ = 0;
@@ -135,6 +139,30 @@ void add_with_ties(Tally& tally, const Expected& expected, const Tensor& actual)
     }
     tally.add(i, sum(terms), total, storing);
   }
+}
+
+Comparison apply_rules(const Expected& expected, const Tensor& actual, Tally tally) {
+  require(expected.shape == actual.shape && expected.count() > 0,
+          "a tensor of shape {} cannot be compared with one of shape {}", to_string(actual.shape),
+          to_string(expected.shape));
+  if (expected.tied_with.empty()) {
+    for (int64_t i = 0; i < expected.count(); ++i) tally.add(i, expected[i], actual[i]);
+  } else {
+    add_with_ties(tally, expected, actual);
+  }
+  return tally.conclude(expected.shape, expected.error_shared_by);
+}
+
+Comparison compare_tensor_cores(Expected expected, const Tensor& actual, bool tf32, Regime regime) {
+  double products = 0;
+  for (Approx& element : expected.values) {
+    products = std::max(products, element.products);
+    element = on_tensor_cores(element, tf32);
+  }
+  const double roundoff = unit_roundoff(DType::f32);
+  const double gain = roundoff * ((tf32 ? tf32_operands : 0) + truncation_per_product * products);
+  if (tf32 && regime == Regime::exact) regime = Regime::correlated;
+  return apply_rules(expected, actual, Tally(actual.dtype, roundoff, regime, gain));
 }
 
 /// How much a transform magnifies rounding errors. For Winograd it is the largest entry of the
@@ -200,23 +228,13 @@ std::vector<std::string> Comparison::explain(std::string_view tensor_name) const
 }
 
 Comparison compare(const Expected& expected, const Tensor& actual, double roundoff, Regime regime) {
-  require(expected.shape == actual.shape && expected.count() > 0,
-          "a tensor of shape {} cannot be compared with one of shape {}", to_string(actual.shape),
-          to_string(expected.shape));
-  Tally tally(actual.dtype, roundoff, regime);
-  if (expected.tied_with.empty()) {
-    for (int64_t i = 0; i < expected.count(); ++i) tally.add(i, expected[i], actual[i]);
-  } else {
-    add_with_ties(tally, expected, actual);
-  }
-  return tally.conclude(expected.shape, expected.error_shared_by);
+  return apply_rules(expected, actual, Tally(actual.dtype, roundoff, regime, 0));
 }
 
 Approx on_tensor_cores(Approx sum, bool tf32) {
   if (sum.products == 0) return sum;
-  // In units of f32's roundoff, against the terms' norm. See docs/allowances.md.
-  const double operands = tf32 ? 0x1p15 : 0;
-  const double truncation = 0.1 * sum.products;
+  const double operands = tf32 ? tf32_operands : 0;
+  const double truncation = truncation_per_product * sum.products;
   sum.variance += (operands * operands + truncation * truncation) * sum.variance / sum.products;
   sum.bound += (operands + sum.products) * sum.bound / sum.products;
   return sum;
@@ -226,13 +244,7 @@ Comparison compare(const Expected& expected, const Tensor& actual, const Numeric
                    Regime regime) {
   const double roundoff = unit_roundoff(numerics.accumulator);
   if (numerics.tf32 || (numerics.tensor_cores && info(actual.dtype).bytes == 2)) {
-    Expected wider = expected;
-    for (Approx& element : wider.values) element = on_tensor_cores(element, numerics.tf32);
-    // Every element is truncated the same way, and all the products of an operand share its
-    // rounding.
-    wider.error_shared_by = wider.count();
-    return compare(wider, actual, roundoff,
-                   numerics.tf32 && regime == Regime::exact ? Regime::correlated : regime);
+    return compare_tensor_cores(expected, actual, numerics.tf32, regime);
   }
   if (numerics.algorithm == Algorithm::direct) return compare(expected, actual, roundoff, regime);
   Expected mixed = after_transform(expected, numerics.algorithm);

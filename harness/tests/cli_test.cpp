@@ -42,7 +42,7 @@ TEST_F(Cli, CheckWritesTheKeysThatScriptsRelyOn) {
     EXPECT_TRUE(json["environment"].contains(key));
   }
   EXPECT_THAT(json["environment"]["backends"]["cpu"].value("blas", ""), HasSubstr("OpenBLAS"));
-  ASSERT_EQ(json["results"].size(), 2);
+  ASSERT_EQ(json["results"].size(), 6);
   auto result = json["results"][1];
   result.erase("used");
   EXPECT_EQ(result, nlohmann::json::parse(R"({"case": "scatter_add/small", "op": "scatter_add",
@@ -149,6 +149,15 @@ TEST_F(Cli, APrecisionThatTheBackendLacksIsNoVerdict) {
   EXPECT_THAT(outcome.out + outcome.err, HasSubstr("cpu has no TF32 kernels"));
 }
 
+TEST_F(Cli, StepsThatOverflowAreCounted) {
+  const std::string network = replaced(read_file(shipped("cases") / "networks/xor.toml"), "momentum", "loss_scale = 1e7\nmomentum");
+  const auto epochs = document({"train", scratch.write("wild.toml", network), "--dtype", "f16"})["epochs"];
+  EXPECT_GT(epochs[0]["skipped_steps"], 3);
+  EXPECT_EQ(epochs.back()["skipped_steps"], 0);
+  EXPECT_EQ(epochs.back()["accuracy"], 1);
+  EXPECT_THAT(outcome.out, HasSubstr("steps overflowed"));
+}
+
 TEST_F(Cli, MixedLearns) {
   for (const char* dtype : {"f32", "f16", "bf16"}) {
     // The numbers and the category alone give about 0.8.
@@ -179,7 +188,7 @@ TEST_F(Cli, CharLstmLearnsATextFileAndWritesLikeIt) {
   while (text.size() < 12000) text += "Der Bär läuft über die Straße.\n";
   const std::string saved = scratch / "saved.h5";
   const auto trained = document({"train", "char_lstm", "--data", scratch.write("bear.txt", text),
-                                 "--epochs", "12", "--sample", "100", "--save", saved});
+                                 "--epochs", "8", "--sample", "100", "--save", saved});
   EXPECT_EQ(trained["parameters"], 559877);
   EXPECT_GE(trained["epochs"].back()["accuracy"], 0.97);
   EXPECT_THAT(trained["sample"], HasSubstr("läuft über"));

@@ -196,7 +196,7 @@ TEST(Faults, ALibraryErrorFailsItsCaseAndTheRunGoesOn) {
   plant("relu",
         [](const Call&, const Arguments&, const Plan&) { throw BackendError("no memory"); });
   expect_caught({"relu/small", "xor"}, "no memory");
-  EXPECT_THAT(check({"relu/small", "sgd/small"}).out, HasSubstr("5 passed, 1 failed"));
+  EXPECT_THAT(check({"relu/small", "sgd/small"}).out, HasSubstr("8 passed, 1 failed"));
 }
 
 TEST(Faults, ANetworkNamesTheGuiltyLayersAndNoOthers) {

@@ -37,7 +37,8 @@ TEST(Honest, OtherThreadCounts) {
 }
 
 TEST(Honest, SumsTakenOneByOneFromTheEnd) {
-  plant("matmul", [](const Call& call, const Arguments& a, const Plan&) {
+  plant("matmul", [](const Call& call, const Arguments& a, const Plan& honest) {
+    if (call.outputs[0].shape.size() > 2) return honest.run(a);
     const Product p = product_of(call);
     for (Index i = 0; i < p.rows * p.columns; ++i) {
       float total = 0;
@@ -209,7 +210,8 @@ TEST(Honest, TransformsPassOnlyWhenTheyAreDeclared) {
     plant([=](std::vector<Kernel>& rows) {
       Kernel& row = *std::ranges::find(rows, "conv2d", &Kernel::op);
       row.numerics.algorithm = declared;
-      row.prepare = [=](const Call& call) {
+      row.prepare = [=, prepare = row.prepare](const Call& call) -> Prepared {
+        if (call.storage != DType::f32) return prepare(call);
         return Plan{[=](const Arguments& a) {
           transforms.convolve(window_of(call), a);
           for (Index i = 0; i < call.outputs[0].count(); ++i) a.out(0)[i] *= gain;

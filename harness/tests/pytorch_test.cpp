@@ -46,7 +46,7 @@ class PyTorch : public testing::Test {
   /// Six steps from a state of zeros.
   void expect_same_steps(const std::string& op, size_t states, double rate,
                          const Attributes& attributes) {
-    const bool counts_steps = find_op(op).inputs.back().name == "step";
+    const bool counts_steps = op.starts_with("adam");
     const Tensor& gradients = side(op, "in").at("gradients");
     const Tensor& w = side(op, "in").at("w");
     Inputs inputs(2 + states, Tensor(w.type()));

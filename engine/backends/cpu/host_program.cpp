@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <map>
+#include <numbers>
 
 #include "engine/backends/cpu/cpu.hpp"
 #include "engine/backends/cpu/matmul.hpp"
@@ -32,7 +33,7 @@
 namespace lockstep::cpu {
 namespace {
 
-using std::cos, std::erf, std::exp, std::expm1, std::fabs, std::fmax, std::fmin, std::isfinite,
+using std::erf, std::exp, std::expm1, std::fabs, std::fmax, std::fmin, std::isfinite,
     std::isnan, std::log, std::log1p, std::pow, std::round, std::sqrt, std::tanh;
 
 /// One thread's share of a launch. The kernels are its member functions.
@@ -45,6 +46,7 @@ struct Worker {
   Index start_of(Index count, Index which) const { return count * which / threads; }
   static float get(const Real* x, Index i) { return x[i]; }
   static void put(Real* y, Index i, float value) { y[i] = value; }
+  static float cospi(float x) { return std::cos(std::numbers::pi_v<float> * x); }
   static float rsqrt(float x) { return 1 / sqrt(x); }
   static float group_sum(const float*, float value) { return value; }
   static float group_max(const float*, float value) { return value; }

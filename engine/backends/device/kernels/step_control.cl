@@ -13,7 +13,7 @@ KERNEL learning_rate(GLOBAL const int* step, GLOBAL float* rate, float base, int
     if (step[i] < warmup_steps) share *= (float)step[i] / (float)warmup_steps;
     if (cosine_steps > 0 && done > warmup_steps) {
       const float progress = fmin((float)(done - warmup_steps) / (float)cosine_steps, 1.0f);
-      share *= final_share + (1.0f - final_share) * 0.5f * (1.0f + cos(3.14159265f * progress));
+      share *= final_share + (1.0f - final_share) * 0.5f * (1.0f + cospi(progress));
     }
     rate[i] = base * share;
   }
