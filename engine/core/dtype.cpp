@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <map>
 
@@ -10,6 +11,10 @@
 
 namespace lockstep {
 namespace {
+
+// These two do what ldexp and ilogb do for normal numbers, several times faster.
+double power_of_two(int exponent) { return std::bit_cast<double>(uint64_t(exponent + 1023) << 52); }
+int exponent_of(double value) { return int(std::bit_cast<uint64_t>(value) >> 52 & 0x7FF) - 1023; }
 
 template <class T>
 constexpr DTypeInfo describe(std::string_view name, int precision, int min_exponent) {
@@ -34,8 +39,8 @@ struct Half {
   static uint16_t encode(double value) {
     if (std::isnan(value)) return 0x7FFF;
     const int sign = std::signbit(value) ? 0x8000 : 0;
-    const int exponent = std::clamp(std::ilogb(value), min_exponent, 2 - min_exponent);
-    const double significand = std::rint(std::ldexp(std::abs(value), precision - 1 - exponent));
+    const int exponent = std::clamp(exponent_of(value), min_exponent, 2 - min_exponent);
+    const double significand = std::rint(std::abs(value) * power_of_two(precision - 1 - exponent));
     // A significand that rounded up to the next power of two carries into the exponent.
     return uint16_t(
         sign | int(std::min<double>((exponent - min_exponent) * unit + significand, infinity)));
@@ -48,7 +53,7 @@ struct Half {
     const double value =
         magnitude == infinity
             ? HUGE_VAL
-            : std::ldexp(magnitude - above_min * unit, min_exponent + above_min + 1 - precision);
+            : (magnitude - above_min * unit) * power_of_two(min_exponent + above_min + 1 - precision);
     return bits & 0x8000 ? -value : value;
   }
 
@@ -98,7 +103,7 @@ double round_to(DType dtype, double value) {
 double half_ulp(DType dtype, double value) {
   if (!is_real(dtype)) return 0;
   const DTypeInfo& type = info(dtype);
-  return std::ldexp(1.0, std::max(std::ilogb(value), type.min_exponent) - type.precision);
+  return power_of_two(std::max(exponent_of(value), type.min_exponent)) * power_of_two(-type.precision);
 }
 
 Precision parse_precision(std::string_view name) {
