@@ -15,6 +15,7 @@ if(LOCKSTEP_TESTS)
   include(GoogleTest)
 endif()
 
+add_subdirectory(bisect)
 add_subdirectory(engine)
 add_subdirectory(examples)
 add_subdirectory(harness)

@@ -4,9 +4,10 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
 build_packages=(
-  ccache cmake g++ git ninja-build
-  libcli11-dev libfmt-dev libgmock-dev libgtest-dev libhdf5-dev libhwy-dev libopenblas-openmp-dev
-  libtomlplusplus-dev nlohmann-json3-dev ocl-icd-opencl-dev zlib1g-dev
+  ccache cmake g++ git ninja-build pkgconf
+  libboost-math-dev libcli11-dev libfmt-dev libgmock-dev libgtest-dev libhdf5-dev libhwy-dev
+  libopenblas-openmp-dev libre2-dev libtomlplusplus-dev nlohmann-json3-dev ocl-icd-opencl-dev
+  zlib1g-dev
 )
 
 # Installs those of the Debian packages that are missing, and says which.

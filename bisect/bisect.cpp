@@ -1,0 +1,145 @@
+#include "bisect/bisect.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "bisect/runner/workshop.hpp"
+#include "bisect/system/text.hpp"
+
+namespace lockstep::bisect {
+namespace {
+
+/// Ends that differ plainly are settled by now, and need no warning.
+constexpr int runs_before_warning = 12;
+
+/// All that decides what a run means. A hunt is resumed only if these are the same.
+Journal::Settings settings_of(const Request& request, const Range& range) {
+  const auto seconds = [](std::optional<double> limit) {
+    return limit ? fmt::format("{}", *limit) : "";
+  };
+  const char* worse = request.worse == Worse::higher ? "higher" : "lower";
+  return {{"good", range.commits[range.good].hash},
+          {"bad", range.commits[range.bad].hash},
+          {"build", request.build},
+          {"run", request.run},
+          {"metric", request.metric},
+          {"worse", request.worse == Worse::unknown ? "" : worse},
+          {"parents", request.first_parent ? "first" : "all"},
+          {"timeout", seconds(request.timeout)},
+          {"build_timeout", seconds(request.build_timeout)}};
+}
+
+std::string journal_name(const Journal::Settings& settings) {
+  std::string values;
+  for (const auto& [key, value] : settings) values += value + '\0';
+  return fmt::format("hunt-{}.jsonl", digest(values));
+}
+
+/// The number of equally likely suspects that would leave as much doubt.
+int effective_count(const std::vector<Suspect>& suspects) {
+  double entropy = 0;
+  for (const Suspect& suspect : suspects) entropy -= suspect.chance * std::log(suspect.chance);
+  return int(std::lround(std::exp(entropy)));
+}
+
+/// Carries the hunt's steps to the workshop, and their outcomes to the journal and back.
+class Driver {
+ public:
+  Driver(const Request& request, const Listener& listener)
+      : request_(request),
+        listener_(listener),
+        repository_(request.repository),
+        report_{.range = repository_.range(request.good, request.bad, request.first_parent)},
+        workshop_(request, repository_, report_.range),
+        hunt_(report_.range.history, report_.range.good, report_.range.bad, request.worse, 0) {}
+
+  Report run() {
+    const Journal::Settings settings = settings_of(request_, report_.range);
+    report_.journal = workshop_.folder() / journal_name(settings);
+    report_.checkouts = workshop_.checkouts();
+    Journal journal(report_.journal, settings, report_.range, request_.fresh);
+    if (request_.fresh) workshop_.discard_builds();
+    note(fmt::format("suspects: {}; builds and the journal are in {}", report_.range.suspects(),
+                     workshop_.folder().string()));
+    for (const Entry& entry : journal.entries()) take(entry);
+    report_.resumed_runs = report_.runs;
+    if (report_.runs > 0) note(fmt::format("resuming after run {}", report_.runs));
+
+    for (std::optional<Step> step; (step = hunt_.next()) && report_.runs < request_.max_runs;) {
+      journal.append(perform(*step));
+      take(journal.entries().back());
+      if (report_.runs >= runs_before_warning) check_ends();
+    }
+    check_ends();
+    report_.findings = hunt_.findings();
+    if (hunt_.gap_settled()) report_.warnings.clear();
+    // Ends that always fail are alike, but that is no all-clear.
+    if (!some_run_went_well_ && report_.findings.verdict == Verdict::no_regression) {
+      report_.findings.verdict = Verdict::inconclusive;
+      report_.findings.open.push_back({Ending::always_fails});
+    }
+    if (!hunt_.next()) journal.finish();
+    return report_;
+  }
+
+ private:
+  Entry perform(const Step& step) {
+    const int suspects = report_.range.suspects();
+    const std::vector<Suspect> left = hunt_.suspects();
+    Progress progress{
+        .run = report_.runs + 1,
+        .purpose = step.purpose,
+        .commit = report_.range.commits[step.commit].short_hash(),
+        .suspects_left = left.empty() ? suspects : std::min(effective_count(left), suspects),
+        .suspects = suspects};
+    return workshop_.perform(step, progress.run, [&](std::string_view activity) {
+      progress.activity = activity;
+      if (listener_.progress) listener_.progress(progress);
+    });
+  }
+
+  void take(const Entry& entry) {
+    const int commit = entry.run.step.commit;
+    workshop_.observe(entry);
+    hunt_.record(entry.run);
+    report_.runs += entry.run.seconds > 0;
+    report_.builds += entry.run.build_seconds > 0;
+    some_run_went_well_ |= entry.problem.empty();
+    last_problem_ = entry.problem;
+    if (!hunt_.runs().testable(commit) &&
+        report_.untestable.emplace(commit, entry.problem).second) {
+      note(fmt::format("{} cannot be tested: {}", report_.range.commits[commit].short_hash(),
+                       entry.problem));
+    }
+  }
+
+  void check_ends() {
+    if (hunt_.gap_settled() || !report_.warnings.empty() || !report_.untestable.empty()) return;
+    std::optional<std::string> warning = workshop_.warning();
+    if (!some_run_went_well_) warning = "every run so far has failed; " + last_problem_;
+    if (!warning) return;
+    report_.warnings.push_back(*warning);
+    if (listener_.warning) listener_.warning(*warning);
+  }
+
+  void note(const std::string& text) const {
+    if (listener_.note) listener_.note(text);
+  }
+
+  const Request& request_;
+  const Listener& listener_;
+  Repository repository_;
+  Report report_;
+  Workshop workshop_;
+  Hunt hunt_;
+  bool some_run_went_well_ = false;
+  std::string last_problem_;
+};
+
+}  // namespace
+
+Report find_culprits(const Request& request, const Listener& listener) {
+  return Driver(request, listener).run();
+}
+
+}  // namespace lockstep::bisect

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "bisect/git/repository.hpp"
+#include "bisect/search/hunt.hpp"
+#include "bisect/system/error.hpp"
+
+namespace lockstep::bisect {
+
+struct Request {
+  fs::path repository = ".";
+  std::string good;
+  std::string bad;
+  /// Both go through `sh -c` in a checkout of the commit. There need be no build.
+  std::string build;
+  std::string run;
+  std::string metric = "exit";
+  Worse worse = Worse::unknown;
+  bool first_parent = false;
+  /// In seconds. By default they follow from those that have finished.
+  std::optional<double> timeout;
+  std::optional<double> build_timeout;
+  int max_runs = default_max_runs;
+  fs::path work;       ///< For checkouts and journals. By default it is in the user's cache.
+  bool fresh = false;  ///< Use no earlier run or build.
+};
+
+struct Progress {
+  int run = 0;
+  Purpose purpose = Purpose::ends;
+  std::string_view activity;
+  std::string commit;
+  int suspects_left = 0;
+  int suspects = 0;
+};
+
+/// Any of these may be left empty.
+struct Listener {
+  std::function<void(const Progress&)> progress;
+  std::function<void(const std::string&)> note;
+  std::function<void(const std::string&)> warning;
+};
+
+struct Report {
+  Findings findings;
+  Range range;                            ///< Gives the commit for each number in the findings.
+  std::map<int, std::string> untestable;  ///< Each with the reason.
+  std::vector<std::string> warnings;
+  int runs = 0;
+  int resumed_runs = 0;  ///< Those of `runs` that came from the journal.
+  int builds = 0;
+  fs::path journal;
+  fs::path checkouts;
+
+  /// Where a commit that was run lies built, for a closer look at a culprit and its parent.
+  fs::path checkout(int commit) const { return checkouts / range.commits[commit].hash; }
+};
+
+/// Finds the commits that made the metric worse, going on from an unfinished hunt with the same
+/// request. Throws Error for bad input.
+Report find_culprits(const Request& request, const Listener& listener = {});
+
+}  // namespace lockstep::bisect

@@ -1,0 +1,87 @@
+#include "bisect/git/repository.hpp"
+
+#include <map>
+#include <set>
+
+#include "bisect/system/error.hpp"
+#include "bisect/system/text.hpp"
+
+namespace lockstep::bisect {
+namespace {
+
+struct Listed {
+  Commit commit;
+  std::vector<std::string> parents;
+};
+
+/// Parents come first.
+std::vector<Listed> list_commits(const Git& git, const std::string& good, const std::string& bad,
+                                 bool first_parent) {
+  // Each field starts with a mark, so that an empty one still takes a line.
+  std::vector<std::string> arguments{"rev-list", "--topo-order", "--reverse",
+                                     "--format=>%P%n>%an%n>%s"};
+  if (first_parent) arguments.emplace_back("--first-parent");
+  arguments.insert(arguments.end(), {bad, "^" + good, "--"});
+  const std::vector<std::string> lines = split(git.run(arguments), "\n");
+  std::vector<Listed> listed;
+  for (size_t i = 0; i + 3 < lines.size(); i += 4) {
+    std::vector<std::string> parents = split(lines[i + 1], "> ");
+    if (first_parent && !parents.empty()) parents.resize(1);
+    const std::string hash = split(lines[i], " ").at(1);
+    listed.push_back({{hash, lines[i + 2].substr(1), lines[i + 3].substr(1)}, parents});
+  }
+  return listed;
+}
+
+}  // namespace
+
+Repository::Repository(const fs::path& folder) : git_{folder} {
+  if (!fs::is_directory(folder)) throw Error("{}: there is no such folder", folder.string());
+  git_folder_ = git_.path({"--git-dir"});
+  const std::string top = git_.attempt({"rev-parse", "--show-toplevel"}).value_or("");
+  top_ = top.empty() ? git_folder_ : fs::path(top);
+}
+
+std::string Repository::resolve(const std::string& revision, std::string_view role) const {
+  // In two steps, since ":/text" would take the suffix for part of its text.
+  std::optional<std::string> hash;
+  if (!revision.starts_with('-')) hash = git_.attempt({"rev-parse", "--verify", revision});
+  if (hash) hash = git_.attempt({"rev-parse", "--verify", *hash + "^{commit}"});
+  if (hash && !hash->starts_with('^')) return *hash;
+  const bool shallow = git_.run({"rev-parse", "--is-shallow-repository"}) == "true";
+  throw Error("{}: the {} revision '{}' names no commit{}", top_.string(), role, revision,
+              shallow ? "; this clone is shallow, so try `git fetch --unshallow`" : "");
+}
+
+Range Repository::range(const std::string& good, const std::string& bad, bool first_parent) const {
+  const std::string good_hash = resolve(good, "good");
+  const std::string bad_hash = resolve(bad, "bad");
+  if (good_hash == bad_hash) throw Error("'{}' and '{}' are the same commit", good, bad);
+  const std::vector<Listed> listed = list_commits(git_, good_hash, bad_hash, first_parent);
+  if (listed.empty()) {
+    throw Error("the bad revision '{}' is an ancestor of the good one, '{}'; are they swapped?",
+                bad, good);
+  }
+
+  Range range;
+  std::map<std::string, int> numbers;
+  const auto add = [&](const Commit& commit, const std::vector<std::string>& parents) {
+    std::vector<int> parent_numbers;
+    parent_numbers.reserve(parents.size());
+    for (const std::string& parent : parents) parent_numbers.push_back(numbers.at(parent));
+    range.commits.push_back(commit);
+    return numbers[commit.hash] = range.history.add(parent_numbers);
+  };
+  // Branches may have forked before the good end. Their bases stand as its parents, which clears
+  // them.
+  std::set<std::string> bases;
+  for (const Listed& entry : listed) bases.insert(entry.parents.begin(), entry.parents.end());
+  for (const Listed& entry : listed) bases.erase(entry.commit.hash);
+  bases.erase(good_hash);
+  for (const std::string& base : bases) add({base}, {});
+  range.good = add({good_hash}, {bases.begin(), bases.end()});
+  for (const Listed& entry : listed) range.bad = add(entry.commit, entry.parents);
+  return range;
+}
+
+}  // namespace lockstep::bisect

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+
+#include "bisect/system/process.hpp"
+
+namespace lockstep::bisect {
+
+/// What one run gave.
+struct Reading {
+  std::optional<double> value;
+  /// Why there is no value, or how the run failed. Empty if all went well.
+  std::string problem;
+  bool untestable = false;
+};
+
+struct FinishedRun {
+  Termination termination;
+  const fs::path& tree;
+  const File& output;
+  const File& errors;
+};
+
+/// Turns a run into a number.
+class Metric {
+ public:
+  /// `exit`, `time`, `regex:PATTERN` or `json:FILE#POINTER`. Throws Error for anything else.
+  static std::unique_ptr<Metric> parse(const std::string& text);
+  virtual ~Metric() = default;
+
+  /// Called before each run.
+  virtual void prepare(const fs::path& /*tree*/) {}
+  Reading read(const FinishedRun& run) const;
+
+ private:
+  virtual Reading extract(const FinishedRun& run) const = 0;
+};
+
+}  // namespace lockstep::bisect
