@@ -16,7 +16,7 @@ lockstep_sources(commands cli)
 list(FILTER commands EXCLUDE REGEX "/main\\.cpp$")
 add_library(lockstep_cli OBJECT ${commands})
 target_link_libraries(lockstep_cli
-  PUBLIC lockstep_harness nlohmann_json::nlohmann_json
+  PUBLIC lockstep_harness lockstep_bisect nlohmann_json::nlohmann_json
   PRIVATE CLI11::CLI11)
 target_compile_options(lockstep_cli PRIVATE -O1) # nothing here is hot, and it halves the build
 
