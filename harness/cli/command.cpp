@@ -64,7 +64,8 @@ Exit execute(const Invocation& invocation, Console& console) {
       guarded(console, document, [&] { return invocation.action(console, document); });
   console.end_progress();
   constexpr std::array verdicts{"pass", "fail", "error", "inconclusive"};
-  document["verdict"] = verdicts[size_t(exit)];
+  // A command with verdicts of its own has already set one.
+  if (document["verdict"] == "incomplete") document["verdict"] = verdicts[size_t(exit)];
   if (saves) save();
   return exit;
 }
