@@ -22,6 +22,11 @@ Split split_from(const Network& network, const Examples& examples) {
   return split_of(network, std::move(fields));
 }
 
+uint32_t seed_of(const LearnerOptions& options) {
+  require(options.seed >= 0, "the seed is {}, but must not be negative", options.seed);
+  return options.seed;
+}
+
 }  // namespace
 
 struct Learner::State {
@@ -34,10 +39,10 @@ struct Learner::State {
         const LearnerOptions& options)
       : network(parse_network("network", blueprint.toml(), "the blueprint")),
         backend(open_backend(options.backend)),
-        data{.train = split_from(network, train),
+        data{.source = "the training examples", .train = split_from(network, train),
              .test = split_from(network, test),
              .scaling = moments_of(data.train)},
-        trainer(*backend, network, data, options.seed, parse_precision(options.dtype)) {}
+        trainer(*backend, network, data, seed_of(options), parse_precision(options.dtype)) {}
 };
 
 Learner::Learner(const Blueprint& network, const Examples& train, const Examples& test,
@@ -48,7 +53,12 @@ Learner& Learner::operator=(Learner&&) noexcept = default;
 Learner::~Learner() = default;
 
 double Learner::train_epoch() { return state_->trainer.train_epoch(); }
-double Learner::accuracy() { return state_->trainer.test_accuracy(); }
+
+double Learner::accuracy() {
+  const TestResult result = state_->trainer.test();
+  if (result.first_not_finite.empty()) return result.accuracy;
+  fail<BackendError>("'{}' is not finite on the test examples", result.first_not_finite);
+}
 
 std::vector<float> Learner::predict(const Examples& examples) {
   const Network& network = state_->network;
@@ -73,6 +83,7 @@ std::vector<float> Learner::predict(const Examples& examples) {
 }
 
 void Learner::save(const std::string& file) {
+  replaces_checkpoint(file);
   Checkpoint checkpoint = state_->trainer.checkpoint();
   require(checkpoint.finite(), "{}: not saved, since the model is no longer finite", file);
   checkpoint.accuracy = accuracy();
@@ -81,10 +92,7 @@ void Learner::save(const std::string& file) {
 }
 
 std::vector<std::string> Learner::resume(const std::string& file) {
-  const Checkpoint checkpoint = load_checkpoint(file);
-  std::vector<std::string> warnings = state_->trainer.resume(checkpoint);
-  state_->data.scaling = checkpoint.scaling;
-  return warnings;
+  return state_->trainer.resume(load_checkpoint(file));
 }
 
 }  // namespace lockstep

@@ -131,14 +131,16 @@ Approx sigmoid(const Approx& a) {
           carried.bound + function_roundings};
 }
 
-Approx Dot::result() const {
+Approx Dot::result(double repeats) const {
   Approx total = independent_result();
-  if (total.bound == 0 || nonzero_ == 0) return total;
+  if (total.bound == 0) return total;
   total.products = count_;
   const double mean = total_ / nonzero_;
   const double resolution = 2 * accumulator_roundoff * total_;
   if (squares_ / nonzero_ - mean * mean < resolution * resolution) {
     total.variance += nonzero_ * (nonzero_ - 1) * total_ * total_;
+  } else {
+    total.variance *= repeats;
   }
   return total;
 }
@@ -147,7 +149,7 @@ Approx Dot::independent_result() const {
   // Each addition rounds a partial sum. In a random order those are about as large as the terms'
   // norm and the total. Runs of one sign make them larger in the order given.
   const double variance = std::max(count_ * (squares_ + total_ * total_), partial_squares_);
-  return {total_, variance + inherited_variance_, count_ * magnitude_ + inherited_bound_};
+  return {total_, variance, count_ * magnitude_};
 }
 
 Approx sum(std::vector<Approx> terms) {

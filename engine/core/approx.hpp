@@ -43,7 +43,7 @@ Approx sigmoid(const Approx& a);
 /// A sum taken in any order. Allows for equal addends and for addends too small to register.
 Approx sum(std::vector<Approx> terms);
 
-/// A sum of products, taken in any order. Unlike `sum` it keeps no terms.
+/// A sum of products of exact values, taken in any order. Unlike `sum` it keeps no terms.
 class Dot {
  public:
   void add(double term) {
@@ -54,14 +54,9 @@ class Dot {
     count_ += 1;
     nonzero_ += term != 0 ? 1 : 0;
   }
-  /// For factors that have errors of their own.
-  void add(const Approx& a, const Approx& b) {
-    add(a.value * b.value);
-    inherited_variance_ += a.value * a.value * b.variance + b.value * b.value * a.variance;
-    inherited_bound_ += std::abs(a.value) * b.bound + std::abs(b.value) * a.bound;
-  }
   /// Allows for terms that are all alike, and so repeat one rounding error.
-  Approx result() const;
+  /// If each term is known to come about `repeats` times, it allows for that too.
+  Approx result(double repeats = 1) const;
   /// The same, if every rounding is taken to be independent.
   Approx independent_result() const;
 
@@ -70,8 +65,6 @@ class Dot {
   double squares_ = 0;
   double magnitude_ = 0;
   double partial_squares_ = 0;
-  double inherited_variance_ = 0;
-  double inherited_bound_ = 0;
   // Integers could alias a shape, which would slow the references' loops.
   double count_ = 0;
   double nonzero_ = 0;

@@ -21,9 +21,22 @@ ValueId rows_of(const Layer& layer) {
   return layer.graph().view(layer.input, {rows, element_count(x) / rows});
 }
 
+/// The softmax or sigmoid that made `scores`, if one did. A loss takes its input, so whatever else
+/// stands between the two would be lost, and is an error.
+const Node* squashing_behind(const Graph& graph, ValueId scores, std::string_view op) {
+  for (const char* between : {"reshape", "clip", "scale", "dropout", "transpose", "slice", "pad"}) {
+    const Node* node = written_by(graph, scores, between);
+    const Node* squashing = node ? squashing_behind(graph, node->inputs[0], op) : nullptr;
+    if (!squashing) continue;
+    require(node->call.op == "reshape", "it takes logits, or comes straight after a {}, but '{}' stands between them", op, node->layer);
+    return squashing;
+  }
+  return written_by(graph, scores, op);
+}
+
 /// The logits behind `scores`. A softmax is looked through, since the log of its output underflows.
 ValueId logits_behind(const Graph& graph, ValueId scores) {
-  const Node* softmax = written_by(graph, scores, "softmax");
+  const Node* softmax = squashing_behind(graph, scores, "softmax");
   if (!softmax) return scores;
   const Shape& shape = softmax->call.shape(0);
   const int64_t axis = (softmax->call.integer("axis") + std::ssize(shape)) % std::ssize(shape);
@@ -73,7 +86,7 @@ ValueId mean_loss(const Layer& layer) {
   Graph& graph = layer.graph();
   const std::string& op = layer.settings.at("type").text();
   const bool takes_logits = op == "binary_cross_entropy";
-  const Node* sigmoid = takes_logits ? written_by(graph, layer.input, "sigmoid") : nullptr;
+  const Node* sigmoid = takes_logits ? squashing_behind(graph, layer.input, "sigmoid") : nullptr;
   const ValueId x = sigmoid ? graph.view(sigmoid->inputs[0], layer.shape()) : layer.input;
   if (const Setting* given = layer.settings.find("target")) {
     const ValueId target = layer.output_of(*given);

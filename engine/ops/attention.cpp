@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "engine/ops/indexing.hpp"
+#include "engine/ops/noisy.hpp"
 
 namespace lockstep {
 namespace {
@@ -29,86 +30,92 @@ Shape output_shape(const Call& call) {
   return {q[0], q[1], q[2], call.shape(2)[3]};
 }
 
-Approx scale_of(const Call& call) {
+Noisy scale_of(const Call& call) {
   const double given = call.real("scale");
-  return rounded(given != 0 ? given : 1 / std::sqrt(double(call.shape(0)[3])));
+  return Noisy(rounded(given != 0 ? given : 1 / std::sqrt(double(call.shape(0)[3]))));
 }
 
 /// How much query s of one head attends to each key.
-std::vector<Approx> weights_of(const Call& call, const Inputs& in, int64_t b, int64_t h,
+std::vector<Noisy> weights_of(const Call& call, const Inputs& in, int64_t b, int64_t h,
                                int64_t s) {
   const Tensor& k = in[1];
   const Tensor* mask = mask_port(call) < in.size() ? &in[mask_port(call)] : nullptr;
-  const Approx scale = scale_of(call);
+  const Noisy scale = scale_of(call);
   const int64_t visible = call.flag("causal") ? std::min(s + 1, k.shape[2]) : k.shape[2];
-  std::vector<Approx> weights(k.shape[2], hidden);
+  std::vector<Noisy> weights(k.shape[2], hidden);
   for (int64_t t = 0; t < visible; ++t) {
     Dot score;
     for (int64_t d = 0; d < k.shape[3]; ++d) score.add(in[0](b, h, s, d) * k(b, h, t, d));
-    weights[t] = score.result() * scale;
+    weights[t] = Noisy(score.result()) * scale;
     if (mask) weights[t] = weights[t] + (*mask)[broadcast_index({b, h, s, t}, mask->shape)];
   }
-  if (std::ranges::all_of(weights, [](const Approx& score) { return score.value == hidden; })) {
-    return std::vector<Approx>(weights.size());
+  if (std::ranges::all_of(weights, [](const Noisy& score) { return score.value == hidden; })) {
+    return std::vector<Noisy>(weights.size());
   }
   double largest = hidden;
-  for (const Approx& score : weights) largest = std::max(largest, score.value);
-  for (Approx& weight : weights) weight = exp(weight - largest);
-  const Approx total = sum(weights);
-  for (Approx& weight : weights) weight = weight / total;
+  for (const Noisy& score : weights) largest = std::max(largest, score.value);
+  for (Noisy& weight : weights) weight = exp(weight - largest);
+  const Noisy total = sum(weights);
+  for (Noisy& weight : weights) weight = weight / total;
   return weights;
 }
 
-/// Calls visit(b, h, s, weights) for each query.
-template <class Visit>
-void for_each_query(const Call& call, const Inputs& in, Visit visit) {
-  const Shape queries(in[0].shape.begin(), in[0].shape.end() - 1);
-  for (int64_t i = 0; i < element_count(queries); ++i) {
-    const Shape at = position_of(i, queries);
-    visit(at[0], at[1], at[2], weights_of(call, in, at[0], at[1], at[2]));
+/// The sum of term(i) for i below `count`.
+template <class Term>
+Noisy sum_to(int64_t count, Term term) {
+  std::vector<Noisy> terms(count);
+  for (int64_t i = 0; i < count; ++i) terms[i] = term(i);
+  return sum(terms);
+}
+
+/// [query][key]
+using Matrix = std::vector<std::vector<Noisy>>;
+
+/// Sets y[b,h] to the matrix, or its transpose, times x[b,h].
+void mix(const Matrix& m, bool transposed, const Tensor& x, int64_t b, int64_t h, Array<Noisy>& y) {
+  for (int64_t row = 0; row < y.shape[2]; ++row) {
+    for (int64_t j = 0; j < y.shape[3]; ++j) {
+      y(b, h, row, j) = sum_to(x.shape[2], [&](int64_t i) { return (transposed ? m[i][row] : m[row][i]) * x(b, h, i, j); });
+    }
   }
 }
 
-void forward(const Call& call, const Inputs& in, Outputs& out) {
+/// The gradient of q k', given one head's weights.
+Matrix score_gradients(const Call& call, const Inputs& in, const Matrix& p, int64_t b, int64_t h) {
   const Tensor& v = in[2];
-  for_each_query(call, in, [&](int64_t b, int64_t h, int64_t s, const std::vector<Approx>& p) {
-    for (int64_t e = 0; e < v.shape[3]; ++e) {
-      Dot y;
-      for (int64_t t = 0; t < v.shape[2]; ++t) y.add(p[t], v(b, h, t, e));
-      out[0](b, h, s, e) = y.result();
+  const Noisy scale = scale_of(call);
+  Matrix gradients = p;
+  for (int64_t s = 0; s < std::ssize(p); ++s) {
+    std::vector<Noisy>& row = gradients[s];
+    for (int64_t t = 0; t < v.shape[2]; ++t) {
+      NoisyDot dweight;
+      for (int64_t e = 0; e < v.shape[3]; ++e) dweight.add(in[3](b, h, s, e) * v(b, h, t, e));
+      row[t] = dweight.result();
     }
-  });
-  out[0].error_shared_by = v.shape[3];
+    const Noisy mean = sum_to(v.shape[2], [&](int64_t t) { return p[s][t] * row[t]; });
+    for (int64_t t = 0; t < v.shape[2]; ++t) row[t] = p[s][t] * (row[t] - mean) * scale;
+  }
+  return gradients;
 }
 
-void backward(const Call& call, const Inputs& in, Outputs& out) {
-  const Tensor &q = in[0], &k = in[1], &v = in[2], &dy = in[3];
-  std::vector sums{Array<Dot>(q.shape), Array<Dot>(k.shape), Array<Dot>(v.shape)};
-  const Approx scale = scale_of(call);
-  for_each_query(call, in, [&](int64_t b, int64_t h, int64_t s, const std::vector<Approx>& p) {
-    std::vector<Approx> dp(p.size());
-    Dot mean;
-    for (int64_t t = 0; t < v.shape[2]; ++t) {
-      Dot dot;
-      for (int64_t e = 0; e < v.shape[3]; ++e) {
-        dot.add(dy(b, h, s, e) * v(b, h, t, e));
-        sums[2](b, h, t, e).add(p[t], dy(b, h, s, e));
-      }
-      mean.add(p[t], dp[t] = dot.result());
+void reference(const Call& call, const Inputs& in, Outputs& out) {
+  const Shape& q = in[0].shape;
+  NoisyOutputs noisy = noisy_like(out);
+  for (int64_t head = 0; head < q[0] * q[1]; ++head) {
+    const int64_t b = head / q[1];
+    const int64_t h = head % q[1];
+    Matrix p(q[2]);
+    for (int64_t s = 0; s < q[2]; ++s) p[s] = weights_of(call, in, b, h, s);
+    if (call.op == "attention") {
+      mix(p, false, in[2], b, h, noisy[0]);
+      continue;
     }
-    for (int64_t t = 0; t < k.shape[2]; ++t) {
-      const Approx dscore = p[t] * (dp[t] - mean.result()) * scale;
-      for (int64_t d = 0; d < k.shape[3]; ++d) {
-        sums[0](b, h, s, d).add(dscore, k(b, h, t, d));
-        sums[1](b, h, t, d).add(dscore, q(b, h, s, d));
-      }
-    }
-  });
-  for (size_t port = 0; port < out.size(); ++port) {
-    std::ranges::transform(sums[port].values, out[port].values.begin(), &Dot::result);
-    // The error of one query's total reaches all the keys and values of its head.
-    out[port].error_shared_by = (port == 0 ? 1 : k.shape[2]) * out[port].shape[3];
+    const Matrix dscores = score_gradients(call, in, p, b, h);
+    mix(dscores, false, in[1], b, h, noisy[0]);
+    mix(dscores, true, in[0], b, h, noisy[1]);
+    mix(p, true, in[3], b, h, noisy[2]);
   }
+  settle(noisy, out);
 }
 
 const std::vector<AttributeDef> attributes{{"causal", false}, {"scale", 0.0, 0}};
@@ -119,7 +126,7 @@ const Register<OpDef> attention({
     .outputs = {{"y"}},
     .attributes = attributes,
     .shapes = [](const Call& call) { return std::vector<Shape>{output_shape(call)}; },
-    .reference = forward,
+    .reference = reference,
     .gradient =
         [](GradientBuilder& g) {
           std::vector<ValueId> inputs{g.input(0), g.input(1), g.input(2), g.dy()};
@@ -138,7 +145,7 @@ const Register<OpDef> attention_grad({
           require_shape(call, 3, output_shape(call));
           return std::vector<Shape>{call.shape(0), call.shape(1), call.shape(2)};
         },
-    .reference = backward,
+    .reference = reference,
 });
 
 }  // namespace

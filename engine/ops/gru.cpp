@@ -27,27 +27,27 @@ void forward(const Call& call, const std::vector<Weights>& weights, Step& step) 
   const Vector& h = step.before[0];
   const auto size = std::ssize(h);
   const auto from_input = [&](int64_t row) {
-    Dot sum;
+    NoisyDot sum;
     sum.add(weights[2][row]);
     weights[0].add_row(row, step.x, sum);
     return sum;
   };
   step.gates.resize(4 * size);
   for (int64_t row = 0; row < 2 * size; ++row) {
-    Dot sum = from_input(row);
+    NoisyDot sum = from_input(row);
     weights[1].add_row(row, h, sum);
     step.gates[row] = sigmoid(sum.result());
   }
   const Vector operand = recurrent_operand(call, step);
   for (int64_t j = 0; j < size; ++j) {
-    Dot recurrent;
+    NoisyDot recurrent;
     recurrent.add(weights[2][3 * size + j]);
     weights[1].add_row(2 * size + j, operand, recurrent);
-    Dot sum = from_input(2 * size + j);
+    NoisyDot sum = from_input(2 * size + j);
     sum.add(call.flag("reset_after") ? step.gates[j] : 1,
             step.gates[3 * size + j] = recurrent.result());
-    const Approx& n = step.gates[2 * size + j] = tanh(sum.result());
-    const Approx& z = step.gates[size + j];
+    const Noisy& n = step.gates[2 * size + j] = tanh(sum.result());
+    const Noisy& z = step.gates[size + j];
     step.after[0][j] = (1 - z) * n + z * h[j];
   }
 }
@@ -58,26 +58,26 @@ Vector backward(const Call& call, std::vector<Weights>& weights, const Step& ste
   const Vector& h = step.before[0];
   const auto size = std::ssize(h);
   const Vector operand = recurrent_operand(call, step);
-  std::vector<Dot> dx(step.x.size());
-  std::vector<Dot> dh(size);
-  std::vector<Dot> doperand(size);
-  const auto carry_to_input = [&](int64_t row, const Approx& dsum) {
+  std::vector<NoisyDot> dx(step.x.size());
+  std::vector<NoisyDot> dh(size);
+  std::vector<NoisyDot> doperand(size);
+  const auto carry_to_input = [&](int64_t row, const Noisy& dsum) {
     weights[0].add_gradients(row, step.x, dsum, dx);
-    weights[2].gradient(row).add(dsum, 1);
+    weights[2].gradient(row).add(1, dsum);
   };
-  const auto carry_gate = [&](int64_t row, const Approx& dgate) {
-    const Approx dsum = dgate * (step.gates[row] * (1 - step.gates[row]));
+  const auto carry_gate = [&](int64_t row, const Noisy& dgate) {
+    const Noisy dsum = dgate * (step.gates[row] * (1 - step.gates[row]));
     carry_to_input(row, dsum);
     weights[1].add_gradients(row, h, dsum, dh);
   };
   for (int64_t j = 0; j < size; ++j) {
-    const Approx& z = step.gates[size + j];
-    const Approx& n = step.gates[2 * size + j];
-    const Approx dsum = dstates[0][j] * (1 - z) * (1 - square(n));
-    const Approx drecurrent = reset_after ? dsum * step.gates[j] : dsum;
+    const Noisy& z = step.gates[size + j];
+    const Noisy& n = step.gates[2 * size + j];
+    const Noisy dsum = dstates[0][j] * (1 - z) * (1 - square(n));
+    const Noisy drecurrent = reset_after ? dsum * step.gates[j] : dsum;
     carry_to_input(2 * size + j, dsum);
     weights[1].add_gradients(2 * size + j, operand, drecurrent, doperand);
-    weights[2].gradient(3 * size + j).add(drecurrent, 1);
+    weights[2].gradient(3 * size + j).add(1, drecurrent);
     carry_gate(size + j, dstates[0][j] * (h[j] - n));
     if (reset_after) carry_gate(j, dsum * step.gates[3 * size + j]);
     dh[j].add(dstates[0][j], z);

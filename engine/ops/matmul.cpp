@@ -3,6 +3,8 @@
 //
 // Either operand of matmul may be stored transposed, and their leading axes broadcast.
 
+#include <unordered_map>
+
 #include "engine/ops/indexing.hpp"
 
 namespace lockstep {
@@ -34,6 +36,26 @@ std::vector<Shape> matmul_shapes(const Call& call) {
   return {y};
 }
 
+/// How often a term recurs within its sum, as when a few tokens fill a batch. Equal terms repeat
+/// one rounding error. A few sums along the diagonal stand for all, and whole numbers do not round.
+template <class Term>
+double repeats_among(int64_t rows, int64_t columns, int64_t depth, Term term) {
+  double repeats = 1;
+  for (int64_t sample = 0; sample < 5; ++sample) {
+    std::unordered_map<double, double> seen;
+    double count = 0;
+    double pairs = 0;
+    for (int64_t k = 0; k < depth; ++k) {
+      const double value = term(rows * sample / 5, columns * sample / 5, k);
+      if (value == std::floor(value) || std::isnan(value)) continue;
+      count += 1;
+      pairs += seen[value]++;
+    }
+    if (pairs > count) repeats = std::max(repeats, 1 + 2 * pairs / count);
+  }
+  return repeats;
+}
+
 void matmul_reference(const Call& call, const Inputs& in, Outputs& out) {
   const Operand a(in[0].shape, call.flag("transpose_a"));
   const Operand b(in[1].shape, call.flag("transpose_b"));
@@ -42,14 +64,15 @@ void matmul_reference(const Call& call, const Inputs& in, Outputs& out) {
     const Shape position = position_of(n, stack);
     const double* left = &in[0][broadcast_index(position, a.stack) * a.rows * a.columns];
     const double* right = &in[1][broadcast_index(position, b.stack) * b.rows * b.columns];
+    const auto term = [&](int64_t i, int64_t j, int64_t k) {
+      return left[i * a.row_stride + k * a.column_stride] * right[k * b.row_stride + j * b.column_stride];
+    };
+    const double repeats = repeats_among(a.rows, b.columns, a.columns, term);
     for (int64_t i = 0; i < a.rows; ++i) {
       for (int64_t j = 0; j < b.columns; ++j) {
         Dot dot;
-        for (int64_t k = 0; k < a.columns; ++k) {
-          dot.add(left[i * a.row_stride + k * a.column_stride] *
-                  right[k * b.row_stride + j * b.column_stride]);
-        }
-        out[0][(n * a.rows + i) * b.columns + j] = dot.result();
+        for (int64_t k = 0; k < a.columns; ++k) dot.add(term(i, j, k));
+        out[0][(n * a.rows + i) * b.columns + j] = dot.result(repeats);
       }
     }
   }
@@ -86,12 +109,14 @@ std::vector<Shape> linear_shapes(const Call& call) {
 void linear_reference(const Call&, const Inputs& in, Outputs& out) {
   const Tensor& x = in[0];
   const Tensor& w = in[1];
+  const auto term = [&](int64_t n, int64_t m, int64_t k) { return x(n, k) * w(m, k); };
+  const double repeats = repeats_among(x.shape[0], w.shape[0], x.shape[1], term);
   for (int64_t n = 0; n < x.shape[0]; ++n) {
     for (int64_t m = 0; m < w.shape[0]; ++m) {
       Dot dot;
       if (in.size() > 2) dot.add(in[2][m]);
-      for (int64_t k = 0; k < x.shape[1]; ++k) dot.add(x(n, k) * w(m, k));
-      out[0](n, m) = dot.result();
+      for (int64_t k = 0; k < x.shape[1]; ++k) dot.add(term(n, m, k));
+      out[0](n, m) = dot.result(repeats);
     }
   }
 }

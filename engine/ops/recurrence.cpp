@@ -18,7 +18,7 @@ class Pass {
     for (const size_t port : weight_ports()) weights_.emplace_back(in[port], direction);
   }
 
-  void forward(Outputs& out) const {
+  void forward(NoisyOutputs& out) const {
     for (int64_t b = 0; b < in_[0].shape[0]; ++b) {
       std::vector<Vector> states = initial(b);
       for (const auto& [t, step] : run(b)) {
@@ -31,7 +31,7 @@ class Pass {
     }
   }
 
-  void backward(const Tensor& dy, Outputs& out) {
+  void backward(const Tensor& dy, NoisyOutputs& out) {
     for (int64_t b = 0; b < in_[0].shape[0]; ++b) {
       std::vector dstates(cell_.states, Vector(size_));
       if (last_only()) std::copy_n(&dy(b, d_ * size_), size_, dstates[0].begin());
@@ -103,27 +103,27 @@ Weights::Weights(const Tensor& all, int64_t direction)
       values_(&all[direction * all.count() / all.shape[0]], all.count() / all.shape[0]),
       gradient_(values_.size()) {}
 
-void Weights::add_row(int64_t row, const Vector& operand, Dot& sum) const {
-  Dot local = sum;  // so that the compiler keeps it in registers
+void Weights::add_row(int64_t row, const Vector& operand, NoisyDot& sum) const {
+  NoisyDot local = sum;  // so that the compiler keeps it in registers
   for (int64_t k = 0; k < columns_; ++k) local.add(values_[row * columns_ + k], operand[k]);
   sum = local;
 }
 
-void Weights::add_gradients(int64_t row, const Vector& operand, const Approx& dsum,
-                            std::vector<Dot>& doperand) {
+void Weights::add_gradients(int64_t row, const Vector& operand, const Noisy& dsum,
+                            std::vector<NoisyDot>& doperand) {
   for (int64_t k = 0; k < columns_; ++k) {
     gradient_[row * columns_ + k].add(dsum, operand[k]);
-    doperand[k].add(dsum, values_[row * columns_ + k]);
+    doperand[k].add(values_[row * columns_ + k], dsum);
   }
 }
 
-void Weights::store_gradient(Expected& all) const {
+void Weights::store_gradient(Array<Noisy>& all) const {
   std::ranges::copy(results_of(gradient_), &all[direction_ * std::ssize(gradient_)]);
 }
 
-Vector results_of(const std::vector<Dot>& sums) {
+Vector results_of(const std::vector<NoisyDot>& sums) {
   Vector results(sums.size());
-  std::ranges::transform(sums, results.begin(), &Dot::result);
+  std::ranges::transform(sums, results.begin(), &NoisyDot::result);
   return results;
 }
 
@@ -155,16 +155,16 @@ std::vector<Shape> recurrence_shapes(const Cell& cell, const Call& call) {
 
 void recurrence_reference(const Cell& cell, const Call& call, const Inputs& in, Outputs& out) {
   const auto inputs = std::span(in).subspan(is_gradient(call) ? 1 : 0);
+  NoisyOutputs noisy = noisy_like(out);
   for (int64_t direction = 0; direction < inputs[1].shape[0]; ++direction) {
     Pass pass(cell, call, inputs, direction);
     if (is_gradient(call)) {
-      pass.backward(in[0], out);
+      pass.backward(in[0], noisy);
     } else {
-      pass.forward(out);
+      pass.forward(noisy);
     }
   }
-  // An early error reaches every later element.
-  for (Expected& output : out) output.error_shared_by = output.count();
+  settle(noisy, out);
 }
 
 void recurrence_gradient(GradientBuilder& g) {

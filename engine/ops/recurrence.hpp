@@ -14,10 +14,11 @@
 #include <span>
 
 #include "engine/ops/indexing.hpp"
+#include "engine/ops/noisy.hpp"
 
 namespace lockstep {
 
-using Vector = std::vector<Approx>;
+using Vector = std::vector<Noisy>;
 
 /// One direction of one of the weight tensors, as a matrix with its gradient.
 class Weights {
@@ -26,18 +27,18 @@ class Weights {
 
   double operator[](int64_t flat) const { return values_[flat]; }
   /// Adds row `row` times `operand` to `sum`.
-  void add_row(int64_t row, const Vector& operand, Dot& sum) const;
+  void add_row(int64_t row, const Vector& operand, NoisyDot& sum) const;
   /// Given that sum's gradient, adds to those of the row and the operand.
-  void add_gradients(int64_t row, const Vector& operand, const Approx& dsum,
-                     std::vector<Dot>& doperand);
-  Dot& gradient(int64_t flat) { return gradient_[flat]; }
-  void store_gradient(Expected& all) const;
+  void add_gradients(int64_t row, const Vector& operand, const Noisy& dsum,
+                     std::vector<NoisyDot>& doperand);
+  NoisyDot& gradient(int64_t flat) { return gradient_[flat]; }
+  void store_gradient(Array<Noisy>& all) const;
 
  private:
   int64_t direction_;
   int64_t columns_;
   std::span<const double> values_;
-  std::vector<Dot> gradient_;
+  std::vector<NoisyDot> gradient_;
 };
 
 /// One step of one example.
@@ -58,7 +59,7 @@ struct Cell {
                      std::vector<Vector>& dstates);
 };
 
-Vector results_of(const std::vector<Dot>& sums);
+Vector results_of(const std::vector<NoisyDot>& sums);
 
 std::vector<Shape> recurrence_shapes(const Cell& cell, const Call& call);
 void recurrence_reference(const Cell& cell, const Call& call, const Inputs& in, Outputs& out);

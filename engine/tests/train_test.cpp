@@ -30,7 +30,7 @@ class Training : public testing::Test {
   Dataset load() const { return load_dataset(network, {scratch / "data"}); }
 
   double first_loss(const std::string& backend_name, uint32_t seed) const {
-    const Dataset data = load();
+    Dataset data = load();
     const auto backend = open_backend(backend_name);
     return Trainer(*backend, network, data, seed, {backend->real_type()}).train_epoch();
   }
@@ -40,7 +40,7 @@ class Training : public testing::Test {
 };
 
 TEST_F(Training, LearnsAndCountsAPartialTestBatch) {
-  const Dataset data = load();
+  Dataset data = load();
   const auto backend = open_backend("cpu");
   Trainer trainer(*backend, network, data, 0, {});
   EXPECT_LT(trainer.test_accuracy(), 0.7);
@@ -51,7 +51,7 @@ TEST_F(Training, LearnsAndCountsAPartialTestBatch) {
 }
 
 TEST_F(Training, EveryOptimiserLearns) {
-  const Dataset data = load();
+  Dataset data = load();
   const auto backend = open_backend("cpu");
   for (const char* optimizer : {"sgd", "adamw", "rmsprop"}) {
     network = load_network(scratch.write("net.toml", replaced(small_network, "adam", optimizer)));
@@ -68,7 +68,7 @@ TEST_F(Training, OneSeedMeansOneRunOnEveryBackend) {
 }
 
 TEST_F(Training, ASteadyStepAllocatesNothing) {
-  const Dataset data = load();
+  Dataset data = load();
   const auto backend = open_backend("cpu");
   Trainer trainer(*backend, network, data, 0, {DType::f16});
   std::vector<int64_t> counts(trainer.steps_per_epoch());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/io/file.hpp"
 #include "engine/io/hdf5.hpp"
 #include "engine/train/predictor.hpp"
 
@@ -181,6 +182,13 @@ Checkpoint load_checkpoint(const std::filesystem::path& file) {
   } catch (const InputError& error) {
     fail("{}: {}", file.string(), error.what());
   }
+}
+
+bool replaces_checkpoint(const std::filesystem::path& file) {
+  require_writable(file);
+  if (!std::filesystem::is_regular_file(file) || std::filesystem::is_empty(file)) return false;
+  require(is_checkpoint(file), "{}: saving will not replace it, since it is not a checkpoint", file.string());
+  return true;
 }
 
 bool is_checkpoint(const std::filesystem::path& file) {

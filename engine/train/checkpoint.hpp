@@ -57,6 +57,10 @@ void save_checkpoint(const std::filesystem::path& file, const Checkpoint& checkp
 /// Throws InputError, with the file and the cause, if it is truncated, altered or of another kind.
 Checkpoint load_checkpoint(const std::filesystem::path& file);
 
+/// Whether saving there would replace a checkpoint. Throws InputError if it would fail, or would
+/// replace anything else.
+bool replaces_checkpoint(const std::filesystem::path& file);
+
 /// Whether the file is a readable checkpoint of any version.
 bool is_checkpoint(const std::filesystem::path& file);
 

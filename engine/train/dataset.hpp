@@ -52,7 +52,7 @@ struct DataRequest {
   /// A folder of IDX files, or a text file. If it is empty, the data that the network's file names.
   std::filesystem::path path;
   uint32_t seed = 0;
-  bool test_only = false;
+  bool test_only = false;  ///< The training examples may be left out.
   /// A saved model's. If it is empty, the text's commonest characters.
   std::u32string alphabet;
 };

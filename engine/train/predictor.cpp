@@ -24,6 +24,11 @@ size_t draw(std::span<double> logits, Random& random) {
 
 }  // namespace
 
+std::string advice_on_overflow(Precision precision) {
+  return precision.storage == DType::f16 ? "try: --dtype bf16 or f32, since f16 overflows above 65504"
+                                         : "try: a lower learning rate, or `lockstep check` on this backend";
+}
+
 void write_batch(Executor& executor, const Model& model, const Batch& batch) {
   for (size_t i = 0; i < batch.size(); ++i) executor.write(model.fields[i], batch[i].values);
 }
@@ -48,6 +53,10 @@ Tensor Predictor::scores(const Batch& batch) {
 
 std::vector<NamedTensor> Predictor::layer_outputs(const Batch& batch) {
   scores(batch);
+  return read_layers();
+}
+
+std::vector<NamedTensor> Predictor::read_layers() {
   const Graph& graph = model_.graph;
   std::vector<NamedTensor> outputs;
   for (const ValueId field : model_.fields) {
@@ -66,12 +75,13 @@ std::vector<NamedTensor> Predictor::layer_outputs(const Batch& batch) {
   return outputs;
 }
 
-double Predictor::test_accuracy(const Dataset& data) {
+TestResult Predictor::test(const Dataset& data) {
   Batch batch = network_.make_batch(batch_);
   const int64_t labels = element_count(network_.fields[labels_field].shape);
   const int64_t size = data.test.size();
   const int64_t steps = (size + batch_ - 1) / batch_;
   int64_t correct = 0;
+  std::string first_not_finite;
   forget(executor_, model_);
   for (int64_t step = 0; step < steps; ++step) {
     // Each row goes through consecutive examples, as carried states need. Rows that have run out
@@ -82,11 +92,16 @@ double Predictor::test_accuracy(const Dataset& data) {
     write_batch(executor_, model_, batch);
     executor_.run();
     const Tensor logits = executor_.read(model_.logits);
+    if (first_not_finite.empty() && !logits.finite()) {
+      for (const NamedTensor& layer : read_layers()) {
+        if (first_not_finite.empty() && !layer.tensor.finite()) first_not_finite = layer.name;
+      }
+    }
     for (int64_t row = 0; row < std::ssize(examples) * labels; ++row) {
       correct += predicts({&logits(row, 0), size_t(logits.shape[1])}, batch[labels_field][row]);
     }
   }
-  return double(correct) / double(size * labels);
+  return {double(correct) / double(size * labels), first_not_finite};
 }
 
 std::string sample_text(Backend& backend, const Network& network, Precision precision, Store& store,

@@ -12,6 +12,15 @@ void write_batch(Executor& executor, const Model& model, const Batch& batch);
 /// Starts the carried states from zero.
 void forget(Executor& executor, const Model& model);
 
+struct TestResult {
+  double accuracy = 0;  ///< The share of the labels that it got right.
+  /// If any scores held NaN or infinity, the first layer that did in their batch.
+  std::string first_not_finite;
+};
+
+/// What to try when a model in this precision is not finite.
+std::string advice_on_overflow(Precision precision);
+
 /// A network in inference mode, on the model that `store` holds. The backend and the network must
 /// outlive it.
 class Predictor {
@@ -25,10 +34,12 @@ class Predictor {
   Tensor scores(const Batch& batch);
   /// The fields that it reads and each layer's output, in order, from states of zero.
   std::vector<NamedTensor> layer_outputs(const Batch& batch);
-  /// The share of the test examples' labels that it gets right.
-  double test_accuracy(const Dataset& data);
+  TestResult test(const Dataset& data);
 
  private:
+  /// Those of the last run.
+  std::vector<NamedTensor> read_layers();
+
   const Network& network_;
   int64_t batch_;
   Model model_;

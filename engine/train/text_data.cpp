@@ -76,7 +76,7 @@ Dataset text_dataset(const Network& network, const DataRequest& request) {
   const std::u32string_view whole = text;
   const size_t cut = text.size() - std::max(window, text.size() / 10);
   data.alphabet = request.alphabet.empty() ? alphabet_of(text, network.classes) : request.alphabet;
-  if (!request.test_only) data.train = windows_of(network, whole.substr(0, cut), data.alphabet);
+  data.train = windows_of(network, whole.substr(0, cut), data.alphabet);
   data.test = windows_of(network, whole.substr(cut), data.alphabet);
   return data;
 }

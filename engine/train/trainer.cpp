@@ -20,7 +20,7 @@ ValueId add_loss_total(Model& model) {
 
 }  // namespace
 
-Trainer::Trainer(Backend& backend, const Network& network, const Dataset& data, uint32_t seed,
+Trainer::Trainer(Backend& backend, const Network& network, Dataset& data, uint32_t seed,
                  Precision precision)
     : backend_(backend),
       network_(network),
@@ -66,7 +66,7 @@ double Trainer::train_epoch(const std::function<void(int64_t)>& on_step) {
 }
 
 std::string Trainer::sample(int64_t length) {
-  return sample_text(backend_, network_, training_.graph.precision(), store_, data_, length, seed_);
+  return sample_text(backend_, network_, precision(), store_, data_, length, seed_);
 }
 
 Checkpoint Trainer::checkpoint() {
@@ -85,7 +85,16 @@ std::vector<std::string> Trainer::resume(const Checkpoint& checkpoint) {
             "{}: it was saved from {} and holds '{}', which {} has no place for", checkpoint.origin,
             checkpoint.network.name, entry.first, network_.name);
   }
+  require(!is_far_from(checkpoint.scaling, data_.scaling, data_.train.size()),
+          "{}: it was trained on data with {}, but {} has {}", checkpoint.origin,
+          to_string(checkpoint.scaling), data_.source, to_string(data_.scaling));
   std::vector<std::string> warnings = restore(checkpoint, backend_, training_.graph, store_);
+  if (std::exchange(data_.scaling, checkpoint.scaling) != checkpoint.scaling) {
+    warnings.push_back(fmt::format("{} is not the data that {} was trained on", data_.source, checkpoint.origin));
+  }
+  if (checkpoint.network.text != network_.text) {
+    warnings.push_back(fmt::format("{} has changed since {} was saved, and is used as it is now", network_.name, checkpoint.origin));
+  }
   epochs_ = checkpoint.epochs;
   seed_ = checkpoint.seed;
   return warnings;

@@ -12,7 +12,7 @@ namespace lockstep {
 /// The backend, the network and the data must outlive the trainer.
 class Trainer {
  public:
-  Trainer(Backend& backend, const Network& network, const Dataset& data, uint32_t seed,
+  Trainer(Backend& backend, const Network& network, Dataset& data, uint32_t seed,
           Precision precision);
   Trainer(const Trainer&) = delete;
   Trainer& operator=(const Trainer&) = delete;
@@ -26,15 +26,18 @@ class Trainer {
   int64_t epochs_done() const { return epochs_; }
   /// Of the last epoch, because their f16 gradients overflowed.
   int64_t skipped_steps() const { return skipped_steps_; }
-  double test_accuracy() { return predictor_.test_accuracy(data_); }
+  TestResult test() { return predictor_.test(data_); }
+  double test_accuracy() { return test().accuracy; }
+  Precision precision() const { return training_.graph.precision(); }
 
   Predictor& predictor() { return predictor_; }
   /// What a model of characters writes.
   std::string sample(int64_t length);
 
   Checkpoint checkpoint();
-  /// Goes on as if the run had never stopped, given its data. Returns any warnings.
-  /// Throws InputError unless the checkpoint holds exactly this network's tensors.
+  /// Goes on as if the run had never stopped, given its data. The data adopts its scaling.
+  /// Returns any warnings. Throws InputError, and changes nothing, unless the checkpoint holds
+  /// exactly this network's tensors and was trained on data like this.
   std::vector<std::string> resume(const Checkpoint& checkpoint);
 
  private:
@@ -43,7 +46,7 @@ class Trainer {
 
   Backend& backend_;
   const Network& network_;
-  const Dataset& data_;
+  Dataset& data_;
   uint32_t seed_;
   int64_t epochs_ = 0;
   int64_t skipped_steps_ = 0;

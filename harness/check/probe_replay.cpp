@@ -60,6 +60,11 @@ Judgement ProbeReplay::judge_layer(size_t layer, const NamedTensor& actual,
         other, envelopes * unit_roundoff(DType::f32), Regime::envelope);
   };
   Judgement judgement;
+  if (!actual.tensor.finite() && saved->second.finite() && actual.tensor.dtype == DType::f16) {
+    judgement.fail(actual.name + ": it is not finite here, though it was where it was saved");
+    judgement.fail(advice_on_overflow({DType::f16}));
+    return judgement;
+  }
   // Both sides have rounded.
   judgement.add(actual.name, against(saved->second, actual.tensor, std::numbers::sqrt2));
   if (judgement.failed()) {

@@ -41,20 +41,26 @@ struct EvalCommand {
     Dataset data = load_dataset(
         network, {checkpoint.data_or(data_path), checkpoint.seed, true, checkpoint.alphabet});
     data.scaling = checkpoint.scaling;
-    const double accuracy = Predictor(backend, network, network.batch, model.precision, model.store)
-                                .test_accuracy(data);
+    const auto [accuracy, first_not_finite] = Predictor(backend, network, network.batch, model.precision, model.store)
+                                .test(data);
     if (!dump_file.empty()) dump(dump_file, backend, network, model, data);
     document.update({{"data", data.source}, {"accuracy", accuracy}});
 
     const bool model_right = document["first"].is_null();
-    const Moments found = moments_of(data.test);
-    if (model_right && is_far_from(checkpoint.scaling, found, data.test.size())) {
+    // The end of a text may be unlike the rest, so a text is judged by what would be trained on.
+    const Split& judged = network.data == "text" ? data.train : data.test;
+    const Moments found = moments_of(judged);
+    if (model_right && is_far_from(checkpoint.scaling, found, judged.size())) {
       document.update({{"first", "input"}, {"cause", "inputs-differ"}});
       console.verdict(
           "FAIL", "the model is right, but the inputs are unlike those it was trained on",
           {fmt::format("inputs-differ: {}, against {} in training", to_string(found),
                        to_string(checkpoint.scaling)),
            "try: compare the data set and its scaling, the likely cause of a low accuracy"});
+    } else if (model_right && !first_not_finite.empty()) {
+      document.update({{"first", first_not_finite}, {"cause", "non-finite"}});
+      console.verdict("FAIL", fmt::format("the probe agrees, but {} is not finite on other examples", first_not_finite),
+                      {advice_on_overflow(model.precision)});
     } else if (model_right) {
       console.verdict("PASS", fmt::format("{} gives in {} on {} what it gave in {} on {}",
                                           network.name, model.precision.name(), backend_name,

@@ -26,6 +26,12 @@ fs::path network_file(const std::string& name) {
   throw InputError(unknown_name("network", name, names));
 }
 
+/// A name that still finds the data from another folder. Nothing will find a pipe's again.
+std::string lasting_name(const std::string& data_path) {
+  if (data_path.empty()) return "";
+  return is_stream(data_path) ? "a pipe" : fs::weakly_canonical(data_path).string();
+}
+
 struct TrainCommand {
   std::string network_name;
   std::string backend_name = "cpu";
@@ -39,13 +45,7 @@ struct TrainCommand {
 
   /// Refuses, before any work, to save where that would fail or destroy something else.
   void check_save_file(Console& console) const {
-    require_writable(save_file);
-    if (!fs::is_regular_file(save_file) || fs::is_empty(save_file) ||
-        same_file(save_file, resume_file)) {
-      return;
-    }
-    require(is_checkpoint(save_file),
-            "{}: --save will not replace it, since it is not a checkpoint", save_file);
+    if (!replaces_checkpoint(save_file) || same_file(save_file, resume_file)) return;
     console.warning(save_file +
                     " will be replaced after the first epoch; --resume would go on from it");
   }
@@ -59,18 +59,6 @@ struct TrainCommand {
             "{}: it has had {} epochs, and --epochs counts those too: give a larger number",
             resume_file, checkpoint.epochs);
     return checkpoint;
-  }
-
-  /// The model has learned on the checkpoint's scaling, so that stays.
-  void adopt_scaling(const Checkpoint& start, Dataset& data, Console& console) const {
-    require(!is_far_from(start.scaling, data.scaling, data.train.size()),
-            "{}: it was trained on data with {}, but {} has {}", resume_file,
-            to_string(start.scaling), data.source, to_string(data.scaling));
-    if (data.scaling != start.scaling) {
-      console.warning(
-          fmt::format("{} is not the data that {} was trained on", data.source, resume_file));
-    }
-    data.scaling = start.scaling;
   }
 
   Exit run(Console& console, Json& document) {
@@ -90,11 +78,6 @@ struct TrainCommand {
     Trainer trainer(*backend, network, data, run_seed, precision);
     if (start) {
       for (const std::string& warning : trainer.resume(*start)) console.warning(warning);
-      adopt_scaling(*start, data, console);
-      if (start->network.text != network.text) {
-        console.warning(fmt::format("{} has changed since {} was saved, and is used as it is now",
-                                    network_name, resume_file));
-      }
     }
 
     document["environment"]["backends"][backend_name] = backend->describe();
@@ -124,7 +107,7 @@ struct TrainCommand {
       const auto start = std::chrono::steady_clock::now();
       const double loss = trainer.train_epoch(
           [&](int64_t step) { console.progress(title, step, trainer.steps_per_epoch()); });
-      const double accuracy = trainer.test_accuracy();
+      const auto [accuracy, first_not_finite] = trainer.test();
       const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
       const int64_t skipped = trainer.skipped_steps();
       console.line("{}  loss {:.4f}  accuracy {:.4f}  {:.1f} s{}", title, loss, accuracy, time.count(), skipped > 0 ? fmt::format("  {} steps overflowed and were skipped", skipped) : "");
@@ -132,14 +115,14 @@ struct TrainCommand {
           {{"epoch", epoch}, {"loss", loss}, {"accuracy", accuracy}, {"seconds", time.count()}, {"skipped_steps", skipped}});
       // The loss comes before the last update, so the model itself is looked at too.
       Checkpoint checkpoint = trainer.checkpoint();
-      if (!std::isfinite(loss) || !checkpoint.finite()) {
+      if (!std::isfinite(loss) || !checkpoint.finite() || !first_not_finite.empty()) {
         console.verdict("FAIL", "the loss or the model is no longer finite",
-                        {"try: a lower learning rate, or `lockstep check` on this backend"});
+                        {advice_on_overflow(trainer.precision())});
         return Exit::mismatch;
       }
       if (save_file.empty()) continue;
       checkpoint.accuracy = accuracy;
-      if (!data_path.empty()) checkpoint.data_path = fs::canonical(data_path);
+      checkpoint.data_path = lasting_name(data_path);
       save_checkpoint(save_file, checkpoint);
     }
     return Exit::good;

@@ -230,6 +230,26 @@ TEST_F(Checkpoints, TheProbeOfSixteenBitsStillNamesAWrongLayer) {
   EXPECT_EQ(json()["first"], "norm");
 }
 
+TEST_F(Checkpoints, ScoresThatAreNotFiniteBeyondTheProbeAreNoPass) {
+  // The probe is the first run of each of the two linear layers.
+  plant("linear", [runs = std::make_shared<int>()](const Call&, const Arguments& a, const Plan& honest) {
+    honest.run(a);
+    if (++*runs == 21) a.out(0)[0] = INFINITY;
+  });
+  EXPECT_EQ(eval({"--backend", "planted"}).exit, 1);
+  EXPECT_EQ(json()["first"], "hidden");
+  EXPECT_EQ(json()["cause"], "non-finite");
+}
+
+TEST(TextCheckpoints, ATextWhoseEndIsUnlikeItsStartIsStillTheTrainingData) {
+  const Scratch scratch;
+  std::string text = std::string(4000, 'a') + std::string(500, 'b');
+  for (int i = 0; i < 200; ++i) text += std::to_string(i);
+  const std::string saved = scratch / "saved.h5";
+  ASSERT_EQ(lockstep({"train", "transformer", "--data", scratch.write("text", text), "--epochs", "1", "--save", saved}).exit, 0);
+  EXPECT_EQ(lockstep({"eval", saved}).exit, 0);
+}
+
 TEST_F(Checkpoints, ATruncatedAlteredOrForeignFileIsRefused) {
   const std::string whole = read_file(saved);
   Group root = read_hdf5(saved);

@@ -101,6 +101,13 @@ TEST(Faults, EveryOpsCasesCatchASmallErrorAndANaNInEveryType) {
   EXPECT_THAT(uncaught, testing::IsEmpty());
 }
 
+TEST(Faults, AConstantInputDoesNotLoosenALongRecurrence) {
+  for (const char* op : {"lstm_grad", "gru_grad"}) {
+    plant_in_output(op, [](float y) { return y * 1.001F; });
+    expect_caught({"zero_state", "--op", op}, "dx: ");
+  }
+}
+
 TEST(Faults, ALostNaN) {
   plant_in_output("relu", [](float y) { return std::isnan(y) ? 0 : y; });
   expect_caught({"--op", "relu"}, "expected nan, got 0");

@@ -36,7 +36,7 @@ TEST(Honest, OtherThreadCounts) {
   }
 }
 
-TEST(Honest, SumsTakenOneByOneFromTheEnd) {
+void plant_sums_from_the_end() {
   plant("matmul", [](const Call& call, const Arguments& a, const Plan& honest) {
     if (call.outputs[0].shape.size() > 2) return honest.run(a);
     const Product p = product_of(call);
@@ -49,7 +49,23 @@ TEST(Honest, SumsTakenOneByOneFromTheEnd) {
       a.out(0)[i] = total;
     }
   });
+}
+
+TEST(Honest, SumsTakenOneByOneFromTheEnd) {
+  plant_sums_from_the_end();
   expect_pass({"--op", "matmul"});
+}
+
+TEST(Honest, AFewTokensThatRepeatOneRoundingError) {
+  plant_sums_from_the_end();
+  const Scratch scratch;
+  scratch.write("cases/tokens.toml", R"(input = { shape = [256], below = 3 }
+classes = 2
+optimizer = { type = "sgd", learning_rate = 0.1 }
+layer = [{ type = "embedding", features = 8 }, { type = "linear", features = 2, flatten = false },
+         { type = "reduce_mean", axes = [1] }, { type = "cross_entropy" }])");
+  ASSERT_EQ(lockstep({"golden", "update", "--cases", scratch / "cases"}).exit, 0);
+  expect_pass({"--cases", scratch / "cases"});
 }
 
 TEST(Honest, APlainSoftmaxWithALargeErrorInItsExponential) {

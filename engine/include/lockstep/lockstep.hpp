@@ -54,7 +54,7 @@ using Examples = std::map<std::string, std::vector<float>>;
 struct LearnerOptions {
   std::string backend = "cpu";
   std::string dtype = "f32";
-  uint32_t seed = 0;
+  int seed = 0;
 };
 
 /// One network in training on one backend.
@@ -69,12 +69,12 @@ class Learner {
 
   /// Returns the mean loss.
   double train_epoch();
-  /// The share of the test examples' labels that it gets right.
+  /// The share of the test examples' labels that it gets right. Throws if a score is not finite.
   double accuracy();
   /// The scores of each class, for each label of each example. The labels may be left out.
   std::vector<float> predict(const Examples& examples);
 
-  /// Writes a checkpoint, which `lockstep eval` also reads.
+  /// Writes a checkpoint, which `lockstep eval` also reads. It replaces no other kind of file.
   void save(const std::string& file);
   /// Goes on from a checkpoint of this network. Returns any warnings.
   std::vector<std::string> resume(const std::string& file);

@@ -1,12 +1,13 @@
 FUNCTION float gelu_share(float x) { return 0.5f * (1.0f + erf(0.70710678f * x)); }
 
-FUNCTION float gelu_curve(float x) { return tanh(0.79788456f * x * (1.0f + 0.044715f * x * x)); }
+// (1 + tanh u) / 2 as sigmoid 2u, which reaches 0 exactly, as not every device's tanh reaches -1.
+FUNCTION float gelu_tanh_share(float x) { return sigmoid(1.59576912f * x * (1.0f + 0.044715f * x * x)); }
 
 FUNCTION float gelu_tanh_slope(float x) {
-  const float t = gelu_curve(x);
-  // Beyond this limit 1 - t^2 is 0, and an overflow would make the product NaN.
-  const float inner = 0.79788456f * (1.0f + 0.134145f * fmin(x * x, 1e4f));
-  return 0.5f * (1.0f + t + x * (1.0f - t * t) * inner);
+  const float share = gelu_tanh_share(x);
+  // Beyond this limit the share is 0 or 1, and an overflow would make the product NaN.
+  const float inner = 1.59576912f * (1.0f + 0.134145f * fmin(x * x, 1e4f));
+  return share + x * (share * (1.0f - share)) * inner;
 }
 
 FUNCTION float smooth_l1_slope(float d, float beta) {
@@ -34,7 +35,7 @@ FUNCTION float formula(int which, float a, float b, float p, float q) {
     case formula_tanh_grad:       return b * (1.0f - a * a);
     case formula_gelu:            return a * gelu_share(a);
     case formula_gelu_grad:       return b * (gelu_share(a) + 0.39894228f * a * exp(-0.5f * a * a));
-    case formula_gelu_tanh:       return a * (0.5f * (1.0f + gelu_curve(a)));
+    case formula_gelu_tanh:       return a * gelu_tanh_share(a);
     case formula_gelu_tanh_grad:  return b * gelu_tanh_slope(a);
     case formula_binary_cross_entropy:
       return (a < 0.0f ? 0.0f : a) - a * b + log1p(exp(-fabs(a)));

@@ -1,0 +1,105 @@
+#include "engine/ops/noisy.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace lockstep {
+namespace {
+
+/// Seeded by the value as f32, which another maths library's last bit will hardly ever change.
+uint64_t random_bytes(double value) {
+  uint64_t bits = std::bit_cast<uint32_t>(float(value));
+  for (int round = 0; round < 3; ++round) bits = (bits ^ bits >> 29) * 0x9E3779B97F4A7C15 + 1;
+  return bits ^ bits >> 32;
+}
+
+double mean_square(const Noisy& element) {
+  double total = 0;
+  for (const double error : element.draws.errors) total += error * error;
+  return total / double(element.draws.errors.size());
+}
+
+}  // namespace
+
+Noisy::Noisy(const Approx& result) : value(result.value) {
+  const double reach = std::sqrt(3 * result.variance);  // of a uniform draw with that variance
+  uint64_t bytes = random_bytes(value);
+  for (float& error : draws.errors) {
+    error = float(reach * (double(bytes & 0xFF) - 127.5) / 128);
+    bytes >>= 8;
+  }
+}
+
+Noisy& Noisy::inherit(double slope, const Draws& operand) {
+  // NaN and infinity must be reproduced as they are, so they have no error to pass on.
+  if (std::isfinite(value) && std::isfinite(slope)) draws.add(slope, operand);
+  return *this;
+}
+
+Noisy operator+(const Noisy& a, const Noisy& b) {
+  return Noisy(Approx(a.value) + b.value).inherit(1, a.draws).inherit(1, b.draws);
+}
+
+Noisy operator-(const Noisy& a, const Noisy& b) {
+  return Noisy(Approx(a.value) - b.value).inherit(1, a.draws).inherit(-1, b.draws);
+}
+
+Noisy operator*(const Noisy& a, const Noisy& b) {
+  return Noisy(Approx(a.value) * b.value).inherit(b.value, a.draws).inherit(a.value, b.draws);
+}
+
+Noisy operator/(const Noisy& a, const Noisy& b) {
+  Noisy y(Approx(a.value) / b.value);
+  return y.inherit(1 / b.value, a.draws).inherit(-y.value / b.value, b.draws);
+}
+
+Noisy square(const Noisy& a) { return a * a; }
+
+Noisy exp(const Noisy& a) {
+  Noisy y(exp(Approx(a.value)));
+  return y.inherit(y.value, a.draws);
+}
+
+Noisy tanh(const Noisy& a) {
+  Noisy y(tanh(Approx(a.value)));
+  return y.inherit(1 - y.value * y.value, a.draws);
+}
+
+Noisy sigmoid(const Noisy& a) {
+  Noisy y(sigmoid(Approx(a.value)));
+  return y.inherit(y.value * (1 - y.value), a.draws);
+}
+
+Noisy sum(const std::vector<Noisy>& terms) {
+  std::vector<Approx> values(terms.size());
+  std::ranges::transform(terms, values.begin(), &Noisy::value);
+  Noisy total(sum(std::move(values)));
+  for (const Noisy& term : terms) total.inherit(1, term.draws);
+  return total;
+}
+
+NoisyOutputs noisy_like(const Outputs& outputs) {
+  NoisyOutputs noisy;
+  for (const Expected& output : outputs) noisy.emplace_back(output.shape);
+  return noisy;
+}
+
+void settle(const NoisyOutputs& noisy, Outputs& outputs) {
+  // As for a network's envelope: so few draws can fall short, so an element gets at least its
+  // row's spread, and the limit is 6 spreads where it would be 4 scales.
+  for (size_t port = 0; port < outputs.size(); ++port) {
+    Expected& output = outputs[port];
+    const int64_t length = output.shape.back();
+    for (int64_t first = 0; first < output.count(); first += length) {
+      double row = 0;
+      for (int64_t i = first; i < first + length; ++i) row += mean_square(noisy[port][i]) / double(length);
+      for (int64_t i = first; i < first + length; ++i) {
+        const double limit = 6 * std::sqrt(std::max(mean_square(noisy[port][i]), row));
+        output[i] = {noisy[port][i].value, limit * limit / 16, limit};
+      }
+    }
+    output.error_shared_by = output.count();
+  }
+}
+
+}  // namespace lockstep

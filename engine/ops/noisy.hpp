@@ -1,0 +1,76 @@
+// The arithmetic of composite references: attention and the recurrences.
+//
+// Approx takes its operands' errors to be unrelated. In these ops one error reaches a result along
+// many paths, which may add up or cancel. So each rounding here draws a few errors of its own
+// scale, and those are carried forward, to first order and with their signs. The allowance is their
+// spread at the end.
+#pragma once
+
+#include <array>
+
+#include "engine/core/op.hpp"
+
+namespace lockstep {
+
+/// Draws of an error, in units of the roundoff.
+struct Draws {
+  std::array<float, 8> errors{};
+
+  void add(double slope, const Draws& other) {
+    const auto factor = float(slope);
+    const auto terms = other.errors;  // a copy cannot alias, so the loop is vectorised
+    for (size_t i = 0; i < errors.size(); ++i) errors[i] += factor * terms[i];
+  }
+};
+
+struct Noisy {
+  double value = 0;
+  Draws draws;
+
+  Noisy() = default;
+  Noisy(double exact) : value(exact) {}
+  /// Draws its error. Equal results get equal draws, as they get equal errors from a kernel.
+  explicit Noisy(const Approx& result);
+
+  /// Adds what it inherits from an operand.
+  Noisy& inherit(double slope, const Draws& operand);
+};
+
+Noisy operator+(const Noisy& a, const Noisy& b);
+Noisy operator-(const Noisy& a, const Noisy& b);
+Noisy operator*(const Noisy& a, const Noisy& b);
+Noisy operator/(const Noisy& a, const Noisy& b);
+Noisy square(const Noisy& a);
+Noisy exp(const Noisy& a);
+Noisy tanh(const Noisy& a);
+Noisy sigmoid(const Noisy& a);
+/// Allows for equal addends, as the sum of Approx does.
+Noisy sum(const std::vector<Noisy>& terms);
+
+/// A sum of products that keeps no terms.
+class NoisyDot {
+ public:
+  void add(double term) { sum_.add(term); }
+  void add(double a, const Noisy& b) {
+    sum_.add(a * b.value);
+    inherited_.add(a, b.draws);
+  }
+  void add(const Noisy& a, const Noisy& b) {
+    add(a.value, b);
+    inherited_.add(b.value, a.draws);
+  }
+  Noisy result() const { return Noisy(sum_.result()).inherit(1, inherited_); }
+
+ private:
+  Dot sum_;
+  Draws inherited_;
+};
+
+using NoisyOutputs = std::vector<Array<Noisy>>;
+
+/// Zeros of the outputs' shapes.
+NoisyOutputs noisy_like(const Outputs& outputs);
+/// Gives each output its values, and the spread of their draws as the allowance.
+void settle(const NoisyOutputs& noisy, Outputs& outputs);
+
+}  // namespace lockstep
