@@ -39,7 +39,8 @@ struct Learner::State {
         const LearnerOptions& options)
       : network(parse_network("network", blueprint.toml(), "the blueprint")),
         backend(open_backend(options.backend)),
-        data{.source = "the training examples", .train = split_from(network, train),
+        data{.source = "the training examples",
+             .train = split_from(network, train),
              .test = split_from(network, test),
              .scaling = moments_of(data.train)},
         trainer(*backend, network, data, seed_of(options), parse_precision(options.dtype)) {}

@@ -50,10 +50,10 @@ struct Half {
     const int magnitude = bits & 0x7FFF;
     if (magnitude > infinity) return std::nan("");
     const int above_min = std::max(magnitude / unit - 1, 0);
-    const double value =
-        magnitude == infinity
-            ? HUGE_VAL
-            : (magnitude - above_min * unit) * power_of_two(min_exponent + above_min + 1 - precision);
+    const double value = magnitude == infinity
+                             ? HUGE_VAL
+                             : (magnitude - above_min * unit) *
+                                   power_of_two(min_exponent + above_min + 1 - precision);
     return bits & 0x8000 ? -value : value;
   }
 
@@ -103,7 +103,8 @@ double round_to(DType dtype, double value) {
 double half_ulp(DType dtype, double value) {
   if (!is_real(dtype)) return 0;
   const DTypeInfo& type = info(dtype);
-  return power_of_two(std::max(exponent_of(value), type.min_exponent)) * power_of_two(-type.precision);
+  return power_of_two(std::max(exponent_of(value), type.min_exponent)) *
+         power_of_two(-type.precision);
 }
 
 Precision parse_precision(std::string_view name) {

@@ -28,7 +28,9 @@ const Node* squashing_behind(const Graph& graph, ValueId scores, std::string_vie
     const Node* node = written_by(graph, scores, between);
     const Node* squashing = node ? squashing_behind(graph, node->inputs[0], op) : nullptr;
     if (!squashing) continue;
-    require(node->call.op == "reshape", "it takes logits, or comes straight after a {}, but '{}' stands between them", op, node->layer);
+    require(node->call.op == "reshape",
+            "it takes logits, or comes straight after a {}, but '{}' stands between them", op,
+            node->layer);
     return squashing;
   }
   return written_by(graph, scores, op);

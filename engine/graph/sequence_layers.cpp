@@ -99,7 +99,8 @@ ValueId recur(const Layer& layer, const Layer& level, ValueId lengths, bool top)
   const double from_input = written_by(layer.graph(), level.input, "one_hot") ? 1 : usual;
   const auto parameter = [&](std::string_view name, Shape sizes) {
     sizes.insert(sizes.begin(), directions);
-    return level.keep(name, sizes, Role::parameter, {.spread = name == "weight" ? from_input : usual});
+    return level.keep(name, sizes, Role::parameter,
+                      {.spread = name == "weight" ? from_input : usual});
   };
   std::vector<ValueId> states{starting_state(layer, level, "h", {directions, x[0], size})};
   if (op == "lstm") states.push_back(starting_state(layer, level, "c", {directions, x[0], size}));

@@ -36,8 +36,7 @@ Noisy scale_of(const Call& call) {
 }
 
 /// How much query s of one head attends to each key.
-std::vector<Noisy> weights_of(const Call& call, const Inputs& in, int64_t b, int64_t h,
-                               int64_t s) {
+std::vector<Noisy> weights_of(const Call& call, const Inputs& in, int64_t b, int64_t h, int64_t s) {
   const Tensor& k = in[1];
   const Tensor* mask = mask_port(call) < in.size() ? &in[mask_port(call)] : nullptr;
   const Noisy scale = scale_of(call);
@@ -75,7 +74,9 @@ using Matrix = std::vector<std::vector<Noisy>>;
 void mix(const Matrix& m, bool transposed, const Tensor& x, int64_t b, int64_t h, Array<Noisy>& y) {
   for (int64_t row = 0; row < y.shape[2]; ++row) {
     for (int64_t j = 0; j < y.shape[3]; ++j) {
-      y(b, h, row, j) = sum_to(x.shape[2], [&](int64_t i) { return (transposed ? m[i][row] : m[row][i]) * x(b, h, i, j); });
+      y(b, h, row, j) = sum_to(x.shape[2], [&](int64_t i) {
+        return (transposed ? m[i][row] : m[row][i]) * x(b, h, i, j);
+      });
     }
   }
 }

@@ -65,7 +65,7 @@ Vector backward(const Call&, std::vector<Weights>& weights, const Step& step,
     const Noisy& c = step.before[1][j];
     const Noisy squashed = tanh(step.after[1][j]);
     const Noisy dc = dstates[1][j] + dstates[0][j] * value(output) * (1 - square(squashed)) +
-                      carry(output, dstates[0][j] * squashed, step.after[1][j]);
+                     carry(output, dstates[0][j] * squashed, step.after[1][j]);
     carry(candidate, dc * value(input), c);
     const Noisy through_input = carry(input, dc * value(candidate), c);
     dstates[1][j] = dc * value(forget) + through_input + carry(forget, dc * c, c);

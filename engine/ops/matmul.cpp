@@ -65,7 +65,8 @@ void matmul_reference(const Call& call, const Inputs& in, Outputs& out) {
     const double* left = &in[0][broadcast_index(position, a.stack) * a.rows * a.columns];
     const double* right = &in[1][broadcast_index(position, b.stack) * b.rows * b.columns];
     const auto term = [&](int64_t i, int64_t j, int64_t k) {
-      return left[i * a.row_stride + k * a.column_stride] * right[k * b.row_stride + j * b.column_stride];
+      return left[i * a.row_stride + k * a.column_stride] *
+             right[k * b.row_stride + j * b.column_stride];
     };
     const double repeats = repeats_among(a.rows, b.columns, a.columns, term);
     for (int64_t i = 0; i < a.rows; ++i) {

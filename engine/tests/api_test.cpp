@@ -30,8 +30,10 @@ TEST(Api, LearnsPredictsAndResumesElsewhere) {
   EXPECT_THAT(other.resume(scratch / "saved.h5"), testing::IsEmpty());
   EXPECT_EQ(other.train_epoch(), learner.train_epoch());
 
-  EXPECT_THAT(error_of([&] { learner.save(scratch.write("notes.txt", "precious")); }), HasSubstr("not a checkpoint"));
-  EXPECT_THAT(Learner(blueprint().layer("relu"), points, points).resume(scratch / "saved.h5"), testing::ElementsAre(HasSubstr("has changed")));
+  EXPECT_THAT(error_of([&] { learner.save(scratch.write("notes.txt", "precious")); }),
+              HasSubstr("not a checkpoint"));
+  EXPECT_THAT(Learner(blueprint().layer("relu"), points, points).resume(scratch / "saved.h5"),
+              testing::ElementsAre(HasSubstr("has changed")));
 
   Learner unlike(blueprint(9), points, points);
   const std::vector<float> before = unlike.predict(points);

@@ -153,11 +153,15 @@ TEST(Network, MistakesWithFieldsAndSequencesAreNamed) {
 
 TEST(Network, ALossNeverTakesProbabilitiesForLogits) {
   const auto with = [](const std::string& layer) {
-    return parse_network("net", replaced(small_network, "type = \"softmax\"", "type = \"softmax\"\n[[layer]]\n" + layer), "net.toml");
+    return parse_network(
+        "net",
+        replaced(small_network, "type = \"softmax\"", "type = \"softmax\"\n[[layer]]\n" + layer),
+        "net.toml");
   };
   const Model model = build_model(with("type = 'reshape'\nshape = [3]"), {.batch = 4});
   EXPECT_EQ(model.graph[model.logits].name, "logits");
-  EXPECT_THAT(error_of([&] { with("type = 'clip'\nmin = 1e-7"); }), HasSubstr("'clip1' stands between them"));
+  EXPECT_THAT(error_of([&] { with("type = 'clip'\nmin = 1e-7"); }),
+              HasSubstr("'clip1' stands between them"));
 }
 
 TEST(Network, ACarriedStateJoinsTwoBatchesIntoOneSequence) {

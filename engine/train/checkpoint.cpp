@@ -187,7 +187,8 @@ Checkpoint load_checkpoint(const std::filesystem::path& file) {
 bool replaces_checkpoint(const std::filesystem::path& file) {
   require_writable(file);
   if (!std::filesystem::is_regular_file(file) || std::filesystem::is_empty(file)) return false;
-  require(is_checkpoint(file), "{}: saving will not replace it, since it is not a checkpoint", file.string());
+  require(is_checkpoint(file), "{}: saving will not replace it, since it is not a checkpoint",
+          file.string());
   return true;
 }
 

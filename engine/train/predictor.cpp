@@ -25,8 +25,9 @@ size_t draw(std::span<double> logits, Random& random) {
 }  // namespace
 
 std::string advice_on_overflow(Precision precision) {
-  return precision.storage == DType::f16 ? "try: --dtype bf16 or f32, since f16 overflows above 65504"
-                                         : "try: a lower learning rate, or `lockstep check` on this backend";
+  return precision.storage == DType::f16
+             ? "try: --dtype bf16 or f32, since f16 overflows above 65504"
+             : "try: a lower learning rate, or `lockstep check` on this backend";
 }
 
 void write_batch(Executor& executor, const Model& model, const Batch& batch) {

@@ -90,10 +90,12 @@ std::vector<std::string> Trainer::resume(const Checkpoint& checkpoint) {
           to_string(checkpoint.scaling), data_.source, to_string(data_.scaling));
   std::vector<std::string> warnings = restore(checkpoint, backend_, training_.graph, store_);
   if (std::exchange(data_.scaling, checkpoint.scaling) != checkpoint.scaling) {
-    warnings.push_back(fmt::format("{} is not the data that {} was trained on", data_.source, checkpoint.origin));
+    warnings.push_back(
+        fmt::format("{} is not the data that {} was trained on", data_.source, checkpoint.origin));
   }
   if (checkpoint.network.text != network_.text) {
-    warnings.push_back(fmt::format("{} has changed since {} was saved, and is used as it is now", network_.name, checkpoint.origin));
+    warnings.push_back(fmt::format("{} has changed since {} was saved, and is used as it is now",
+                                   network_.name, checkpoint.origin));
   }
   epochs_ = checkpoint.epochs;
   seed_ = checkpoint.seed;

@@ -91,7 +91,9 @@ Group record(const NetworkCase& test) {
       const std::vector<double> second_row = sketch_envelope(named, oracle.envelopes[pass][t]);
       // NaN would match NaN, and the case would pass without checking anything.
       require(std::isfinite(float(rows[0])) && std::isfinite(second_row[0]),
-              "{}: {} is not finite in {} of {}, so nothing could be checked{}", test.place, named.name, snapshot.pass, test.id, test.precision.storage == DType::f16 ? "; try a lower 'loss_scale'" : "");
+              "{}: {} is not finite in {} of {}, so nothing could be checked{}", test.place,
+              named.name, snapshot.pass, test.id,
+              test.precision.storage == DType::f16 ? "; try a lower 'loss_scale'" : "");
       rows.insert(rows.end(), second_row.begin(), second_row.end());
       entry.groups[snapshot.pass].tensors[named.name] =
           Tensor({DType::f64, {2, std::ssize(second_row)}}, std::move(rows));

@@ -41,8 +41,8 @@ struct EvalCommand {
     Dataset data = load_dataset(
         network, {checkpoint.data_or(data_path), checkpoint.seed, true, checkpoint.alphabet});
     data.scaling = checkpoint.scaling;
-    const auto [accuracy, first_not_finite] = Predictor(backend, network, network.batch, model.precision, model.store)
-                                .test(data);
+    const auto [accuracy, first_not_finite] =
+        Predictor(backend, network, network.batch, model.precision, model.store).test(data);
     if (!dump_file.empty()) dump(dump_file, backend, network, model, data);
     document.update({{"data", data.source}, {"accuracy", accuracy}});
 
@@ -59,8 +59,10 @@ struct EvalCommand {
            "try: compare the data set and its scaling, the likely cause of a low accuracy"});
     } else if (model_right && !first_not_finite.empty()) {
       document.update({{"first", first_not_finite}, {"cause", "non-finite"}});
-      console.verdict("FAIL", fmt::format("the probe agrees, but {} is not finite on other examples", first_not_finite),
-                      {advice_on_overflow(model.precision)});
+      console.verdict(
+          "FAIL",
+          fmt::format("the probe agrees, but {} is not finite on other examples", first_not_finite),
+          {advice_on_overflow(model.precision)});
     } else if (model_right) {
       console.verdict("PASS", fmt::format("{} gives in {} on {} what it gave in {} on {}",
                                           network.name, model.precision.name(), backend_name,

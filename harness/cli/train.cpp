@@ -110,9 +110,14 @@ struct TrainCommand {
       const auto [accuracy, first_not_finite] = trainer.test();
       const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
       const int64_t skipped = trainer.skipped_steps();
-      console.line("{}  loss {:.4f}  accuracy {:.4f}  {:.1f} s{}", title, loss, accuracy, time.count(), skipped > 0 ? fmt::format("  {} steps overflowed and were skipped", skipped) : "");
-      document["epochs"].push_back(
-          {{"epoch", epoch}, {"loss", loss}, {"accuracy", accuracy}, {"seconds", time.count()}, {"skipped_steps", skipped}});
+      console.line(
+          "{}  loss {:.4f}  accuracy {:.4f}  {:.1f} s{}", title, loss, accuracy, time.count(),
+          skipped > 0 ? fmt::format("  {} steps overflowed and were skipped", skipped) : "");
+      document["epochs"].push_back({{"epoch", epoch},
+                                    {"loss", loss},
+                                    {"accuracy", accuracy},
+                                    {"seconds", time.count()},
+                                    {"skipped_steps", skipped}});
       // The loss comes before the last update, so the model itself is looked at too.
       Checkpoint checkpoint = trainer.checkpoint();
       if (!std::isfinite(loss) || !checkpoint.finite() || !first_not_finite.empty()) {

@@ -88,7 +88,8 @@ class Tally {
     const double rms_used =
         std::sqrt(z_squares_ / rounded_) / (0.5 + 3.5 / std::sqrt(rounded_ / shared));
     const double gain = w_squares_ > 0 ? z_dot_w_ / w_squares_ : 0;
-    const double gain_used = std::abs(gain) / (2 * std::sqrt(shared / w_squares_) + 8 * roundoff_ + declared_gain_);
+    const double gain_used =
+        std::abs(gain) / (2 * std::sqrt(shared / w_squares_) + 8 * roundoff_ + declared_gain_);
     result_.used = std::max({result_.used, rms_used, gain_used});
     if (gain_used > 1) {
       result_.finding =

@@ -232,10 +232,11 @@ TEST_F(Checkpoints, TheProbeOfSixteenBitsStillNamesAWrongLayer) {
 
 TEST_F(Checkpoints, ScoresThatAreNotFiniteBeyondTheProbeAreNoPass) {
   // The probe is the first run of each of the two linear layers.
-  plant("linear", [runs = std::make_shared<int>()](const Call&, const Arguments& a, const Plan& honest) {
-    honest.run(a);
-    if (++*runs == 21) a.out(0)[0] = INFINITY;
-  });
+  plant("linear",
+        [runs = std::make_shared<int>()](const Call&, const Arguments& a, const Plan& honest) {
+          honest.run(a);
+          if (++*runs == 21) a.out(0)[0] = INFINITY;
+        });
   EXPECT_EQ(eval({"--backend", "planted"}).exit, 1);
   EXPECT_EQ(json()["first"], "hidden");
   EXPECT_EQ(json()["cause"], "non-finite");
@@ -246,7 +247,10 @@ TEST(TextCheckpoints, ATextWhoseEndIsUnlikeItsStartIsStillTheTrainingData) {
   std::string text = std::string(4000, 'a') + std::string(500, 'b');
   for (int i = 0; i < 200; ++i) text += std::to_string(i);
   const std::string saved = scratch / "saved.h5";
-  ASSERT_EQ(lockstep({"train", "transformer", "--data", scratch.write("text", text), "--epochs", "1", "--save", saved}).exit, 0);
+  ASSERT_EQ(lockstep({"train", "transformer", "--data", scratch.write("text", text), "--epochs",
+                      "1", "--save", saved})
+                .exit,
+            0);
   EXPECT_EQ(lockstep({"eval", saved}).exit, 0);
 }
 

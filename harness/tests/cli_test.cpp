@@ -150,11 +150,13 @@ TEST_F(Cli, APrecisionThatTheBackendLacksIsNoVerdict) {
 }
 
 TEST_F(Cli, StepsThatOverflowAreCounted) {
-  const std::string network = replaced(read_file(shipped("cases") / "networks/xor.toml"), "momentum", "loss_scale = 1e7\nmomentum");
+  const std::string network = replaced(read_file(shipped("cases") / "networks/xor.toml"),
+                                       "momentum", "loss_scale = 1e7\nmomentum");
   const auto backends = document({"doctor"})["backends"];
   for (const auto& backend : backends) {
     if (!backend["available"]) continue;
-    const auto epochs = document({"train", scratch.write("wild.toml", network), "--dtype", "f16", "--backend", backend["name"]})["epochs"];
+    const auto epochs = document({"train", scratch.write("wild.toml", network), "--dtype", "f16",
+                                  "--backend", backend["name"]})["epochs"];
     EXPECT_GT(epochs[0]["skipped_steps"], 3) << backend;
     EXPECT_EQ(epochs.back()["skipped_steps"], 0) << backend;
     EXPECT_EQ(epochs.back()["accuracy"], 1) << backend;

@@ -1,7 +1,9 @@
 FUNCTION float gelu_share(float x) { return 0.5f * (1.0f + erf(0.70710678f * x)); }
 
 // (1 + tanh u) / 2 as sigmoid 2u, which reaches 0 exactly, as not every device's tanh reaches -1.
-FUNCTION float gelu_tanh_share(float x) { return sigmoid(1.59576912f * x * (1.0f + 0.044715f * x * x)); }
+FUNCTION float gelu_tanh_share(float x) {
+  return sigmoid(1.59576912f * x * (1.0f + 0.044715f * x * x));
+}
 
 FUNCTION float gelu_tanh_slope(float x) {
   const float share = gelu_tanh_share(x);
