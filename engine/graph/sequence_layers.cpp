@@ -108,16 +108,18 @@ ValueId recur(const Layer& layer, const Layer& level, ValueId lengths, bool top)
                               parameter("recurrent_weight", {gates, size}),
                               parameter("bias", {4 * size}), lengths};
   inputs.insert(inputs.end(), states.begin(), states.end());
-  if (layer.settings.flag_or("peepholes", false))
+  if (layer.settings.flag_or("peepholes", false)) {
     inputs.push_back(parameter("peepholes", {3 * size}));
+  }
   Attributes attributes = layer.attributes(op);
   if (!top) attributes.erase("last_only");
   const std::vector<ValueId> outputs = level.call(op, inputs, attributes);
   if (!layer.settings.flag_or("carry_state", false)) return outputs[0];
 
   layer.assembly.after_backward.emplace_back([=, name = level.name](Graph& graph) {
-    for (size_t i = 0; i < states.size(); ++i)
+    for (size_t i = 0; i < states.size(); ++i) {
       graph.add_call(name, "assign", {outputs[1 + i], states[i]});
+    }
   });
   return outputs[0];
 }

@@ -69,7 +69,9 @@ class Training {
     }
     const Setting* given = settings_.find("loss_scale");
     const double scale = given ? positive(*given) : 1024;
-    if (scale < 0x1p-14 || scale > 0x1p24) given->reject("'loss_scale' must be from 2^-14 to 2^24");
+    if (given && (scale < 0x1p-14 || scale > 0x1p24)) {
+      given->reject("'loss_scale' must be from 2^-14 to 2^24");
+    }
     const TensorType scalar{assembly_.wide(), {}};
     seed_ = scales_loss() ? graph_.add_value("loss_scale.value", scalar, Role::state, {scale})
                           : graph_.add_value("loss.grad", scalar, Role::setting, {1});
@@ -87,8 +89,9 @@ class Training {
   ValueId rate() {
     const double base = positive(settings_.at("learning_rate"));
     const Setting* schedule = settings_.find("schedule");
-    if (!schedule)
+    if (!schedule) {
       return graph_.add_value("optimizer.rate", {assembly_.wide(), {}}, Role::setting, {base});
+    }
     const OpDef& op = find_op("learning_rate");
     std::vector<std::string> keys = names_of(op.attributes);
     std::erase(keys, "base");

@@ -9,9 +9,9 @@ namespace lockstep {
 namespace {
 
 template <class Operation>
-OpDef binary(std::string name, decltype(OpDef::gradient) gradient) {
+OpDef binary(const char* name, decltype(OpDef::gradient) gradient) {
   return {
-      .name = std::move(name),
+      .name = name,
       .inputs = {{"a"}, {"b"}},
       .outputs = {{"y"}},
       .shapes =

@@ -41,8 +41,9 @@ std::vector<Shape> embedding_grad_shapes(const Call& call) {
 void embedding_grad(const Call& call, const Inputs& in, Outputs& out) {
   const int64_t width = out[0].shape[1];
   std::vector<std::vector<int64_t>> uses(out[0].shape[0]);
-  for (int64_t n = 0; n < in[0].count(); ++n)
+  for (int64_t n = 0; n < in[0].count(); ++n) {
     uses[index_at(in[0], n, std::ssize(uses))].push_back(n);
+  }
   for (int64_t row = 0; row < std::ssize(uses); ++row) {
     for (int64_t j = 0; j < width && row != call.integer("padding_index"); ++j) {
       out[0](row, j) = sum_over(uses[row], [&](int64_t n) { return in[1][n * width + j]; });

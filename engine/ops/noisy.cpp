@@ -92,8 +92,9 @@ void settle(const NoisyOutputs& noisy, Outputs& outputs) {
     const int64_t length = output.shape.back();
     for (int64_t first = 0; first < output.count(); first += length) {
       double row = 0;
-      for (int64_t i = first; i < first + length; ++i)
+      for (int64_t i = first; i < first + length; ++i) {
         row += mean_square(noisy[port][i]) / double(length);
+      }
       for (int64_t i = first; i < first + length; ++i) {
         const double limit = 6 * std::sqrt(std::max(mean_square(noisy[port][i]), row));
         output[i] = {noisy[port][i].value, limit * limit / 16, limit};

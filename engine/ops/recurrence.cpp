@@ -26,8 +26,9 @@ class Pass {
         if (!last_only()) std::ranges::copy(states[0], &out[0](b, t, d_ * size_));
       }
       if (last_only()) std::ranges::copy(states[0], &out[0](b, d_ * size_));
-      for (size_t s = 0; s < states.size(); ++s)
+      for (size_t s = 0; s < states.size(); ++s) {
         std::ranges::copy(states[s], &out[1 + s](d_, b, 0));
+      }
     }
   }
 

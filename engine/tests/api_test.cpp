@@ -22,8 +22,9 @@ TEST(Api, LearnsPredictsAndResumesElsewhere) {
   EXPECT_EQ(learner.accuracy(), 1);
   const std::vector<float> scores = learner.predict({{"input", points.at("input")}});
   ASSERT_EQ(scores.size(), 10);
-  for (size_t i = 0; i < 5; ++i)
+  for (size_t i = 0; i < 5; ++i) {
     EXPECT_EQ(scores[2 * i + 1] > scores[2 * i], points.at("labels")[i] == 1);
+  }
 
   learner.save(scratch / "saved.h5");
   Learner other(blueprint(), points, points);

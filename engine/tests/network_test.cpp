@@ -98,8 +98,9 @@ void expect_finite_differences(const char* text, size_t parameters) {
   Random random(0, 0);
   for (size_t i = 0; i < batch.size(); ++i) {
     const int64_t below = network.fields[i].below;
-    for (double& value : batch[i].values)
+    for (double& value : batch[i].values) {
       value = below > 0 ? double(random.below(below)) : random.normal();
+    }
   }
   const auto step = [&](ValueId parameter, int64_t index, double shift, ValueId wanted) {
     Store store;

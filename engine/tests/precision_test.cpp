@@ -38,8 +38,9 @@ TEST(SixteenBits, SurviveAFileWithTheirType) {
       .tensors = {{"f16", every_number(DType::f16)}, {"bf16", every_number(DType::bf16)}}};
   write_hdf5(scratch / "all.h5", root);
   const Group read = read_hdf5(scratch / "all.h5");
-  for (const auto& [name, tensor] : root.tensors)
+  for (const auto& [name, tensor] : root.tensors) {
     EXPECT_TRUE(identical(read.tensors.at(name), tensor)) << name;
+  }
 }
 
 TEST(SixteenBits, CpuConvertsEveryNumberAndEveryMidpoint) {

@@ -110,8 +110,9 @@ Checkpoint capture(Backend& backend, const Network& network, const Graph& traini
   }
   const int64_t size = std::min(Checkpoint::max_probe_batch, examples[0].shape[0]);
   Batch few = network.make_batch(size);
-  for (size_t i = 0; i < few.size(); ++i)
+  for (size_t i = 0; i < few.size(); ++i) {
     std::copy_n(examples[i].values.begin(), few[i].count(), few[i].values.begin());
+  }
   for (NamedTensor& output :
        Predictor(backend, network, size, training.precision(), store).layer_outputs(few)) {
     checkpoint.probe[output.name] = std::move(output.tensor);

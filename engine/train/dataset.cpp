@@ -92,8 +92,9 @@ Split split_of(const Network& network, std::vector<std::vector<float>> fields) {
             field.name, fields[i].size(), size, type.count());
     for (const float value : fields[i]) {
       if (!std::isfinite(value)) fail("'{}' holds {}", field.name, value);
-      if (!field.holds(value))
+      if (!field.holds(value)) {
         fail("'{}' holds {}, but may hold only 0 to {}", field.name, value, field.below - 1);
+      }
     }
     split.fields.push_back({type.shape, std::move(fields[i])});
   }

@@ -41,8 +41,9 @@ std::vector<int64_t> Trainer::epoch_order() const {
     return order;
   }
   Random random(seed_, stream_named("shuffle"), epochs_);
-  for (int64_t i = data_.train.size() - 1; i > 0; --i)
+  for (int64_t i = data_.train.size() - 1; i > 0; --i) {
     std::swap(order[i], order[random.below(i + 1)]);
+  }
   return order;
 }
 

@@ -21,8 +21,11 @@ std::string id_of(const NetworkCase& test, Way way) {
   return fmt::format("{}/{}", test.id, way_names[size_t(way)]);
 }
 
-bool selects(const Selection& selection, std::string_view id, std::string_view op, Suite suite) {
+bool selects(const Selection& selection, std::string_view id, std::string_view op, Suite suite,
+             Precision precision) {
   return suite <= selection.suite && matches(id, selection.filters) &&
+         (selection.precisions.empty() ||
+          std::ranges::count(selection.precisions, precision) > 0) &&
          (selection.ops.empty() || std::ranges::count(selection.ops, op) > 0);
 }
 
@@ -30,7 +33,7 @@ std::vector<Way> selected_ways(const Selection& selection, const NetworkCase& te
   std::vector<Way> ways{Way::isolated, Way::free, Way::unobserved};
   if (test.saves && selection.kernel.empty()) ways.push_back(Way::checkpoint);
   std::erase_if(ways, [&](Way way) {
-    return !selects(selection, id_of(test, way), whole_network, test.suite);
+    return !selects(selection, id_of(test, way), whole_network, test.suite, test.precision);
   });
   return ways;
 }
@@ -47,7 +50,9 @@ class Checker {
     golden_.reset();
     try {
       for (const OpCase& test : file.ops) {
-        if (selects(selection_, test.id, test.call.op, test.suite)) check_op(file, test);
+        if (selects(selection_, test.id, test.call.op, test.suite, {test.call.storage})) {
+          check_op(file, test);
+        }
       }
       for (const NetworkCase& test : file.networks) check_network(file, test);
     } catch (const InputError& error) {
@@ -235,7 +240,9 @@ std::vector<std::string> selected_ids(const Catalog& catalog, const Selection& s
   std::vector<std::string> ids;
   for (const CaseFile& file : catalog.files) {
     for (const OpCase& test : file.ops) {
-      if (selects(selection, test.id, test.call.op, test.suite)) ids.push_back(test.id);
+      if (selects(selection, test.id, test.call.op, test.suite, {test.call.storage})) {
+        ids.push_back(test.id);
+      }
     }
     for (const NetworkCase& test : file.networks) {
       for (const Way way : selected_ways(selection, test)) ids.push_back(id_of(test, way));

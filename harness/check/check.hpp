@@ -17,6 +17,8 @@ struct Selection {
   Suite suite = Suite::quick;
   /// If not empty, only the cases of these ops. `whole_network` selects the networks.
   std::vector<std::string> ops;
+  /// If not empty, only the cases in these precisions.
+  std::vector<Precision> precisions;
   /// If not empty, op cases run on the row with this path alone, and networks prefer it.
   std::string kernel;
   /// Backends that must be available.

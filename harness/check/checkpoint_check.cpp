@@ -51,8 +51,9 @@ Judgement load_and_judge(const NetworkCase& test, const Saved& saved, const Prob
   Store& store = model.store;
   const std::vector<std::string> warnings = restore(saved.from_file, backend, graph, store);
   Judgement judgement = probe.judge(backend, model);
-  if (!warnings.empty() && saved.from_file.precision.storage != DType::f64)
+  if (!warnings.empty() && saved.from_file.precision.storage != DType::f64) {
     judgement.fail(warnings[0]);
+  }
   for (const ValueId id : graph.saved_values()) {
     const Value& value = graph[id];
     const Tensor expected(value.type, saved.tensors.at(value.name).values);

@@ -56,7 +56,7 @@ std::vector<Result> coverage_gaps(const Catalog& catalog, const Selection& selec
   std::vector<Result> gaps;
   add_idle_backends(selection, targets, report, gaps);
   if (!catalog.complete || !selection.filters.empty() || !selection.kernel.empty() ||
-      !report.errors.empty()) {
+      !selection.precisions.empty() || !report.errors.empty()) {
     return gaps;
   }
 

@@ -13,8 +13,9 @@ Batch batch_of(const NetworkCase& test, int64_t pass) {
   for (size_t i = 0; i < batch.size(); ++i) {
     const int64_t below = test.network->fields[i].below;
     // Uniform and not normal, since no maths library may touch what a golden's hash covers.
-    for (double& value : batch[i].values)
+    for (double& value : batch[i].values) {
       value = float(below > 0 ? double(random.below(below)) : random.uniform(-2, 2));
+    }
   }
   return batch;
 }

@@ -12,6 +12,7 @@ struct CheckCommand {
   CatalogOptions catalog_options;
   Selection selection;
   std::vector<std::string> backends;
+  std::vector<std::string> dtypes;
   std::string suite = "quick";
   bool list = false;
   bool exact_buffers = false;
@@ -25,7 +26,8 @@ struct CheckCommand {
       if (std::ranges::any_of(selected, matching)) continue;
       if (std::ranges::none_of(all, matching)) throw Unavailable(unmatched_filter(filter, all));
       fail<Unavailable>("the filter '{}' matches no case in the {} suite{}; try --suite {}", filter,
-                        suite, selection.ops.empty() ? "" : " of those ops",
+                        suite,
+                        selection.ops.empty() && dtypes.empty() ? "" : " of those ops and types",
                         selection.suite == Suite::quick ? "full" : "huge");
     }
   }
@@ -49,6 +51,7 @@ struct CheckCommand {
     document["results"] = Json::array();
     selection.filters = catalog_options.filters;
     selection.suite = Suite(std::ranges::find(suite_names(), suite) - suite_names().begin());
+    for (const std::string& dtype : dtypes) selection.precisions.push_back(parse_precision(dtype));
     selection.guard_zones = !exact_buffers;
     const Catalog catalog = catalog_options.load(console);
     require_matches(catalog);
@@ -76,6 +79,7 @@ Action define(Options& options) {
   options.texts("--require", command->selection.required, "Fail if this backend cannot run");
   options.text("--suite", command->suite, "Each includes those before it", suite_names());
   options.texts("--op", command->selection.ops, "Only this op's cases, or 'network'");
+  options.texts("--dtype", command->dtypes, "Only the cases in f32, f16, bf16 or tf32");
   options.text("--kernel", command->selection.kernel, "Only this row, such as cpu/im2col");
   options.flag("--list", command->list, "Print the selected cases' ids and run nothing");
   options.flag("--exact-buffers", command->exact_buffers,

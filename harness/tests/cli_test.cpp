@@ -49,6 +49,13 @@ TEST_F(Cli, CheckWritesTheKeysThatScriptsRelyOn) {
       "backend": "cpu", "kernel": "cpu/atomic", "status": "pass"})"));
 }
 
+TEST_F(Cli, ATypeSelectsItsCases) {
+  EXPECT_THAT(document({"check", "--list", "--dtype", "fp16", "tanh/small",
+                        "xor.batch32.f16/free"})["cases"],
+              testing::ElementsAre("network/xor.batch32.f16/free", "gelu_tanh/small.f16",
+                                   "tanh/small.f16"));
+}
+
 TEST_F(Cli, AFilterThatMatchesNothingIsNoPass) {
   EXPECT_EQ(document({"check", "lennet"}, 3)["verdict"], "inconclusive");
   EXPECT_THAT(outcome.err, HasSubstr("the filter 'lennet' matches no case; did you mean 'lenet'?"));

@@ -94,8 +94,9 @@ TEST(Faults, EveryOpsCasesCatchASmallErrorAndANaNInEveryType) {
     for (const OpCase& test : file.ops) {
       if (!matches(test.id, {"small"}) || test.call.op == "increment") continue;
       const double gain = 1 + std::max(2e-4, 2 * unit_roundoff(test.call.outputs[0].dtype));
-      if (!catches(test, 1) && catches(test, gain) && catches(test, NAN))
+      if (!catches(test, 1) && catches(test, gain) && catches(test, NAN)) {
         uncaught.erase({test.call.op, test.call.storage});
+      }
     }
   }
   EXPECT_THAT(uncaught, testing::IsEmpty());

@@ -21,12 +21,15 @@ if grep 'calling init: ' "$scratch/loads" | grep -vF "$bundle"; then
   fail "those libraries came from outside the bundle"
 fi
 
-if "$bundle/run" "$scratch/no-gpu"; then fail "the script passed without a GPU"; fi
+if LOCKSTEP_STEPS='xor|softmax$' "$bundle/run" "$scratch/no-gpu"; then
+  fail "the script passed without a GPU"
+fi
 grep -q '"verdict": "fail"' "$scratch/no-gpu/check-softmax.json" ||
   fail "the script did not carry on past its first failure"
 grep -q 'no NVIDIA' "$scratch/no-gpu/doctor.json" || fail "the cuda module did not load"
 grep -q '"verdict": "fail"' "$scratch/no-gpu/summary.json" || fail "the summary hides the failure"
 
+LOCKSTEP_BACKEND=cpu LOCKSTEP_STEPS=xor "$bundle/run" "$scratch/cpu" || fail "the script failed on cpu"
 if LOCKSTEP_BACKEND=cpu LOCKSTEP_SECONDS=0 "$bundle/run" "$scratch/late"; then
   fail "the script passed though it had no time to check anything"
 fi

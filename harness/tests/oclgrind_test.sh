@@ -6,10 +6,12 @@ source "$(dirname "$0")/script_support.sh"
 command -v oclgrind >/dev/null || skip_without oclgrind
 [[ -e $binary_dir/lib/lockstep-opencl.so ]] || skip_without opencl
 
-# On one group, every kernel has to loop over its work and reuse its shared memory.
-for groups in 1 8192; do
-  LOCKSTEP_MAX_GROUPS=$groups oclgrind --data-races --uniform-writes --check-api --inst-counts \
-    --log "$scratch/log" "$lockstep" check small --backend opencl --require opencl --exact-buffers \
+# On one group, every kernel has to loop over its work and reuse its shared memory. That run
+# is in 16 bits, where a buffer that is read as f32 is overrun.
+for run in 1/f16 8192/f32; do
+  LOCKSTEP_MAX_GROUPS=${run%/*} oclgrind --data-races --uniform-writes --check-api --inst-counts \
+    --log "$scratch/log" "$lockstep" check small --dtype "${run#*/}" \
+    --backend opencl --require opencl --exact-buffers \
     >"$scratch/out" || fail "the check failed: $(grep -A8 -E '^(FAIL|ERROR)' "$scratch/out")"
   [[ ! -s $scratch/log ]] || fail "Oclgrind found faults: $(head -n 60 "$scratch/log")"
 done

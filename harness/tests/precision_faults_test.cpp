@@ -82,8 +82,9 @@ TEST(ReducedPrecision, AStoreThatTruncates) {
   plant(
       "narrow",
       [](const Call& call, const Arguments& a, const Plan&) {
-        for (Index i = 0; i < call.inputs[0].count(); ++i)
+        for (Index i = 0; i < call.inputs[0].count(); ++i) {
           a.out<uint16_t>(0)[i] = a.in<uint32_t>(0)[i] >> 16;
+        }
       },
       DType::bf16);
   EXPECT_EQ(lockstep({"check", "--backend", "planted", "narrow/small"}).exit, 1);

@@ -71,8 +71,9 @@ class PyTorch : public testing::Test {
   void expect_same_recurrence(const std::string& op) {
     Graph graph(0, {DType::f64});
     std::map<std::string, ValueId> in;
-    for (const auto& [name, tensor] : side(op, "in"))
+    for (const auto& [name, tensor] : side(op, "in")) {
       in[name] = graph.add_value(name, tensor.type(), Role::input);
+    }
     const auto call = [&](std::string_view name, const std::vector<ValueId>& inputs,
                           Attributes attributes = {}) {
       return graph.add_call("op", name, inputs, std::move(attributes))[0];
@@ -118,8 +119,9 @@ class PyTorch : public testing::Test {
       if (name != "dy" && name != "lengths") sources.push_back(id);
     }
     const auto gradients = differentiate(graph, y, in.at("dy"), sources);
-    for (size_t i = 0; i < sources.size(); ++i)
+    for (size_t i = 0; i < sources.size(); ++i) {
       ours["d" + graph[sources[i]].name] = gradients[i].value_or(y);
+    }
     ReferenceBackend backend;
     Store store;
     Executor executor(backend, graph, store);

@@ -18,7 +18,7 @@ struct Copy {
   size_t offset;  ///< In bytes, from the start of the workspace.
 
   float* in(const Arguments& a) const {
-    return static_cast<float*>(a.workspace) + offset / sizeof(float);
+    return reinterpret_cast<float*>(static_cast<std::byte*>(a.workspace) + offset);
   }
 };
 

@@ -6,8 +6,9 @@ namespace {
 template <cudnnOpTensorOp_t operation, int sign>
 Prepared binary(Handles handles, const Call& call) {
   const Shape& y = call.outputs[0].shape;
-  if (call.inputs[0].count() != call.outputs[0].count())
+  if (call.inputs[0].count() != call.outputs[0].count()) {
     return Declined{"cuDNN broadcasts only the second operand"};
+  }
   if (y.size() > 5) return Declined{"cuDNN's arithmetic takes at most 5 dimensions"};
   const TensorDescriptor whole = describe_strided(call.storage, y, strides_of(y));
   const TensorDescriptor b = describe_strided(

@@ -13,8 +13,9 @@ std::vector<Descriptor> suggestions_for(const Descriptor& graph, cudnnBackendHeu
   constexpr int64_t enough = 8;
   std::vector<Descriptor> configurations;
   std::vector<void*> slots(enough);
-  for (void*& slot : slots)
+  for (void*& slot : slots) {
     slot = configurations.emplace_back(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).get();
+  }
   int64_t count = 0;
   check(cudnnBackendGetAttribute(heuristics.get(), CUDNN_ATTR_ENGINEHEUR_RESULTS,
                                  CUDNN_TYPE_BACKEND_DESCRIPTOR, enough, &count,

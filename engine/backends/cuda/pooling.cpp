@@ -54,8 +54,9 @@ Prepared atomic_maximum(Handles handles, const Call& call) {
 
 Prepared average(Handles handles, const Call& call) {
   const Window g = window_of(call);
-  if (!call.flag("count_padding"))
+  if (!call.flag("count_padding")) {
     return prepare(handles, call, CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING);
+  }
   if (g.pad_bottom < g.pad_top || g.pad_right < g.pad_left) {
     return Declined{"cuDNN pads both sides alike, and would count that padding"};
   }

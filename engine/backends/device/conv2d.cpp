@@ -18,9 +18,24 @@ Plan gradient(const Device& device, const Call& call) {
   }};
 }
 
+Plan serial_grad_weight(const Device& device, const Call& call) {
+  const Launch launch =
+      Launch::per_item(device, "conv2d_grad_weight_serial", call.outputs[0].count());
+  return {[launch, window = window_of(call)](const Arguments& a) {
+    launch(a.in(0), a.in(1), a.out(0), window);
+  }};
+}
+
+const char* has_many_terms(const Call& call) {
+  const Window g = window_of(call);
+  return g.batch * g.out_height * g.out_width > 512 ? "a weight has enough terms for a whole group"
+                                                    : nullptr;
+}
+
 const Register<SharedKernel> rows({
     {"conv2d", "direct", forward},
     {"conv2d_grad_input", "direct", gradient<Launch::per_item>},
+    {"conv2d_grad_weight", "serial", serial_grad_weight, {}, has_many_terms},
     {"conv2d_grad_weight", "direct", gradient<Launch::per_group>},
 });
 

@@ -57,6 +57,9 @@ std::vector<Kernel> shared_kernels(DeviceProgram& program, const std::string& ba
   std::vector<Kernel> rows;
   for (const SharedKernel& shared : registered<SharedKernel>()) {
     const auto prepare = [&program, &shared](const Call& call) -> Prepared {
+      if (const char* reason = shared.objection ? shared.objection(call) : nullptr) {
+        return Declined{reason};
+      }
       return shared.prepare({program, call.storage}, call);
     };
     rows.push_back({shared.op, backend + "/" + shared.path, prepare, shared.numerics});

@@ -85,6 +85,8 @@ struct SharedKernel {
   std::string path;
   Plan (*prepare)(const Device&, const Call&) = nullptr;
   Numerics numerics;
+  /// If it is set, the row declines each call for which this gives a reason.
+  const char* (*objection)(const Call&) = nullptr;
 };
 
 /// A row for each shared kernel, named "BACKEND/PATH". The program must outlive them.

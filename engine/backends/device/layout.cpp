@@ -31,8 +31,9 @@ Plan slice_grad(const Device& device, const Call& call) {
 Plan pad(const Device& device, const Call& call) {
   const Shape strides = strides_of(call.outputs[0].shape);
   Index start = 0;
-  for (size_t axis = 0; axis < strides.size(); ++axis)
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
     start += call.list("pads")[axis] * strides[axis];
+  }
   return scatter(device, call, walk_of(call.shape(0), strides, start), float(call.real("value")));
 }
 
@@ -48,8 +49,9 @@ Plan concat(const Device& device, const Call& call) {
   const Launch copy =
       Launch::per_item(device, "copy", std::ranges::max(places, {}, &Walk::count).count);
   return {[=](const Arguments& a) {
-    for (size_t i = 0; i < places.size(); ++i)
+    for (size_t i = 0; i < places.size(); ++i) {
       copy(a.in(i), a.out(0), dense_walk(places[i].count), places[i]);
+    }
   }};
 }
 

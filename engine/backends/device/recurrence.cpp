@@ -20,8 +20,9 @@ class Recurrence {
         size_(call.shape(first_ + h0)[2]),
         gates_((lstm_ ? 4 : 3) * size_) {
     for (size_t port = 0; port < call.inputs.size(); ++port) inputs_.push_back(stages_.load(port));
-    for (const TensorType& output : call.outputs)
+    for (const TensorType& output : call.outputs) {
       outputs_.push_back(stages_.filled(output.count(), 0));
+    }
     stages_.run(stages_.per_item("clear_padding", rows_ * steps_.inner), input(x), input(lengths),
                 steps_);
     cells_ = {.batch = steps_.outer,

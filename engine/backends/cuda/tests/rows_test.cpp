@@ -124,9 +124,9 @@ TEST(SharedKernels, LaunchesMatchWhatNvccCompiled) {
     const std::vector<void*> inputs(test.call.inputs.size());
     const std::vector<void*> outputs(test.call.outputs.size());
     for (const Kernel& kernel : rows) {
-      if (kernel.op == test.call.op) {
-        std::get<Plan>(kernel.prepare(test.call)).run({inputs, outputs});
-      }
+      if (kernel.op != test.call.op) continue;
+      const Prepared prepared = kernel.prepare(test.call);
+      if (const auto* plan = std::get_if<Plan>(&prepared)) plan->run({inputs, outputs});
     }
   }
   size_t functions = 0;

@@ -50,8 +50,9 @@ Tensor load(Descriptor descriptor, In data) {
 
 inline Tensor in_tf32(Tensor tensor) {
   for (double& value : tensor.values) {
-    if (!std::isnan(value))
+    if (!std::isnan(value)) {
       value = std::bit_cast<float>(std::bit_cast<uint32_t>(float(value)) & ~0x1FFFU);
+    }
   }
   return tensor;
 }

@@ -24,6 +24,7 @@ std::string cell(const std::vector<Kernel>& rows, const std::string& op) {
   for (const Kernel& row : rows) {
     if (row.op != op) continue;
     std::vector<std::string> types;
+    types.reserve(row.types.size());
     for (const DType dtype : row.types) types.emplace_back(info(dtype).name);
     names.push_back(row.path.substr(row.path.find('/') + 1) +
                     (types.empty() ? "" : " (" + join(types, " ") + ")"));

@@ -43,8 +43,9 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t, cublasOperation_t op_a
                                           cublasGemmAlgo_t) {
   const bool plain_a = op_a == CUBLAS_OP_N;
   const bool plain_b = op_b == CUBLAS_OP_N;
-  if (lda < (plain_a ? m : k) || ldb < (plain_b ? k : n) || ldc != m)
+  if (lda < (plain_a ? m : k) || ldb < (plain_b ? k : n) || ldc != m) {
     return CUBLAS_STATUS_INVALID_VALUE;
+  }
   const DType dtype = type == CUDA_R_32F   ? DType::f32
                       : type == CUDA_R_16F ? DType::f16
                                            : DType::bf16;
@@ -78,8 +79,9 @@ cudnnStatus_t cudnnOpTensor(cudnnHandle_t, cudnnOpTensorDescriptor_t op, In alph
   cudnnDataType_t type{};
   cudnnNanPropagation_t nans{};
   check(cudnnGetOpTensorDescriptor(op, &operation, &type, &nans), "a stand-in");
-  if (type_of(a_d) != type_of(y_d) || shape_of(b_d).size() != shape_of(y_d).size())
+  if (type_of(a_d) != type_of(y_d) || shape_of(b_d).size() != shape_of(y_d).size()) {
     return CUDNN_STATUS_BAD_PARAM;
+  }
   Tensor second = load(b_d, b);
   for (double& value : second.values) value *= factor(b_factor);
   return compute(operation == CUDNN_OP_TENSOR_ADD ? "add" : "multiply", {load(a_d, a), second}, {},

@@ -1,8 +1,9 @@
 // How many of a window's taps, which start at `first`, lie in [low, high).
 FUNCTION Index taps_within(Index first, Index taps, Index dilation, Index low, Index high) {
   Index count = 0;
-  for (Index at = first; at < first + taps * dilation; at += dilation)
+  for (Index at = first; at < first + taps * dilation; at += dilation) {
     count += at >= low && at < high;
+  }
   return count;
 }
 

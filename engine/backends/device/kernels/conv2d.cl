@@ -58,31 +58,61 @@ KERNEL conv2d_grad_input(GLOBAL const Real* w, GLOBAL const Real* dy, GLOBAL Rea
   }
 }
 
-// A weight has few siblings and many terms, so a whole group adds up each.
+// One weight, and where it meets x in the first window.
+struct Tap {
+  Index filter, channel, top, left;
+};
+
+FUNCTION struct Tap tap_of(struct Window g, Index i) {
+  const Index depth = g.channels / g.groups;
+  const Index taps = g.kernel_height * g.kernel_width;
+  const Index filter = i / taps / depth;
+  const struct Tap tap = {filter, filter / (g.filters / g.groups) * depth + i / taps % depth,
+                          i % taps / g.kernel_width * g.dilation_y - g.pad_top,
+                          i % g.kernel_width * g.dilation_x - g.pad_left};
+  return tap;
+}
+
+// What one row of dy adds to a weight's gradient.
+FUNCTION float weight_terms(GLOBAL const Real* x, GLOBAL const Real* dy, struct Window g,
+                            struct Tap tap, Index image, Index out_row) {
+  const Index row = tap.top + out_row * g.stride_y;
+  if (row < 0 || row >= g.height) return 0.0f;
+  const Index x_row = ((image * g.channels + tap.channel) * g.height + row) * g.width;
+  const Index dy_row = ((image * g.filters + tap.filter) * g.out_height + out_row) * g.out_width;
+  float total = 0.0f;
+  for (Index j = 0; j < g.out_width; ++j) {
+    const Index column = tap.left + j * g.stride_x;
+    if (column >= 0 && column < g.width) total += get(x, x_row + column) * get(dy, dy_row + j);
+  }
+  return total;
+}
+
+// Where a weight has many terms, a whole group adds up each.
 KERNEL conv2d_grad_weight(GLOBAL const Real* x, GLOBAL const Real* dy, GLOBAL Real* dw,
                           struct Window g) {
   SHARED float scratch[GROUP_SIZE];
-  const Index depth = g.channels / g.groups;
-  const Index taps = g.kernel_height * g.kernel_width;
-  FOR_EACH_GROUP (i, g.filters * depth * taps) {
-    const Index filter = i / taps / depth;
-    const Index channel = filter / (g.filters / g.groups) * depth + i / taps % depth;
-    const Index top = i % taps / g.kernel_width * g.dilation_y - g.pad_top;
-    const Index left = i % g.kernel_width * g.dilation_x - g.pad_left;
+  FOR_EACH_GROUP (i, g.filters * (g.channels / g.groups) * g.kernel_height * g.kernel_width) {
+    const struct Tap tap = tap_of(g, i);
     float total = 0.0f;
     FOR_EACH_IN_GROUP (line, g.batch * g.out_height) {
-      const Index image = line / g.out_height;
-      const Index out_row = line % g.out_height;
-      const Index row = top + out_row * g.stride_y;
-      if (row < 0 || row >= g.height) continue;
-      const Index x_row = ((image * g.channels + channel) * g.height + row) * g.width;
-      const Index dy_row = ((image * g.filters + filter) * g.out_height + out_row) * g.out_width;
-      for (Index j = 0; j < g.out_width; ++j) {
-        const Index column = left + j * g.stride_x;
-        if (column >= 0 && column < g.width) total += get(x, x_row + column) * get(dy, dy_row + j);
-      }
+      total += weight_terms(x, dy, g, tap, line / g.out_height, line % g.out_height);
     }
     total = group_sum(scratch, total);
     if (ITEM_IN_GROUP == 0) put(dw, i, total);
+  }
+}
+
+KERNEL conv2d_grad_weight_serial(GLOBAL const Real* x, GLOBAL const Real* dy, GLOBAL Real* dw,
+                                 struct Window g) {
+  FOR_EACH_ITEM (i, g.filters * (g.channels / g.groups) * g.kernel_height * g.kernel_width) {
+    const struct Tap tap = tap_of(g, i);
+    float total = 0.0f;
+    for (Index image = 0; image < g.batch; ++image) {
+      for (Index row = 0; row < g.out_height; ++row) {
+        total += weight_terms(x, dy, g, tap, image, row);
+      }
+    }
+    put(dw, i, total);
   }
 }
