@@ -203,11 +203,12 @@ Prepared prepare(Handles handles, const Call& call) {
 }
 
 // In 16 bits cuDNN rounds the state after every step, which is not accumulation in f32.
+// Networks prefer the shared kernel, since these rows make a step wait for the lengths.
 const Register<VendorRow> rows({
-    {"lstm", "cudnn", prepare, {}, only_f32},
-    {"lstm_grad", "cudnn", prepare, {}, only_f32},
-    {"gru", "cudnn", prepare, {}, only_f32},
-    {"gru_grad", "cudnn", prepare, {}, only_f32},
+    {"lstm", "cudnn", prepare, {}, only_f32, last_resort},
+    {"lstm_grad", "cudnn", prepare, {}, only_f32, last_resort},
+    {"gru", "cudnn", prepare, {}, only_f32, last_resort},
+    {"gru_grad", "cudnn", prepare, {}, only_f32, last_resort},
 });
 
 }  // namespace

@@ -14,6 +14,21 @@ std::string explain(cudnnStatus_t status) {
   return fmt::format("{}{}{}", cudnnGetErrorString(status), detail[0] ? ": " : "", detail.data());
 }
 
+void run_on_zeros(const Plan& plan, const Call& call, Backend& backend) {
+  std::vector<Buffer> buffers;
+  const auto zeros = [&](size_t bytes) {
+    void* memory = buffers.emplace_back(backend.allocate(bytes)).get();
+    backend.upload(std::vector<std::byte>(bytes), memory);
+    return memory;
+  };
+  std::vector<void*> inputs(call.inputs.size());
+  std::vector<void*> outputs(call.outputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = zeros(call.inputs[i].bytes());
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = zeros(call.outputs[i].bytes());
+  plan.run({inputs, outputs, plan.workspace_bytes > 0 ? zeros(plan.workspace_bytes) : nullptr});
+  backend.synchronize();
+}
+
 }  // namespace
 
 std::vector<Kernel> vendor_kernels(Handles handles, Standing standing) {
@@ -34,6 +49,20 @@ std::vector<Kernel> vendor_kernels(Handles handles, Standing standing) {
   return kernels;
 }
 
+Kernel tried_out(Kernel row, Backend& backend) {
+  row.prepare = [&backend, prepare = std::move(row.prepare)](const Call& call) -> Prepared {
+    try {
+      Prepared prepared = prepare(call);
+      const Plan* plan = std::get_if<Plan>(&prepared);
+      if (plan && call.storage != DType::f32) run_on_zeros(*plan, call, backend);
+      return prepared;
+    } catch (const NotSupported& refusal) {
+      return Declined{refusal.what()};
+    }
+  };
+  return row;
+}
+
 void check(cudaError_t status, std::string_view action) {
   if (status == cudaSuccess) return;
   fail<BackendError>("CUDA failed in {}: {}", action, cudaGetErrorString(status));
@@ -46,6 +75,9 @@ void check(cublasStatus_t status, std::string_view action) {
 
 void check(cudnnStatus_t status, std::string_view action) {
   if (status == CUDNN_STATUS_SUCCESS) return;
+  if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) {
+    fail<NotSupported>("cuDNN does not support {}: {}", action, explain(status));
+  }
   fail<BackendError>("cuDNN failed in {}: {}", action, explain(status));
 }
 

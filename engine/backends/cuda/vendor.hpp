@@ -10,6 +10,8 @@
 #include <string>
 
 #include "engine/backends/geometry.hpp"
+#include "engine/core/backend.hpp"
+#include "engine/core/error.hpp"
 #include "engine/core/kernel.hpp"
 #include "engine/core/registry.hpp"
 
@@ -40,6 +42,15 @@ inline const std::vector<DType> only_f32{DType::f32};
 /// The registered rows of that standing, bound to the handles.
 /// Each declines tensors beyond the libraries' `int`.
 std::vector<Kernel> vendor_kernels(Handles handles, Standing standing);
+
+/// Most of cuDNN's calls say only as they run whether they take a 16-bit type. This makes a row
+/// find out as it is prepared, with one run on zeros, so that a network can go on to the next row.
+Kernel tried_out(Kernel row, Backend& backend);
+
+/// cuDNN refused a call that has no query to ask beforehand.
+struct NotSupported : BackendError {
+  using BackendError::BackendError;
+};
 
 /// Each throws BackendError, with the library's own words, unless `status` is success.
 void check(cudaError_t status, std::string_view action);

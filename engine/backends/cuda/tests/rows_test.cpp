@@ -50,8 +50,6 @@ TEST(VendorRows, EveryRowDescribesAndPassesItsTensorsRightly) {
   const std::vector<OpCase> cases = small_cases();
   ASSERT_GT(backend.kernels().size(), 30);
   for (const Kernel& kernel : backend.kernels()) {
-    // These read cuDNN's own weight layout, which only a device gives.
-    if (kernel.op.starts_with("lstm") || kernel.op.starts_with("gru")) continue;
     int passed = 0;
     for (const OpCase& test : cases) {
       if (test.call.op != kernel.op) continue;
@@ -81,6 +79,19 @@ TEST(VendorRows, DeclineWhatCudnnCannotExpress) {
   EXPECT_THAT(refusal("cuda/cudnn", pool + " dilations=[2,1]"), HasSubstr("no dilation"));
   EXPECT_THAT(refusal("cuda/cudnn", "relu(f32[65536,32768])"),
               HasSubstr("more elements than an int"));
+}
+
+TEST(VendorRows, DeclineATypeThatCudnnRefusesOnlyAsItRuns) {
+  VendorRowsOnHost backend;
+  const auto refusing = [](const Call&) {
+    return Plan{[](const Arguments& a) {
+      if (*a.in<uint16_t>(0) == 0) cuda::check(CUDNN_STATUS_NOT_SUPPORTED, "bf16");
+    }};
+  };
+  const Kernel row = cuda::tried_out({"relu", "cuda/cudnn", refusing}, backend);
+  EXPECT_THAT(std::get<Declined>(row.prepare(parse_call("relu(bf16[3])"))).reason,
+              HasSubstr("does not support bf16"));
+  EXPECT_TRUE(std::holds_alternative<Plan>(row.prepare(parse_call("relu(f32[3])"))));
 }
 
 /// The size of each parameter of a function, as nvcc compiled it.
