@@ -192,7 +192,7 @@ TEST_F(Cli, ResnetLearns) {
 }
 
 TEST_F(Cli, TransformerLearns) {
-  // The random choices in the sentences leave at most about 0.85.
+  // Some characters are random choices, which no model can know.
   EXPECT_GE(best_accuracy({"train", "transformer", "--epochs", "2"}), 0.8);
 }
 

@@ -18,6 +18,11 @@ int64_t max_groups() {
 }  // namespace
 
 Multiplier DeviceProgram::multiplier(const Product& p, const Walk& a, const Walk& b) {
+  if (p.rows < TILE_SIDE) {
+    const Launch thin =
+        Launch::per_item({*this, DType::f32}, "thin_product", a.count * p.rows * p.columns);
+    return [=](void* memory) { thin(memory, p, a, b); };
+  }
   const Launch launch = Launch::per_group({*this, DType::f32}, "matmul", tiles_of(p) * a.count);
   return [=](void* memory) { launch(memory, memory, no_buffer, memory, p, a, b); };
 }

@@ -33,7 +33,7 @@ class DeviceProgram {
 
   /// The function of that name, built for a storage type. Throws BackendError if there is none.
   virtual Launcher launcher(const std::string& function, DType storage) = 0;
-  /// By default the tiled kernel. A backend that has a BLAS does better.
+  /// By default a shared kernel. A backend that has a BLAS does better.
   virtual Multiplier multiplier(const Product& product, const Walk& a, const Walk& b);
 };
 

@@ -53,3 +53,19 @@ KERNEL matmul(GLOBAL const Real* a, GLOBAL const Real* b, GLOBAL const Real* bia
     }
   }
 }
+
+// For so few rows that most of a tile would be idle, as in a recurrence over a small batch.
+KERNEL thin_product(GLOBAL float* memory, struct Product p, struct Walk a_stack,
+                    struct Walk b_stack) {
+  FOR_EACH_ITEM (i, a_stack.count * p.rows * p.columns) {
+    const Index row = i / p.columns;
+    const Index a = offset_of(a_stack, row / p.rows) + row % p.rows * p.a_row;
+    const Index b = offset_of(b_stack, row / p.rows) + i % p.columns * p.b_column;
+    const Index y = p.y_start + row * p.y_row + i % p.columns;
+    float total = 0.0f;
+    for (Index k = 0; k < p.depth; ++k) {
+      total += memory[a + k * p.a_depth] * memory[b + k * p.b_depth];
+    }
+    memory[y] = total + (p.accumulate ? memory[y] : 0.0f);
+  }
+}
