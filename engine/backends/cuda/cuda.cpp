@@ -63,8 +63,9 @@ class CudaBackend final : public Backend, DeviceProgram {
     check(cudnnSetStream(cudnn_.get(), stream), "setting its stream");
 
     const Handles handles{cublas_.get(), cudnn_.get(), stream};
-    for (const Kernel& row : vendor_kernels(handles, preferred))
+    for (const Kernel& row : vendor_kernels(handles, preferred)) {
       add_kernels({tried_out(row, *this)});
+    }
     add_kernels(shared_kernels(*this, name()));
     add_kernels(vendor_kernels(handles, last_resort));
   }
