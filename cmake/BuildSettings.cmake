@@ -13,7 +13,8 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
   find_program(LOCKSTEP_CCACHE ccache)
   if(LOCKSTEP_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-    set(CMAKE_CXX_COMPILER_LAUNCHER ${LOCKSTEP_CCACHE})
+    # With paths relative to the checkout, the worktrees of gate and bisect share one cache.
+    set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${LOCKSTEP_CCACHE})
   endif()
 endif()
 
