@@ -5,9 +5,9 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
 build_packages=(
   ccache cmake g++ git ninja-build pkgconf
-  libboost-math-dev libcli11-dev libfmt-dev libgmock-dev libgtest-dev libhdf5-dev libhwy-dev
-  libopenblas-openmp-dev libre2-dev libtomlplusplus-dev nlohmann-json3-dev ocl-icd-opencl-dev
-  zlib1g-dev
+  libbenchmark-dev libboost-math-dev libcli11-dev libdw-dev libfmt-dev libgmock-dev libgtest-dev
+  libhdf5-dev libhwy-dev libonnx-dev libopenblas-openmp-dev libprotobuf-dev librapidcheck-dev
+  libre2-dev libtomlplusplus-dev libzip-dev nlohmann-json3-dev ocl-icd-opencl-dev zlib1g-dev
 )
 
 # Installs those of the Debian packages that are missing, and says which.

@@ -1,9 +1,13 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-lockstep_sources(sources compare check probe)
+lockstep_sources(sources compare check)
 add_library(lockstep_harness STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/commit.cpp)
 target_link_libraries(lockstep_harness PUBLIC lockstep_engine)
+
+foreach(part diff faults model probe)
+  add_subdirectory(${part})
+endforeach()
 
 add_custom_target(lockstep_commit
   COMMAND ${CMAKE_COMMAND} -DSOURCE_DIR=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION}

@@ -89,7 +89,7 @@ Action define(Options& options) {
 
 const Register<Command> check(Command{
     "check", "Run the cases on every kernel, against the goldens and the oracle",
-    "lockstep check conv2d --backend cpu --require opencl", define});
+    "lockstep check conv2d --backend cpu --require opencl", define, true});
 
 }  // namespace
 }  // namespace lockstep::cli

@@ -35,6 +35,9 @@ class Options {
                      const std::string& help) = 0;
   virtual void number(const std::string& name, std::optional<int>& value, int min,
                       const std::string& help) = 0;
+  /// A finite number from `min` to `max`.
+  virtual void real(const std::string& name, std::optional<double>& value, double min, double max,
+                    const std::string& help) = 0;
 };
 
 /// Prints its results, and adds its keys to the JSON document.
@@ -46,6 +49,8 @@ struct Command {
   std::string example;
   /// Declares the options, and returns what to do once they are parsed.
   Action (*define)(Options&) = nullptr;
+  /// It takes --junit, and annotates a GitHub job. Both are made from its JSON document.
+  bool reports_to_ci = false;
 };
 
 /// The whole program. `arguments` leaves out its name.

@@ -61,6 +61,19 @@ class ParserOptions final : public Options {
     app_.add_option_function<std::string>(name, store, help)->type_name("N");
   }
 
+  void real(const std::string& name, std::optional<double>& value, double min, double max,
+            const std::string& help) override {
+    const auto store = [=, &value](const std::string& given) {
+      double number = 0;
+      const char* end = given.data() + given.size();
+      const auto [stop, error] = std::from_chars(given.data(), end, number);
+      require(error == std::errc() && stop == end && number >= min && number <= max,
+              "{} is '{}', but must be a number from {} to {}", name, given, min, max);
+      value = number;
+    };
+    app_.add_option_function<std::string>(name, store, help)->type_name("X");
+  }
+
  private:
   CLI::App& app_;
   std::vector<const std::string*>& files_;
@@ -83,6 +96,9 @@ std::optional<Invocation> parse(const std::vector<std::string>& arguments, Conso
     ParserOptions options(*subcommand, files);
     actions[command.name] = command.define(options);
     options.text("--json", invocation.json_file, "Also write the results to this file", {});
+    if (command.reports_to_ci) {
+      options.text("--junit", invocation.junit_file, "Also write them as JUnit XML", {});
+    }
     options.number("--threads", invocation.threads, 1, "Threads for the cpu backend");
   }
   if (!arguments.empty() && !arguments[0].starts_with('-') && !actions.contains(arguments[0])) {
@@ -101,8 +117,13 @@ std::optional<Invocation> parse(const std::vector<std::string>& arguments, Conso
   }
   for (const std::string* file : files) {
     require(!same_file(*file, invocation.json_file), "{}: --json would overwrite it", *file);
+    require(!same_file(*file, invocation.junit_file), "{}: --junit would overwrite it", *file);
   }
+  require(!same_file(invocation.json_file, invocation.junit_file),
+          "{}: --json and --junit name the same file", invocation.json_file);
   invocation.command = app.get_subcommands()[0]->get_name();
+  invocation.reports_to_ci =
+      std::ranges::find(commands, invocation.command, &Command::name)->reports_to_ci;
   invocation.action = actions[invocation.command];
   return invocation;
 }

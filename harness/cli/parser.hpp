@@ -10,6 +10,8 @@ struct Invocation {
   std::string command;
   Action action;
   std::string json_file;
+  std::string junit_file;
+  bool reports_to_ci = false;
   std::optional<int> threads;
 };
 

@@ -1,0 +1,2 @@
+lockstep_sources(sources .)
+target_sources(lockstep_harness PRIVATE ${sources})
