@@ -8,7 +8,8 @@ find_package(ZLIB REQUIRED)
 
 # Shared, so that ops and kernel rows that register themselves are never dropped by the linker,
 # and so that the backend modules see the same registry as the program.
-lockstep_sources(sources api core ops graph train io backends backends/ref backends/cpu backends/device)
+lockstep_sources(sources api core ops graph train io plugin
+                 backends backends/ref backends/cpu backends/device)
 add_library(lockstep_engine SHARED ${sources})
 target_include_directories(lockstep_engine PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_include_directories(lockstep_engine SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIR})

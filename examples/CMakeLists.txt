@@ -4,4 +4,10 @@ set_target_properties(rings PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY
 
 if(LOCKSTEP_TESTS)
   add_test(NAME example/rings COMMAND rings)
+  foreach(language c cuda)
+    add_test(NAME example/plugin-${language}
+             COMMAND bash ${PROJECT_SOURCE_DIR}/harness/tests/plugin_examples_test.sh
+                     ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR} ${language})
+    set_tests_properties(example/plugin-${language} PROPERTIES SKIP_RETURN_CODE 77)
+  endforeach()
 endif()

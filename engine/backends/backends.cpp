@@ -11,6 +11,13 @@
 namespace lockstep {
 namespace {
 
+const std::vector<std::string>& built_in() {
+  static const std::vector<std::string> names{"ref", "cpu", "opencl", "cuda"};
+  return names;
+}
+
+std::vector<std::string> chosen;
+
 const BackendDef* find_loaded(const std::string& name) {
   const auto& loaded = registered<BackendDef>();
   const auto found = std::ranges::find(loaded, name, &BackendDef::name);
@@ -34,15 +41,20 @@ const BackendDef* load_module(const std::string& name) {
 
 }  // namespace
 
-const std::vector<std::string>& backend_names() {
-  static const std::vector<std::string> names{"ref", "cpu", "opencl", "cuda"};
-  return names;
+const std::vector<std::string>& backend_names() { return chosen.empty() ? built_in() : chosen; }
+
+void choose_backends(std::vector<std::string> names) { chosen = std::move(names); }
+
+bool is_backend(const std::string& name) {
+  return find_loaded(name) || std::ranges::count(built_in(), name) > 0;
 }
 
 std::unique_ptr<Backend> open_backend(const std::string& name) {
   if (const BackendDef* backend = find_loaded(name)) return backend->open();
-  if (std::ranges::count(backend_names(), name) == 0) {
-    throw InputError(unknown_name("backend", name, backend_names()));
+  if (!is_backend(name)) {
+    std::vector<std::string> names = built_in();
+    names.insert(names.end(), chosen.begin(), chosen.end());
+    throw InputError(unknown_name("backend", name, names));
   }
   return load_module(name)->open();
 }

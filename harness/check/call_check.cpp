@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/plugin/plugin.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -102,6 +104,7 @@ Trial make_trial(const Call& call, Inputs inputs, bool correlated) {
 }
 
 Judgement check_call(Backend& backend, const Kernel& kernel, const Trial& trial, bool guard_zones) {
+  if (is_borrowed(backend, kernel)) return {.status = Status::unavailable};
   const Call& call = trial.call;
   const OpDef& op = find_op(call.op);
   const size_t guard_bytes = guard_zones ? 256 : 0;

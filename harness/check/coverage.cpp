@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/backends/backends.hpp"
+#include "engine/plugin/plugin.hpp"
+#include "harness/check/network_run.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -33,6 +37,47 @@ void add_idle_backends(const Selection& selection, const std::vector<Target>& ta
   }
 }
 
+bool uses_own_row(Backend& backend, const NetworkCase& test) {
+  NetworkRun run(backend, test);
+  return std::ranges::any_of(backend.kernels(), [&](const Kernel& row) {
+    return !is_borrowed(backend, row) &&
+           (run.executor(0).uses(row.path) || run.executor(run.passes() - 1).uses(row.path));
+  });
+}
+
+/// Whether it passed something, but only on rows that it borrows.
+bool passes_on_borrowed_rows(const Catalog& catalog, const Target& target,
+                             const CheckReport& report) {
+  std::set<std::string> networks;
+  for (const Result& result : report.results) {
+    if (result.backend != target.name || !ran(result)) continue;
+    if (result.judgement.failed() || result.kernel.starts_with(target.name + "/")) return false;
+    networks.insert(result.case_id.substr(0, result.case_id.rfind('/')));
+  }
+  for (const CaseFile& file : catalog.files) {
+    for (const NetworkCase& test : file.networks) {
+      if (networks.contains(test.id) && uses_own_row(*target.backend, test)) return false;
+    }
+  }
+  return !networks.empty();
+}
+
+/// Neither other backends nor borrowed rows vouch for a plug-in.
+void add_idle_plugins(const Catalog& catalog, const std::vector<Target>& targets,
+                      const CheckReport& report, std::vector<Result>& gaps) {
+  bool selected = false;
+  for (const Target& target : targets) {
+    selected |= is_plugin(target.name);
+    if (target.backend && is_plugin(target.name) &&
+        passes_on_borrowed_rows(catalog, target, report)) {
+      gaps.push_back(gap("", target.name, "", "no selected case reaches a kernel of its own"));
+    }
+  }
+  if (const std::string& name = backend_names()[0]; !selected && is_plugin(name)) {
+    gaps.push_back(gap("", name, "", "its plug-in is given but not run; add --backend " + name));
+  }
+}
+
 void add_idle_rows(const std::string& op, const std::vector<Target>& targets,
                    const CheckReport& report, std::vector<Result>& gaps) {
   std::set<std::string> busy;
@@ -43,6 +88,7 @@ void add_idle_rows(const std::string& op, const std::vector<Target>& targets,
     if (!target.backend) continue;
     for (const Kernel& kernel : target.backend->kernels()) {
       if (kernel.op != op || busy.contains(kernel.path)) continue;
+      if (is_borrowed(*target.backend, kernel)) continue;
       gaps.push_back(gap(op, target.name, kernel.path,
                          fmt::format("this row of {} ran no case: it declined them all", op)));
     }
@@ -55,6 +101,7 @@ std::vector<Result> coverage_gaps(const Catalog& catalog, const Selection& selec
                                   const std::vector<Target>& targets, const CheckReport& report) {
   std::vector<Result> gaps;
   add_idle_backends(selection, targets, report, gaps);
+  add_idle_plugins(catalog, targets, report, gaps);
   if (!catalog.complete || !selection.filters.empty() || !selection.kernel.empty() ||
       !selection.precisions.empty() || !report.errors.empty()) {
     return gaps;

@@ -2,18 +2,43 @@
 
 #include <set>
 
+#include "engine/backends/backends.hpp"
 #include "engine/core/text.hpp"
+#include "engine/plugin/plugin.hpp"
 
 namespace lockstep::cli {
+
+void PluginOptions::declare(Options& options) {
+  options.texts("--plugin", libraries, "A library of your own kernels, to run in place of ours");
+}
+
+std::vector<std::string> PluginOptions::load(Console& console) const {
+  std::vector<std::string> names;
+  for (const std::string& library : libraries) {
+    const LoadedPlugin loaded = load_plugin(library);
+    for (const std::string& warning : loaded.warnings) console.warning(library + ": " + warning);
+    names.insert(names.end(), loaded.backends.begin(), loaded.backends.end());
+  }
+  choose_backends(names);
+  return names;
+}
+
+std::string PluginOptions::flags() const {
+  std::string text;
+  for (const std::string& library : libraries) text += " --plugin " + shell_word(library);
+  return text;
+}
 
 void CatalogOptions::declare(Options& options) {
   options.texts("FILTER", filters, "Only the cases whose id contains one of these");
   options.text("--cases", cases, "A folder of your own TOML cases and networks");
   options.text("--golden", golden, "Their goldens (default: 'golden' beside that folder)");
+  plugins.declare(options);
 }
 
 Catalog CatalogOptions::load(Console& console) const {
   namespace fs = std::filesystem;
+  plugins.load(console);
   const fs::path cases_folder = cases.empty() ? shipped("cases") : fs::path(cases);
   const fs::path beside = (cases_folder / ".." / "golden").lexically_normal();
   Catalog catalog = load_catalog(cases_folder, golden.empty() ? beside : fs::path(golden));
@@ -30,7 +55,7 @@ Catalog CatalogOptions::load(Console& console) const {
 
 std::string CatalogOptions::flags() const {
   return (cases.empty() ? "" : " --cases " + shell_word(cases)) +
-         (golden.empty() ? "" : " --golden " + shell_word(golden));
+         (golden.empty() ? "" : " --golden " + shell_word(golden)) + plugins.flags();
 }
 
 std::string unmatched_filter(const std::string& filter, const std::vector<std::string>& ids) {

@@ -5,15 +5,28 @@
 
 namespace lockstep::cli {
 
-/// The filters, --cases and --golden, which several commands share.
+/// --plugin, for any command that runs kernels.
+struct PluginOptions {
+  std::vector<std::string> libraries;
+
+  void declare(Options& options);
+  /// Returns the plug-ins' backends, which then are what `backend_names` gives.
+  std::vector<std::string> load(Console& console) const;
+  /// The flags as given, to repeat in a command that is printed.
+  std::string flags() const;
+};
+
+/// The filters, --cases, --golden and --plugin, which several commands share.
 struct CatalogOptions {
   std::vector<std::string> filters;
   std::string cases;
   std::string golden;
+  PluginOptions plugins;
 
   void declare(Options& options);
+  /// Loads the plug-ins too.
   Catalog load(Console& console) const;
-  /// The folder flags as given, to repeat in a command that is printed.
+  /// The folder and plug-in flags as given, to repeat in a command that is printed.
   std::string flags() const;
 };
 

@@ -1,0 +1,130 @@
+// A plug-in's memory and its table of rows.
+
+#include <algorithm>
+
+#include "engine/backends/backends.hpp"
+#include "engine/core/op.hpp"
+#include "engine/plugin/adapter.hpp"
+#include "engine/plugin/plugin.hpp"
+
+namespace lockstep::plugin {
+namespace {
+
+/// Leaves out kernels of unknown ops, and those that another version of themselves replaces.
+std::vector<Kernel> own_rows(const LockstepBackend& table, const Stream& stream) {
+  const std::vector<std::string> ops = op_names();
+  const auto current = [](const LockstepKernel& k) { return k.op_version == op_version(k.op); };
+  std::vector<Kernel> rows;
+  for (const LockstepKernel& kernel : kernels_of(table)) {
+    const auto replaces = [&](const LockstepKernel& other) {
+      return std::string_view(other.op) == kernel.op && current(other) && !current(kernel);
+    };
+    if (std::ranges::binary_search(ops, std::string(kernel.op)) &&
+        std::ranges::none_of(kernels_of(table), replaces)) {
+      rows.push_back(adapt_kernel(table, kernel, stream));
+    }
+  }
+  return rows;
+}
+
+std::vector<Kernel> rows_to_borrow(const LockstepBackend& table) {
+  return table.complete != 0 ? std::vector<Kernel>() : open_backend("cpu")->kernels();
+}
+
+std::map<std::string, std::string> description_of(const LockstepBackend& table) {
+  return {{"device", table.description ? table.description : "a plug-in"}};
+}
+
+class HostPlugin final : public HostBackend {
+ public:
+  explicit HostPlugin(const LockstepBackend& table) : HostBackend(table.name), table_(table) {
+    add_kernels(own_rows(table, nullptr));
+    add_kernels(rows_to_borrow(table));
+  }
+  std::map<std::string, std::string> describe() const override { return description_of(table_); }
+
+ private:
+  const LockstepBackend& table_;
+};
+
+void check(const char* message) {
+  if (message) throw BackendError(message);
+}
+
+Stream open_stream(const LockstepDevice& device) {
+  void* stream = nullptr;
+  if (const char* reason = device.open(&stream)) throw Unavailable(reason);
+  return {stream, device.close};
+}
+
+class DevicePlugin final : public Backend {
+ public:
+  explicit DevicePlugin(const LockstepBackend& table)
+      : Backend(table.name), table_(table), device_(*table.device), stream_(open_stream(device_)) {
+    add_kernels(own_rows(table, stream_));
+    for (Kernel& row : rows_to_borrow(table)) add_kernels({through_the_host(std::move(row))});
+  }
+  std::map<std::string, std::string> describe() const override { return description_of(table_); }
+
+  Buffer allocate(size_t bytes) override {
+    void* memory = nullptr;
+    check(device_.allocate(stream_.get(), bytes, &memory));
+    return {memory, [deallocate = device_.deallocate, stream = stream_](void* handle) {
+              deallocate(stream.get(), handle);
+            }};
+  }
+  void upload(std::span<const std::byte> source, void* memory) override {
+    check(device_.upload(stream_.get(), source.data(), memory, source.size()));
+  }
+  void download(void* memory, std::span<std::byte> destination) override {
+    check(device_.download(stream_.get(), memory, destination.data(), destination.size()));
+  }
+  void synchronize() override { check(device_.synchronize(stream_.get())); }
+
+ private:
+  Kernel through_the_host(Kernel row) {
+    row.prepare = [this, prepare = std::move(row.prepare)](const Call& call) -> Prepared {
+      Prepared prepared = prepare(call);
+      const auto* plan = std::get_if<Plan>(&prepared);
+      if (!plan) return prepared;
+      return Plan{[this, call, plan = *plan](const Arguments& a) { run_on_host(call, plan, a); }};
+    };
+    return row;
+  }
+
+  void run_on_host(const Call& call, const Plan& plan, const Arguments& arguments) {
+    std::vector<Buffer> copies;
+    const auto on_host = [&](size_t bytes) {
+      return static_cast<std::byte*>(copies.emplace_back(host_->allocate(bytes)).get());
+    };
+    std::vector<void*> inputs;
+    std::vector<void*> outputs;
+    for (size_t i = 0; i < call.inputs.size(); ++i) {
+      const std::span copy(on_host(call.inputs[i].bytes()), call.inputs[i].bytes());
+      download(arguments.inputs[i], copy);
+      inputs.push_back(copy.data());
+    }
+    for (size_t i = 0; i < call.outputs.size(); ++i) {
+      const int updated = find_op(call.op).updated_input(i);
+      outputs.push_back(updated < 0 ? on_host(call.outputs[i].bytes()) : inputs[updated]);
+    }
+    plan.run({inputs, outputs, on_host(plan.workspace_bytes)});
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      upload({static_cast<std::byte*>(outputs[i]), call.outputs[i].bytes()}, arguments.outputs[i]);
+    }
+  }
+
+  const LockstepBackend& table_;
+  const LockstepDevice& device_;
+  Stream stream_;
+  std::unique_ptr<Backend> host_ = open_backend("ref");  ///< Only for its memory.
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open(const LockstepBackend& table) {
+  if (table.device) return std::make_unique<DevicePlugin>(table);
+  return std::make_unique<HostPlugin>(table);
+}
+
+}  // namespace lockstep::plugin

@@ -1,0 +1,44 @@
+// Other people's kernels, behind the C interface of lockstep/plugin.h.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "engine/core/backend.hpp"
+
+struct LockstepBackend;
+
+namespace lockstep {
+
+struct LoadedPlugin {
+  std::vector<std::string> backends;  ///< Their names, which `open_backend` now knows.
+  std::vector<std::string> warnings;  ///< About kernels for ops that this version lacks.
+};
+
+/// Throws InputError, naming the file and the cause. Loading a library again is harmless.
+LoadedPlugin load_plugin(const std::filesystem::path& library);
+/// The same for a table that is already in the program.
+LoadedPlugin add_plugin(const LockstepBackend& table);
+
+/// Whether the backend is a plug-in's.
+bool is_plugin(const std::string& backend);
+
+/// A plug-in that is not complete has cpu's rows behind its own, so that networks can run. They
+/// keep their paths, and say nothing about the plug-in: whatever checks, fuzzes or times a
+/// backend's rows leaves them out.
+inline bool is_borrowed(const Backend& backend, const Kernel& row) {
+  return backend.name() != "cpu" && row.path.starts_with("cpu/") && is_plugin(backend.name());
+}
+
+/// An op's file registers one of these when its ports, attributes or meaning change, so that
+/// kernels that were written for the old op are declined.
+struct OpRevision {
+  std::string op;
+  int version;
+};
+
+/// 1, unless the op has been revised.
+int op_version(std::string_view op);
+
+}  // namespace lockstep
