@@ -55,12 +55,12 @@ class Driver {
 
   Report run() {
     const Journal::Settings settings = settings_of(request_, report_.range);
-    report_.journal = workshop_.folder() / journal_name(settings);
-    report_.checkouts = workshop_.checkouts();
+    report_.journal = workshop_.builds().folder() / journal_name(settings);
+    report_.checkouts = workshop_.builds().checkouts();
     Journal journal(report_.journal, settings, report_.range, request_.fresh);
-    if (request_.fresh) workshop_.discard_builds();
+    if (request_.fresh) workshop_.builds().discard();
     note(fmt::format("suspects: {}; builds and the journal are in {}", report_.range.suspects(),
-                     workshop_.folder().string()));
+                     workshop_.builds().folder().string()));
     for (const Entry& entry : journal.entries()) take(entry);
     report_.resumed_runs = report_.runs;
     if (report_.runs > 0) note(fmt::format("resuming after run {}", report_.runs));
@@ -102,6 +102,7 @@ class Driver {
     const int commit = entry.run.step.commit;
     workshop_.observe(entry);
     hunt_.record(entry.run);
+    if (entry.run.value) report_.values[commit].push_back(*entry.run.value);
     report_.runs += entry.run.seconds > 0;
     report_.builds += entry.run.build_seconds > 0;
     some_run_went_well_ |= entry.problem.empty();

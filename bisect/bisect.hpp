@@ -45,8 +45,9 @@ struct Listener {
 
 struct Report {
   Findings findings;
-  Range range;                            ///< Gives the commit for each number in the findings.
-  std::map<int, std::string> untestable;  ///< Each with the reason.
+  Range range;                                ///< Gives the commit for each number in the findings.
+  std::map<int, std::string> untestable;      ///< Each with the reason.
+  std::map<int, std::vector<double>> values;  ///< What each commit's runs gave.
   std::vector<std::string> warnings;
   int runs = 0;
   int resumed_runs = 0;  ///< Those of `runs` that came from the journal.

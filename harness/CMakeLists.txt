@@ -1,9 +1,10 @@
+find_package(benchmark REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-lockstep_sources(sources compare check)
+lockstep_sources(sources bench compare check)
 add_library(lockstep_harness STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/commit.cpp)
-target_link_libraries(lockstep_harness PUBLIC lockstep_engine)
+target_link_libraries(lockstep_harness PUBLIC lockstep_engine PRIVATE benchmark::benchmark)
 
 foreach(part diff faults model probe)
   add_subdirectory(${part})
@@ -16,7 +17,7 @@ add_custom_target(lockstep_commit
 add_dependencies(lockstep_harness lockstep_commit)
 
 # Objects and not an archive, since each command registers itself.
-lockstep_sources(commands cli)
+lockstep_sources(commands cli gate)
 list(FILTER commands EXCLUDE REGEX "/main\\.cpp$")
 add_library(lockstep_cli OBJECT ${commands})
 target_link_libraries(lockstep_cli

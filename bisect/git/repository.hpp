@@ -36,10 +36,10 @@ class Repository {
 
   /// The suspects are the ancestors of `bad` that `good` lacks.
   Range range(const std::string& good, const std::string& bad, bool first_parent) const;
-
- private:
+  /// The commit's hash. `role` names the revision in a message.
   std::string resolve(const std::string& revision, std::string_view role) const;
 
+ private:
   Git git_;
   fs::path git_folder_;
   fs::path top_;

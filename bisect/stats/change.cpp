@@ -1,8 +1,8 @@
 #include "bisect/stats/change.hpp"
 
 #include <algorithm>
-#include <boost/math/distributions/students_t.hpp>
 
+#include "bisect/stats/drift.hpp"
 #include "bisect/stats/numbers.hpp"
 
 namespace lockstep::bisect {
@@ -21,8 +21,7 @@ Change plain_change(const std::vector<Pair>& pairs) {
   if (pairs.size() < 2) return change;
   double squares = 0;
   for (const Pair& pair : pairs) squares += std::pow(pair.after - pair.before - change.size(), 2);
-  const double student = quantile(boost::math::students_t(count - 1), 0.975);
-  change.margin = student * std::sqrt(squares / (count - 1) / count);
+  change.margin = Estimate{0, std::sqrt(squares / (count - 1) / count), count - 1}.margin(0.025);
   return change;
 }
 

@@ -5,15 +5,12 @@
 #include <numeric>
 
 namespace lockstep::bisect {
-namespace {
 
-double median(std::vector<double>& values) {
+double median(std::vector<double> values) {
   const auto middle = values.begin() + std::ssize(values) / 2;
   std::ranges::nth_element(values, middle);
   return *middle;
 }
-
-}  // namespace
 
 double upward_only(double either_way, double z) {
   constexpr double certain = 5;
@@ -34,11 +31,16 @@ bool has_three_values(const std::vector<double>& values) {
   return std::ranges::any_of(values, [=](double value) { return low < value && value < high; });
 }
 
-Interval usual_range(std::vector<double> values) {
+double usual_deviation(std::vector<double> values) {
   const double centre = median(values);
   for (double& value : values) value = std::abs(value - centre);
   constexpr double deviations_per_median = 1.4826;
-  const double reach = 3 * deviations_per_median * median(values);
+  return deviations_per_median * median(std::move(values));
+}
+
+Interval usual_range(const std::vector<double>& values) {
+  const double centre = median(values);
+  const double reach = 3 * usual_deviation(values);
   return {centre - reach, centre + reach};
 }
 

@@ -21,6 +21,9 @@ inline double log_sum(double a, double b) {
 double upward_only(double either_way, double z);
 
 double mean(const std::vector<double>& values);
+double median(std::vector<double> values);
+/// The standard deviation of the bulk of the values, whatever their outliers.
+double usual_deviation(std::vector<double> values);
 
 /// Whether there is more to the values than two outcomes.
 bool has_three_values(const std::vector<double>& values);
@@ -33,6 +36,6 @@ struct Interval {
 };
 
 /// Where the bulk of the values lies. The rest are outliers, or a second mode.
-Interval usual_range(std::vector<double> values);
+Interval usual_range(const std::vector<double>& values);
 
 }  // namespace lockstep::bisect

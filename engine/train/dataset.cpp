@@ -21,6 +21,24 @@ Dataset from_source(const Network& network, const DataRequest& request) {
   return read_idx_folder(network, folder, request.test_only);
 }
 
+/// Evenly spaced ones, since a file may be sorted by label. Text must stay in one piece.
+void keep_examples(Split& split, int64_t count, bool spaced) {
+  const int64_t size = split.size();
+  if (count == 0 || size <= count) return;
+  for (IdxArray& field : split.fields) {
+    std::visit(
+        [&](auto& elements) {
+          const int64_t width = std::ssize(elements) / size;
+          for (int64_t i = 1; spaced && i < count; ++i) {
+            std::copy_n(&elements[i * size / count * width], width, &elements[i * width]);
+          }
+          elements.resize(count * width);
+        },
+        field.values);
+    field.shape[0] = count;
+  }
+}
+
 }  // namespace
 
 std::string to_string(const Moments& moments) {
@@ -76,6 +94,9 @@ std::vector<int64_t> in_order(int64_t count) {
 
 Dataset load_dataset(const Network& network, const DataRequest& request) {
   Dataset data = from_source(network, request);
+  for (Split* split : {&data.train, &data.test}) {
+    keep_examples(*split, request.examples, network.data != "text");
+  }
   if (data.train.size() > 0) data.scaling = moments_of(data.train);
   return data;
 }

@@ -55,6 +55,8 @@ struct DataRequest {
   bool test_only = false;  ///< The training examples may be left out.
   /// A saved model's. If it is empty, the text's commonest characters.
   std::u32string alphabet;
+  /// If not 0, the most training examples to keep, and the most test examples.
+  int64_t examples = 0;
 };
 
 /// Throws InputError if the data is unreadable or does not fit the network.

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "engine/backends/backends.hpp"
+#include "engine/core/text.hpp"
 
 namespace lockstep {
 namespace {
@@ -95,7 +96,8 @@ Suite suite_of(const Setting& table) {
   return suite ? Suite(suite->choice(suite_names())) : Suite::quick;
 }
 
-Catalog load_catalog(const fs::path& cases, const fs::path& golden) {
+Catalog load_catalog(const fs::path& cases, const fs::path& golden,
+                     const std::vector<std::string>& ops) {
   require(fs::is_directory(cases), "{}: not a folder of cases", cases.string());
   Catalog catalog{.orphans = files_below(golden, {".h5"})};
   for (const fs::path& source : files_below(cases, {".toml", ".TOML"})) {
@@ -113,8 +115,8 @@ Catalog load_catalog(const fs::path& cases, const fs::path& golden) {
         CaseFile{source, (golden / source.lexically_relative(cases)).replace_extension(".h5")});
     std::erase(catalog.orphans, entry.golden);
     if (file.find("op") || file.find("case")) {
-      entry.ops = load_op_cases(file);
-    } else {
+      if (ops.empty() || has_case_of(file, ops)) entry.ops = load_op_cases(file);
+    } else if (ops.empty() || std::ranges::count(ops, "network") > 0) {
       entry.networks = load_network_cases(source);
     }
   }
@@ -126,6 +128,17 @@ Catalog load_catalog(const fs::path& cases, const fs::path& golden) {
 
 fs::path shipped(std::string_view folder) {
   return fs::weakly_canonical(library_folder().parent_path() / "share" / "lockstep" / folder);
+}
+
+fs::path network_file(const std::string& name) {
+  if (fs::path(name).has_extension() || fs::path(name).has_parent_path()) return name;
+  std::vector<std::string> names;
+  for (const auto& entry : fs::directory_iterator(shipped("cases") / "networks")) {
+    if (entry.path().stem() == name) return entry.path();
+    names.push_back(entry.path().stem().string());
+  }
+  std::ranges::sort(names);
+  throw InputError(unknown_name("network", name, names));
 }
 
 bool matches(std::string_view id, const std::vector<std::string>& filters) {

@@ -70,11 +70,19 @@ struct Catalog {
 };
 
 /// Reads every TOML file below `cases`. Each one's golden has the same path below `golden`.
-Catalog load_catalog(const std::filesystem::path& cases, const std::filesystem::path& golden);
+/// If `ops` are named, a file that has no case of theirs is left empty. "network" names the
+/// networks.
+Catalog load_catalog(const std::filesystem::path& cases, const std::filesystem::path& golden,
+                     const std::vector<std::string>& ops = {});
 
 /// The cases of a file with an `op`. Each forward call brings the backward calls of its gradient,
 /// and all of them come in f32, f16 and bf16.
 std::vector<OpCase> load_op_cases(const Setting& file);
+/// Whether any of those calls is of one of `ops`. It is quick, since it does not expand sweeps.
+bool has_case_of(const Setting& file, const std::vector<std::string>& ops);
+
+/// A path is taken as it is. A bare name is one of the shipped networks.
+std::filesystem::path network_file(const std::string& name);
 
 /// Where the cases and goldens that ship with the program are. `folder` is "cases" or "golden".
 std::filesystem::path shipped(std::string_view folder);

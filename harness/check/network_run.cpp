@@ -40,9 +40,13 @@ std::string NetworkRun::name(int64_t pass) const {
   return trains(pass) ? fmt::format("step{}", pass + 1) : "inference";
 }
 
+void NetworkRun::write_inputs(int64_t pass) {
+  write_batch(executor(pass), trains(pass) ? training_ : inference_, batch_of(test_, pass));
+}
+
 void NetworkRun::run(int64_t pass, const Executor::Observer& observer) {
+  write_inputs(pass);
   Executor& planned = executor(pass);
-  write_batch(planned, trains(pass) ? training_ : inference_, batch_of(test_, pass));
   if (observer) {
     planned.run(observer);
   } else {

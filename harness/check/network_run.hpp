@@ -24,6 +24,7 @@ class NetworkRun {
   const Graph& graph(int64_t pass) const { return (trains(pass) ? training_ : inference_).graph; }
   Executor& executor(int64_t pass) { return trains(pass) ? step_ : predict_; }
 
+  void write_inputs(int64_t pass);
   /// Uploads the pass's batch and issues its calls.
   void run(int64_t pass, const Executor::Observer& observer = {});
   Snapshot snapshot(int64_t pass);

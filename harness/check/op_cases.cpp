@@ -197,16 +197,8 @@ class CaseReader {
   std::shared_ptr<Family> family_ = std::make_shared<Family>();
 };
 
-void append_in_each_type(const Setting& file, const Setting& table, const std::string& name,
-                         bool pinned, std::vector<OpCase>& cases) {
-  for (const DType storage : {DType::f32, DType::f16, DType::bf16}) {
-    CaseReader(file, table, name, storage).append_to(cases, pinned);
-  }
-}
-
-}  // namespace
-
-std::vector<OpCase> load_op_cases(const Setting& file) {
+/// A `sample` has only the last value of each sweep, and only f32.
+std::vector<OpCase> read_cases(const Setting& file, bool sample) {
   file.allow_only({"op", "defaults", "case"});
   std::vector<OpCase> cases;
   for (const Setting& table : file.at("case").items()) {
@@ -215,18 +207,36 @@ std::vector<OpCase> load_op_cases(const Setting& file) {
     const std::string& name = table.at("name").identifier();
     const Setting* sweep = table.find("sweep");
     const bool pinned = table.flag_or("golden", sweep == nullptr);
+    const auto append = [&](const Setting& instance, const std::string& id) {
+      for (const DType storage : {DType::f32, DType::f16, DType::bf16}) {
+        if (sample && storage != DType::f32) break;
+        CaseReader(file, instance, id, storage).append_to(cases, pinned);
+      }
+    };
     if (!sweep) {
-      append_in_each_type(file, table, name, pinned, cases);
+      append(table, name);
       continue;
     }
-    for (const int64_t n : sweep_values(*sweep)) {
+    std::vector<int64_t> values = sweep_values(*sweep);
+    if (sample) values = {values.back()};
+    for (const int64_t n : values) {
       Setting instance = table;
       if (!substitute(instance, n)) sweep->reject("the case has a sweep, but no \"n\" to replace");
-      append_in_each_type(file, instance, fmt::format("{}(n={})", name, n), pinned, cases);
+      append(instance, fmt::format("{}(n={})", name, n));
     }
   }
   if (cases.empty()) file.at("case").reject("'case' is empty");
   return cases;
+}
+
+}  // namespace
+
+std::vector<OpCase> load_op_cases(const Setting& file) { return read_cases(file, false); }
+
+bool has_case_of(const Setting& file, const std::vector<std::string>& ops) {
+  return std::ranges::any_of(read_cases(file, true), [&](const OpCase& test) {
+    return std::ranges::count(ops, test.call.op) > 0;
+  });
 }
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 
 #include "engine/core/error.hpp"
 #include "harness/cli/bisect_output.hpp"
+#include "harness/cli/bisect_presets.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -22,6 +23,7 @@ bisect::Listener listener_for(Console& console) {
 
 struct BisectCommand {
   bisect::Request request;
+  BisectPreset preset;
   std::string repository = ".";
   std::string work;
   std::string worse;
@@ -32,8 +34,9 @@ struct BisectCommand {
   void complete_request() {
     require(!request.good.empty(), "--good is needed: a revision from before the regression");
     require(!request.bad.empty(), "--bad is needed: a revision that has the regression");
-    require(!request.run.empty(), "--run is needed: the command that measures a commit");
     request.repository = repository;
+    if (preset.chosen()) preset.complete(request);
+    require(!request.run.empty(), "--run is needed: the command that measures a commit");
     request.work = work;
     if (worse == "higher") request.worse = bisect::Worse::higher;
     if (worse == "lower") request.worse = bisect::Worse::lower;
@@ -43,11 +46,15 @@ struct BisectCommand {
   }
 
   Exit run(Console& console, Json& document) {
-    complete_request();
     try {
+      complete_request();
       const bisect::Report report = bisect::find_culprits(request, listener_for(console));
-      print_report(report, request.metric, console);
-      describe_report(report, document);
+      Locations locations;
+      for (const bisect::Culprit& culprit : report.findings.culprits) {
+        if (preset.chosen()) locations[culprit.commit] = preset.locate(report, culprit.commit);
+      }
+      print_report(report, locations, request.metric, console);
+      describe_report(report, locations, document);
       const bool answered = report.findings.verdict != bisect::Verdict::inconclusive;
       return answered ? Exit::good : Exit::no_verdict;
     } catch (const bisect::Error& error) {
@@ -65,6 +72,7 @@ Action define(Options& options) {
   options.text("--build", request.build, "A shell command that builds a commit, in its checkout");
   options.text("--run", request.run, "A shell command that measures it; exit 125 skips the commit");
   options.text("--metric", request.metric, "exit, time, regex:PATTERN or json:FILE#POINTER");
+  command->preset.declare(options);
   options.text("--worse", command->worse, "Which way is worse (default: as the ends differ)",
                {"higher", "lower"});
   options.flag("--first-parent", request.first_parent, "Blame merges, and not commits within them");

@@ -1,5 +1,6 @@
 #include "harness/cli/bisect_output.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -22,7 +23,9 @@ std::string percent(double chance) {
   return fmt::format("{:.1f}%", std::min(std::floor(1000 * chance), 999.0) / 10);
 }
 
-const char* unit_of(const std::string& metric) { return metric == "time" ? " s" : ""; }
+const char* unit_of(const std::string& metric) {
+  return metric == "time" ? " s" : metric.ends_with("/steady_time") ? " ms" : "";
+}
 
 std::string describe(const Change& change, const std::string& metric) {
   const std::string runs = fmt::format("{} run{} each", change.pairs, change.pairs == 1 ? "" : "s");
@@ -112,15 +115,20 @@ Json to_json(const Change& change) {
 
 }  // namespace
 
-void print_report(const Report& report, const std::string& metric, Console& console) {
+void print_report(const Report& report, const Locations& locations, const std::string& metric,
+                  Console& console) {
   const bisect::Findings& findings = report.findings;
   for (const bisect::Culprit& culprit : findings.culprits) {
     std::string weight = "confidence " + percent(culprit.confidence);
     if (std::isfinite(culprit.share)) {
       weight += fmt::format("; explains {:.0f}% of the gap between the ends", 100 * culprit.share);
     }
-    console.verdict("FOUND", title_of(report.range.commits[culprit.commit]),
-                    {"from its parent: " + describe(culprit.change, metric), weight});
+    std::vector<std::string> details{"from its parent: " + describe(culprit.change, metric),
+                                     weight};
+    if (const auto location = locations.find(culprit.commit); location != locations.end()) {
+      std::ranges::copy(location->second.details, std::back_inserter(details));
+    }
+    console.verdict("FOUND", title_of(report.range.commits[culprit.commit]), details);
   }
   if (findings.verdict == Verdict::no_regression) print_all_clear(findings.gap, metric, console);
   for (const OpenQuestion& open : findings.open) print_open(open, report, console);
@@ -130,7 +138,7 @@ void print_report(const Report& report, const std::string& metric, Console& cons
                report.runs, report.builds, report.untestable.size());
 }
 
-void describe_report(const Report& report, Json& document) {
+void describe_report(const Report& report, const Locations& locations, Json& document) {
   const bisect::Findings& findings = report.findings;
   const auto hash = [&](int commit) { return report.range.commits[commit].hash; };
   constexpr std::array verdicts{"found", "no-regression", "inconclusive"};
@@ -145,6 +153,7 @@ void describe_report(const Report& report, Json& document) {
                    {"bad", hash(report.range.bad)},
                    {"gap", to_json(findings.gap)},
                    {"culprits", Json::array()},
+                   {"measurements", Json::array()},
                    {"open", Json::array()},
                    {"untestable", Json::array()},
                    {"warnings", report.warnings},
@@ -155,6 +164,19 @@ void describe_report(const Report& report, Json& document) {
                                     {"confidence", culprit.confidence},
                                     {"change", to_json(culprit.change)},
                                     {"share", culprit.share}});
+    if (!locations.contains(culprit.commit)) continue;
+    const auto& [layer, op, kernel, details] = locations.at(culprit.commit);
+    const auto or_null = [](const std::string& name) { return name.empty() ? Json() : Json(name); };
+    document["culprits"].back().update({{"layer", or_null(layer)},
+                                        {"op", or_null(op)},
+                                        {"kernel", or_null(kernel)},
+                                        {"details", details}});
+  }
+  for (const auto& [commit, values] : report.values) {
+    document["measurements"].push_back({{"commit", hash(commit)},
+                                        {"position", commit - report.range.good},
+                                        {"subject", report.range.commits[commit].subject},
+                                        {"values", values}});
   }
   for (const OpenQuestion& open : findings.open) {
     Json suspects = Json::array();

@@ -2,12 +2,15 @@
 
 #include "bisect/bisect.hpp"
 #include "harness/cli/command.hpp"
+#include "harness/gate/locate.hpp"
 
 namespace lockstep::cli {
 
-void print_report(const bisect::Report& report, const std::string& metric, Console& console);
+/// Where in a network each culprit's change is, if that is known.
+using Locations = std::map<int, gate::Location>;
 
-/// Adds the report's keys to the JSON document, its verdict among them.
-void describe_report(const bisect::Report& report, Json& document);
+void print_report(const bisect::Report& report, const Locations& locations,
+                  const std::string& metric, Console& console);
+void describe_report(const bisect::Report& report, const Locations& locations, Json& document);
 
 }  // namespace lockstep::cli

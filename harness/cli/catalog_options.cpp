@@ -36,12 +36,12 @@ void CatalogOptions::declare(Options& options) {
   plugins.declare(options);
 }
 
-Catalog CatalogOptions::load(Console& console) const {
+Catalog CatalogOptions::load(Console& console, const std::vector<std::string>& ops) const {
   namespace fs = std::filesystem;
   plugins.load(console);
   const fs::path cases_folder = cases.empty() ? shipped("cases") : fs::path(cases);
   const fs::path beside = (cases_folder / ".." / "golden").lexically_normal();
-  Catalog catalog = load_catalog(cases_folder, golden.empty() ? beside : fs::path(golden));
+  Catalog catalog = load_catalog(cases_folder, golden.empty() ? beside : fs::path(golden), ops);
   for (const fs::path& orphan : catalog.orphans) {
     const std::string problem = fmt::format(
         "{}: this golden has no case file in {}, so it is not checked; restore that or delete this",

@@ -24,8 +24,8 @@ struct CatalogOptions {
   PluginOptions plugins;
 
   void declare(Options& options);
-  /// Loads the plug-ins too.
-  Catalog load(Console& console) const;
+  /// Loads the plug-ins too. See `load_catalog` for `ops`.
+  Catalog load(Console& console, const std::vector<std::string>& ops = {}) const;
   /// The folder and plug-in flags as given, to repeat in a command that is printed.
   std::string flags() const;
 };

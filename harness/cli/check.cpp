@@ -53,7 +53,7 @@ struct CheckCommand {
     selection.suite = Suite(std::ranges::find(suite_names(), suite) - suite_names().begin());
     for (const std::string& dtype : dtypes) selection.precisions.push_back(parse_precision(dtype));
     selection.guard_zones = !exact_buffers;
-    const Catalog catalog = catalog_options.load(console);
+    const Catalog catalog = catalog_options.load(console, selection.ops);
     require_matches(catalog);
     if (list) {
       document["cases"] = selected_ids(catalog, selection);

@@ -8,6 +8,7 @@
 #include "engine/core/error.hpp"
 #include "engine/core/machine.hpp"
 #include "engine/io/file.hpp"
+#include "harness/cli/ci_report.hpp"
 #include "harness/cli/parser.hpp"
 #include "harness/probe/build_info.hpp"
 
@@ -51,6 +52,11 @@ Exit execute(const Invocation& invocation, Console& console) {
                   {"processor", processor_name()},
                   {"threads", thread_count()},
                   {"backends", Json::object()}}}};
+  const auto start = std::chrono::steady_clock::now();
+  const auto save_junit = [&] {
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    write_file(invocation.junit_file, junit_xml(document, time.count()));
+  };
   const auto save = [&] {
     // A file's name need not be valid UTF-8.
     write_file(invocation.json_file,
@@ -59,6 +65,7 @@ Exit execute(const Invocation& invocation, Console& console) {
   // A bad path shows before the work, and a crash cannot leave an earlier run's pass in the file.
   const bool saves = !invocation.json_file.empty();
   if (saves && !is_stream(invocation.json_file)) save();
+  if (!invocation.junit_file.empty() && !is_stream(invocation.junit_file)) save_junit();
 
   const Exit exit =
       guarded(console, document, [&] { return invocation.action(console, document); });
@@ -67,6 +74,8 @@ Exit execute(const Invocation& invocation, Console& console) {
   // A command with verdicts of its own has already set one.
   if (document["verdict"] == "incomplete") document["verdict"] = verdicts[size_t(exit)];
   if (saves) save();
+  if (!invocation.junit_file.empty()) save_junit();
+  if (invocation.reports_to_ci) annotate_github_job(document, console);
   return exit;
 }
 

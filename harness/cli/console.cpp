@@ -19,11 +19,12 @@ void Console::progress(std::string_view what, int64_t done, int64_t total) {
   using namespace std::chrono_literals;
   if (Clock::now() - last_progress_ < (bars_ ? 100ms : 10s)) return;
   last_progress_ = Clock::now();
-  if (!bars_) return write(err_, fmt::format("{}/{} {}", done, total, what));
+  const std::string count = total > 0 ? fmt::format("{}/{} ", done, total) : "";
+  if (!bars_) return write(err_, count + std::string(what));
   constexpr int64_t width = 20;
-  err_ << fmt::format("\r[{:<{}}] {}/{} {:.44}\x1b[K", std::string(width * done / total, '#'),
-                      width, done, total, what)
-       << std::flush;
+  const std::string bar =
+      total > 0 ? fmt::format("[{:<{}}] ", std::string(width * done / total, '#'), width) : "";
+  err_ << fmt::format("\r{}{}{:.44}\x1b[K", bar, count, what) << std::flush;
   bar_shown_ = true;
 }
 

@@ -29,6 +29,8 @@ class Console {
   void warning(const std::string& message) { error("warning: " + message); }
   /// Without a terminal it prints a line now and then, so that a log shows signs of life.
   void progress(std::string_view what, int64_t done, int64_t total);
+  /// The same for work of unknown length.
+  void activity(std::string_view what) { progress(what, 0, 0); }
   void end_progress();
 
  private:

@@ -14,18 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A path is taken as it is. A bare name is one of the shipped networks.
-fs::path network_file(const std::string& name) {
-  if (fs::path(name).has_extension() || fs::path(name).has_parent_path()) return name;
-  std::vector<std::string> names;
-  for (const auto& entry : fs::directory_iterator(shipped("cases") / "networks")) {
-    if (entry.path().stem() == name) return entry.path();
-    names.push_back(entry.path().stem().string());
-  }
-  std::ranges::sort(names);
-  throw InputError(unknown_name("network", name, names));
-}
-
 /// A name that still finds the data from another folder. Nothing will find a pipe's again.
 std::string lasting_name(const std::string& data_path) {
   if (data_path.empty()) return "";
@@ -37,6 +25,7 @@ struct TrainCommand {
   std::string backend_name = "cpu";
   std::string data_path;
   std::optional<int> epochs;
+  std::optional<int> examples;
   std::optional<int> seed;
   std::string dtype;
   std::optional<int> sample;
@@ -73,8 +62,10 @@ struct TrainCommand {
     const std::unique_ptr<Backend> backend = require_backend(backend_name);
     const Precision precision = require_precision(
         *backend, dtype, start ? start->precision_on(*backend) : Precision{backend->real_type()});
-    Dataset data = load_dataset(
-        network, {.path = data_path, .seed = run_seed, .alphabet = start ? start->alphabet : U""});
+    Dataset data = load_dataset(network, {.path = data_path,
+                                          .seed = run_seed,
+                                          .alphabet = start ? start->alphabet : U"",
+                                          .examples = examples.value_or(0)});
     Trainer trainer(*backend, network, data, run_seed, precision);
     if (start) {
       for (const std::string& warning : trainer.resume(*start)) console.warning(warning);
@@ -118,6 +109,7 @@ struct TrainCommand {
                                     {"accuracy", accuracy},
                                     {"seconds", time.count()},
                                     {"skipped_steps", skipped}});
+      document["accuracy"] = accuracy;
       // The loss comes before the last update, so the model itself is looked at too.
       Checkpoint checkpoint = trainer.checkpoint();
       if (!std::isfinite(loss) || !checkpoint.finite() || !first_not_finite.empty()) {
@@ -146,6 +138,8 @@ Action define(Options& options) {
   options.number("--sample", command->sample, 1,
                  "Then print this many characters that a model of text writes");
   options.number("--epochs", command->epochs, 1, "Passes over the data (default: the network's)");
+  options.number("--examples", command->examples, 2,
+                 "Use at most so many training examples, and so many test examples");
   options.number("--seed", command->seed, 0, "Fixes the weights, batches and dropout (default: 0)");
   options.file("--save", command->save_file, "Write a checkpoint here after each epoch");
   options.file("--resume", command->resume_file,

@@ -5,6 +5,7 @@
 #include "engine/backends/backends.hpp"
 #include "engine/backends/cuda/vendor.hpp"
 #include "engine/backends/device/device.hpp"
+#include "engine/core/device_clock.hpp"
 #include "engine/core/error.hpp"
 
 namespace lockstep {
@@ -49,7 +50,7 @@ cudaDeviceProp find_device() {
   return device;
 }
 
-class CudaBackend final : public Backend, DeviceProgram {
+class CudaBackend final : public Backend, public DeviceClock, DeviceProgram {
  public:
   CudaBackend() : Backend("cuda"), device_(find_device()) {
     cudaStream_t stream = nullptr;
@@ -75,6 +76,7 @@ class CudaBackend final : public Backend, DeviceProgram {
     int cublas_version = 0;
     check(cublasGetVersion(cublas_.get(), &cublas_version), "telling its version");
     return {{"device", device_.name},
+            {"kind", "GPU"},
             {"capability", fmt::format("{}.{}", device_.major, device_.minor)},
             {"driver", version_text(driver_version())},
             {"runtime", version_text(CUDART_VERSION)},
@@ -104,6 +106,18 @@ class CudaBackend final : public Backend, DeviceProgram {
 
   void synchronize() override {
     check(cudaStreamSynchronize(stream_.get()), "waiting for the device");
+  }
+
+  double seconds_of(const std::function<void()>& issue) override {
+    const auto before = create(cudaEventCreate, cudaEventDestroy, "creating an event");
+    const auto after = create(cudaEventCreate, cudaEventDestroy, "creating an event");
+    check(cudaEventRecord(before.get(), stream_.get()), "marking the time");
+    issue();
+    check(cudaEventRecord(after.get(), stream_.get()), "marking the time");
+    synchronize();
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, before.get(), after.get()), "reading the clock");
+    return 1e-3 * milliseconds;
   }
 
   Launcher launcher(const std::string& function, DType storage) override {

@@ -3,6 +3,7 @@
 #include "engine/backends/backends.hpp"
 #include "engine/backends/device/device.hpp"
 #include "engine/backends/opencl/runtime.hpp"
+#include "engine/core/device_clock.hpp"
 #include "engine/core/error.hpp"
 
 namespace lockstep {
@@ -12,7 +13,7 @@ std::string_view device_program_source();
 namespace opencl {
 namespace {
 
-class OpenClBackend final : public Backend, DeviceProgram {
+class OpenClBackend final : public Backend, public DeviceClock, DeviceProgram {
  public:
   OpenClBackend()
       : Backend("opencl"),
@@ -20,7 +21,8 @@ class OpenClBackend final : public Backend, DeviceProgram {
         context_(create("creating a context", clReleaseContext, clCreateContext, nullptr, 1U,
                         &device_, nullptr, nullptr)),
         queue_(create("creating a queue", clReleaseCommandQueue, clCreateCommandQueue,
-                      context_.get(), device_, cl_command_queue_properties{0})) {
+                      context_.get(), device_,
+                      cl_command_queue_properties{CL_QUEUE_PROFILING_ENABLE})) {
     add_kernels(shared_kernels(*this, name()));
   }
   ~OpenClBackend() override { clFinish(queue_.get()); }
@@ -51,6 +53,15 @@ class OpenClBackend final : public Backend, DeviceProgram {
 
   void synchronize() override { check(clFinish(queue_.get()), "waiting for the device"); }
 
+  double seconds_of(const std::function<void()>& issue) override {
+    const Event before = mark();
+    issue();
+    const Event after = mark();
+    synchronize();
+    return seconds_at(after, CL_PROFILING_COMMAND_END) -
+           seconds_at(before, CL_PROFILING_COMMAND_END);
+  }
+
   Launcher launcher(const std::string& function, DType storage) override {
     auto& program = programs_[storage];
     if (!program) program = build_program(storage);
@@ -70,6 +81,12 @@ class OpenClBackend final : public Backend, DeviceProgram {
   }
 
  private:
+  Event mark() {
+    cl_event event = nullptr;
+    check(clEnqueueMarkerWithWaitList(queue_.get(), 0, nullptr, &event), "marking the time");
+    return {event, clReleaseEvent};
+  }
+
   std::shared_ptr<_cl_program> build_program(DType storage) {
     const std::string options = fmt::format("-cl-std=CL1.2 -DSTORAGE_{}", info(storage).name);
     const char* source = device_program_source().data();

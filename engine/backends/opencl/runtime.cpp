@@ -40,6 +40,15 @@ void check(cl_int status, std::string_view action) {
                      memory ? " (out of memory or resources)" : "");
 }
 
+double seconds_at(const Event& event, cl_profiling_info moment) {
+  cl_ulong time = 0;
+  check(clGetEventProfilingInfo(event.get(), moment, sizeof time, &time, nullptr),
+        "reading the device's clock");
+  // Some devices count from 1970, which would leave a double no nanoseconds.
+  static const cl_ulong origin = time;
+  return 1e-9 * double(int64_t(time - origin));
+}
+
 bool is_gpu(cl_device_id device) {
   cl_device_type type = 0;
   check(clGetDeviceInfo(device, CL_DEVICE_TYPE, sizeof(type), &type, nullptr), "a query");

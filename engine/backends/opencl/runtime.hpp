@@ -31,6 +31,11 @@ std::string query_text(Query query, Args... arguments) {
   return text.substr(0, text.find('\0'));
 }
 
+using Event = std::shared_ptr<_cl_event>;
+
+/// The device's time at one moment, such as CL_PROFILING_COMMAND_END, of a finished command.
+double seconds_at(const Event& event, cl_profiling_info moment);
+
 /// The first GPU, or else the first device, among those whose name contains the value of
 /// LOCKSTEP_OPENCL_DEVICE. Throws Unavailable if there is none.
 cl_device_id choose_device();

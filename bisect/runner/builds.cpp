@@ -1,0 +1,85 @@
+#include "bisect/runner/builds.hpp"
+
+#include <fcntl.h>
+
+#include <chrono>
+#include <fstream>
+
+#include "bisect/git/checkout.hpp"
+#include "bisect/git/mirror.hpp"
+#include "bisect/system/error.hpp"
+#include "bisect/system/text.hpp"
+
+namespace lockstep::bisect {
+namespace {
+
+/// Outside the user's checkout, where build tools that search upward would find their files.
+fs::path default_folder(const Repository& repository) {
+  const char* cache = std::getenv("XDG_CACHE_HOME");
+  const char* home = std::getenv("HOME");
+  const bool has_cache = cache != nullptr && *cache == '/';
+  if (!has_cache && (home == nullptr || *home != '/')) {
+    throw Error("HOME is not set, so name a folder for the builds with --work");
+  }
+  return (has_cache ? fs::path(cache) : fs::path(home) / ".cache") / "lockstep/bisect" /
+         (repository.top().filename().string() + "-" + digest(repository.top().string()));
+}
+
+fs::path make_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) throw Error("{}: cannot make the work folder: {}", folder.string(), error.message());
+  return fs::canonical(folder);
+}
+
+}  // namespace
+
+Builds::Builds(const Repository& repository, const fs::path& work, std::string command)
+    : repository_(repository),
+      command_(std::move(command)),
+      folder_(make_folder(work.empty() ? default_folder(repository) : work)),
+      checkouts_(folder_ / ("builds-" + digest(command_))),
+      lock_(folder_ / "hunt.lock", O_RDWR | O_CREAT) {
+  if (!lock_.try_lock()) {
+    throw Error("{}: another hunt is at work there; wait for it, or give this one its own --work",
+                folder_.string());
+  }
+}
+
+Build Builds::of_commit(const std::string& hash, Process process) const {
+  Build build{checkouts_ / hash};
+  const fs::path marker = beside(build.tree, ".built");
+  build.cached = fs::exists(build.tree) && std::ifstream(marker) >> build.seconds;
+  if (build.cached) return build;
+
+  // Anything that is there was interrupted or failed.
+  if (process.on_wait) process.on_wait();
+  fs::remove(marker);
+  fs::remove_all(build.tree);
+  const auto start = std::chrono::steady_clock::now();
+  build.problem = check_out(repository_, hash, build.tree).value_or("");
+  if (build.problem.empty()) build.problem = run_command(build.tree, std::move(process));
+  build.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  if (build.problem.empty()) File::create(marker).write(fmt::format("{}\n", build.seconds));
+  return build;
+}
+
+Build Builds::of_working_tree(Process process) const {
+  const fs::path tree = checkouts_ / "working";
+  mirror_working_tree(repository_, tree, folder_);
+  return {tree, run_command(tree, std::move(process))};
+}
+
+std::string Builds::run_command(const fs::path& tree, Process process) const {
+  if (command_.empty()) return "";
+  process.arguments = {"sh", "-c", command_};
+  process.folder = tree;
+  process.environment.push_back("PWD=" + tree.string());
+  const fs::path log_file = beside(tree, ".log");
+  const File log = File::create(log_file);
+  const Termination termination = run_process(process, log, log);
+  if (termination.succeeded()) return "";
+  return fmt::format("the build {}; see {}", failure_in(termination, log), log_file.string());
+}
+
+}  // namespace lockstep::bisect

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "bisect/git/repository.hpp"
+
+namespace lockstep::bisect {
+
+struct Build {
+  fs::path tree;
+  std::string problem;  ///< Empty if it is built.
+  double seconds = 0;
+  bool cached = false;
+};
+
+/// Built checkouts in a work folder, which it locks. They are kept by commit and build command.
+class Builds {
+ public:
+  /// An empty `work` stands for a folder in the user's cache. There need be no command.
+  Builds(const Repository& repository, const fs::path& work, std::string command);
+
+  const fs::path& folder() const { return folder_; }
+  /// Holds a checkout for each commit, under its hash.
+  const fs::path& checkouts() const { return checkouts_; }
+  void discard() const { fs::remove_all(checkouts_); }
+
+  /// `process` gives the command its environment, time limit and sign of life.
+  Build of_commit(const std::string& hash, Process process) const;
+  /// Of a copy of the user's files as they are now, committed or not.
+  Build of_working_tree(Process process) const;
+
+ private:
+  std::string run_command(const fs::path& tree, Process process) const;
+
+  const Repository& repository_;
+  std::string command_;
+  fs::path folder_;
+  fs::path checkouts_;
+  File lock_;
+};
+
+/// The file of the same name as a checkout, with an ending.
+inline fs::path beside(const fs::path& tree, const char* ending) {
+  return fs::path(tree) += ending;
+}
+
+}  // namespace lockstep::bisect

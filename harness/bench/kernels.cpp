@@ -1,0 +1,143 @@
+#include <algorithm>
+#include <map>
+
+#include "engine/backends/backends.hpp"
+#include "harness/bench/subject.hpp"
+#include "harness/check/call_check.hpp"
+#include "harness/check/network_run.hpp"
+
+namespace lockstep {
+namespace {
+
+/// The oracle takes a second or two over a call of this size.
+constexpr Work affordable{.flops = 5e8, .bytes = 4e7};
+
+struct Candidate {
+  Call call;
+  std::function<Inputs()> make_inputs;
+  bool correlated = false;
+  bool from_network = false;
+};
+
+/// What a call is given in the first training step.
+Inputs inputs_in_network(const NetworkCase& test, size_t position) {
+  const std::unique_ptr<Backend> cpu = open_backend("cpu");
+  NetworkCase on_cpu = test;
+  on_cpu.precision.tf32 = false;
+  NetworkRun run(*cpu, on_cpu);
+  Inputs inputs;
+  size_t next = 0;
+  run.run(0, [&](const Node& node, const Kernel&, const auto& issue) {
+    if (next < position) issue();
+    if (next++ != position) return;
+    for (const ValueId id : node.inputs) inputs.push_back(run.executor(0).read(id));
+  });
+  return inputs;
+}
+
+/// By op, the best first.
+std::map<std::string, std::vector<Candidate>> find_candidates(const Catalog& catalog,
+                                                              Precision precision) {
+  std::map<std::string, std::vector<Candidate>> by_op;
+  const auto offer = [&](Candidate candidate) {
+    const Work work = work_of(candidate.call);
+    if (candidate.call.storage != precision.storage) return;
+    if (work.flops > affordable.flops || work.bytes > affordable.bytes) return;
+    by_op[candidate.call.op].push_back(std::move(candidate));
+  };
+  for (const CaseFile& file : catalog.files) {
+    for (const OpCase& test : file.ops) {
+      if (test.suite != Suite::huge) offer({test.call, test.make_inputs, test.correlated});
+    }
+    if (file.networks.empty()) continue;
+    const NetworkCase test = full_batch_case(file, precision);
+    const Model model = build_model(*test.network, {Mode::training, test.batch, precision});
+    size_t position = 0;
+    for (const Node& node : model.graph.nodes()) {
+      offer({node.call, [test, at = position++] { return inputs_in_network(test, at); }, false,
+             true});
+    }
+  }
+  for (auto& [op, candidates] : by_op) {
+    std::ranges::stable_sort(candidates, std::greater(), [](const Candidate& candidate) {
+      return std::pair(candidate.from_network, work_of(candidate.call).flops);
+    });
+  }
+  return by_op;
+}
+
+class KernelCall final : public Workload {
+ public:
+  KernelCall(Backend& backend, const Kernel& kernel, const Candidate& candidate, Plan plan)
+      : backend_(backend),
+        kernel_(kernel),
+        candidate_(candidate),
+        values_(candidate.make_inputs()),
+        plan_(std::move(plan)) {
+    const Call& call = candidate.call;
+    work = work_of(call);
+    label = to_string(call);
+    for (size_t i = 0; i < call.inputs.size(); ++i) {
+      inputs_.push_back(allocate(call.inputs[i].bytes()));
+      backend.upload(Tensor(call.inputs[i], values_[i].values).encode(), inputs_.back());
+    }
+    for (size_t i = 0; i < call.outputs.size(); ++i) {
+      const int updated = find_op(call.op).updated_input(i);
+      outputs_.push_back(updated < 0 ? allocate(call.outputs[i].bytes()) : inputs_[updated]);
+    }
+    if (plan_.workspace_bytes > 0) workspace_ = allocate(plan_.workspace_bytes);
+  }
+
+  void run() override { plan_.run({inputs_, outputs_, workspace_}); }
+
+  Judgement verify() override {
+    return check_call(backend_, kernel_,
+                      make_trial(candidate_.call, values_, candidate_.correlated));
+  }
+
+ private:
+  void* allocate(size_t bytes) { return buffers_.emplace_back(backend_.allocate(bytes)).get(); }
+
+  Backend& backend_;
+  const Kernel& kernel_;
+  Candidate candidate_;
+  Inputs values_;
+  Plan plan_;
+  std::vector<Buffer> buffers_;
+  std::vector<void*> inputs_;
+  std::vector<void*> outputs_;
+  void* workspace_ = nullptr;
+};
+
+std::unique_ptr<Workload> first_accepted(Backend& backend, const Kernel& kernel,
+                                         const std::vector<Candidate>& candidates) {
+  std::string reason = "no network or case calls its op in this type";
+  for (const Candidate& candidate : candidates) {
+    Prepared prepared = backend.prepare(kernel, candidate.call);
+    if (auto* plan = std::get_if<Plan>(&prepared)) {
+      return std::make_unique<KernelCall>(backend, kernel, candidate, std::move(*plan));
+    }
+    reason = std::get<Declined>(prepared).reason;
+  }
+  throw Unavailable(reason);
+}
+
+}  // namespace
+
+std::vector<Subject> kernel_subjects(const Catalog& catalog, Backend& backend,
+                                     Precision precision) {
+  const auto candidates = std::make_shared<std::map<std::string, std::vector<Candidate>>>(
+      find_candidates(catalog, precision));
+  std::vector<Subject> subjects;
+  for (const Kernel& kernel : backend.kernels()) {
+    if (!candidates->contains(kernel.op)) continue;
+    subjects.push_back({fmt::format("kernel/{}/{}", kernel.op, kernel.path), &backend,
+                        [candidates, &backend, &kernel] {
+                          return first_accepted(backend, kernel, candidates->at(kernel.op));
+                        }});
+  }
+  std::ranges::stable_sort(subjects, {}, &Subject::name);
+  return subjects;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "harness/bench/work.hpp"
+#include "harness/check/catalog.hpp"
+#include "harness/check/result.hpp"
+
+namespace lockstep {
+
+/// One call of a training step.
+struct CallProfile {
+  std::string layer;
+  std::string op;
+  std::string kernel;
+  double seconds = 0;
+  /// Of its outputs in the first step: their norm, and their sum under fixed random signs. A change
+  /// of the sum estimates the norm of the outputs' change.
+  double norm = 0;
+  double signed_sum = 0;
+};
+
+/// Work that is planned, with its inputs on the device.
+class Workload {
+ public:
+  virtual ~Workload() = default;
+
+  /// Issues it once, and does not wait.
+  virtual void run() = 0;
+  virtual Judgement verify() = 0;
+  /// The calls of a step, before any run. Only their names, unless they are to be `measured`.
+  virtual std::vector<CallProfile> calls(bool /*measured*/) { return {}; }
+
+  Work work;
+  /// Says what is computed. Times under different labels are not comparable.
+  std::string label;
+};
+
+constexpr const char* all_declined = "nothing was timed: the backend declines it";
+
+/// Something to time.
+struct Subject {
+  std::string name;
+  Backend* backend = nullptr;
+  /// Throws Unavailable, with the reason, if the backend declines it.
+  std::function<std::unique_ptr<Workload>()> prepare;
+};
+
+/// "train_step/NETWORK/BACKEND": a whole step at the network's own batch size. The file must
+/// outlive it.
+Subject step_subject(const CaseFile& file, Backend& backend, Precision precision);
+
+/// "kernel/OP/ROW" for each row: the heaviest call of that op in any network that the row accepts
+/// and the oracle can afford, or else in any case. The catalog must outlive them.
+std::vector<Subject> kernel_subjects(const Catalog& catalog, Backend& backend, Precision precision);
+
+/// cpu, and each backend that has a GPU here. Times of a GPU's kernels on a processor say little.
+std::vector<std::string> timed_backend_names();
+
+/// A step of the file's network at its own batch size.
+NetworkCase full_batch_case(const CaseFile& file, Precision precision);
+
+}  // namespace lockstep

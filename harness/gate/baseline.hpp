@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+
+#include "harness/gate/record.hpp"
+
+namespace lockstep::gate {
+
+/// A baseline, or Google Benchmark's JSON. Throws InputError with the file and the cause.
+Record read_record(const std::filesystem::path& file);
+
+/// Whether the file is there and calls itself a baseline.
+bool is_baseline(const std::filesystem::path& file);
+
+void write_baseline(const std::filesystem::path& file, const Record& record);
+
+}  // namespace lockstep::gate

@@ -1,0 +1,142 @@
+#include "harness/gate/benchmark_json.hpp"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "harness/bench/timer.hpp"
+
+namespace lockstep::gate {
+namespace {
+
+using Json = nlohmann::json;
+
+std::string text_of(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+/// The clock rate is left out, since it changes from run to run on one machine.
+Machine machine_of(const Json& document) {
+  Machine machine;
+  const Json context = document.value("context", Json::object());
+  for (const char* key : {"host_name", "num_cpus"}) {
+    if (context.contains(key)) machine[key] = text_of(context[key]);
+  }
+  for (const Json& cache : context.value("caches", Json::array())) {
+    std::string& caches = machine["caches"];
+    caches += (caches.empty() ? "" : " ") + text_of(cache.at("size"));
+  }
+  if (!document.contains("environment")) return machine;
+  machine["processor"] = document["environment"].at("processor");
+  for (const auto& [name, backend] : document["environment"].at("backends").items()) {
+    machine[name] = backend.value("device", "");
+  }
+  return machine;
+}
+
+double seconds_of(const Json& run) {
+  static const std::map<std::string, double> units{
+      {"ns", 1e-9}, {"us", 1e-6}, {"ms", 1e-3}, {"s", 1}};
+  const std::string unit = run.value("time_unit", "ns");
+  require(units.contains(unit), "its time_unit is '{}'", unit);
+  const Json& time = run.at("real_time");
+  require(time.is_number() && time.get<double>() >= 0, "its real_time is {}", time.dump());
+  return time.get<double>() * units.at(unit);
+}
+
+void add_iteration(const Json& run, Timing& timing) {
+  if (run.value("error_occurred", false) || run.value("skipped", false)) {
+    timing.error = run.value("error_message", run.value("skip_message", "it was skipped"));
+    return;
+  }
+  // A loop that the compiler removed takes no time, which has no logarithm.
+  constexpr double least = 1e-13;
+  timing.seconds.push_back(std::max(least, seconds_of(run) * run.value("steady_share", 1.0)));
+  if (run.contains("yardstick_time")) timing.yardstick.push_back(run["yardstick_time"]);
+}
+
+/// The mean comes before the deviation.
+void add_aggregate(const Json& run, Timing& timing) {
+  const int count = run.value("repetitions", run.value("iterations", 1));
+  if (run.at("aggregate_name") == "mean" && seconds_of(run) > 0) {
+    timing.summary = Estimate{std::log(seconds_of(run)), 0, 0, count};
+  } else if (run.at("aggregate_name") == "stddev" && timing.summary) {
+    timing.summary->error = seconds_of(run) / std::exp(timing.summary->size) / std::sqrt(count);
+    timing.summary->freedom = count - 1;
+  }
+}
+
+void add_run(const Json& run, Record& record) {
+  const std::string aggregate = run.value("aggregate_name", "");
+  if (aggregate == "BigO" || aggregate == "RMS") return;
+  Timing& timing = record.timings[run.value("run_name", run.at("name").get<std::string>())];
+  if (aggregate.empty()) {
+    add_iteration(run, timing);
+  } else {
+    add_aggregate(run, timing);
+  }
+}
+
+/// What only `lockstep bench` writes: how to run it again, and which calls a step makes.
+void add_own_keys(const Json& document, Record& record) {
+  const Json& environment = document.at("environment");
+  record.commit = environment.at("commit");
+  for (const Json& run : document.at("benchmarks")) {
+    record.timings.at(run.value("run_name", run.at("name").get<std::string>())).label =
+        run.value("label", "");
+  }
+  for (auto& [name, timing] : record.timings) {
+    timing.benchmark = name;
+    // In both "train_step/NETWORK/BACKEND" and "kernel/OP/BACKEND/ROW" it comes third.
+    const std::string rest = name.substr(name.find('/', name.find('/') + 1) + 1);
+    timing.backend = rest.substr(0, rest.find('/'));
+    timing.dtype = document.at("dtype");
+    timing.threads = environment.at("threads");
+    timing.wait_policy = environment.at("wait_policy");
+    const auto number = [](const Json& call, const char* key) {
+      return call.contains(key) && call[key].is_number() ? call[key].get<double>() : std::nan("");
+    };
+    for (const Json& call : document.at("calls").value(name, Json::array())) {
+      timing.calls.push_back({call.at("layer"), call.at("op"), call.at("kernel"),
+                              number(call, "seconds"), number(call, "norm"),
+                              number(call, "signed_sum")});
+    }
+  }
+}
+
+}  // namespace
+
+Record parse_benchmarks(const std::string& text, const std::string& origin) {
+  std::string place;
+  try {
+    // A program may print lines of its own around the report.
+    const size_t start = text.starts_with('{') ? 0 : text.find("\n{") + 1;
+    Json document;
+    std::istringstream(strict_json(text.substr(start))) >> document;
+    require(document.is_object() && document.contains("benchmarks") &&
+                document["benchmarks"].is_array(),
+            "it is neither a baseline nor Google Benchmark's JSON, with a list of 'benchmarks'");
+    Record record{.machine = machine_of(document), .scope = {.sections = {"speed"}}};
+    size_t position = 0;
+    for (const Json& run : document["benchmarks"]) {
+      place = fmt::format("benchmarks[{}]: ", position++);
+      add_run(run, record);
+    }
+    place.clear();
+    if (document.value("command", "") == "bench") add_own_keys(document, record);
+    for (auto& [name, timing] : record.timings) {
+      if (!timing.seconds.empty()) timing.summary.reset();
+      if (timing.seconds.empty() && !timing.summary && timing.error.empty()) {
+        timing.error = "it has neither a time nor a mean";
+      }
+    }
+    return record;
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();
+    fail("{}: {}{}", origin, place, message.substr(message.find(' ') + 1));
+  } catch (const InputError& error) {
+    fail("{}: {}{}", origin, place, error.what());
+  }
+}
+
+}  // namespace lockstep::gate

@@ -1,0 +1,220 @@
+#include "harness/gate/program.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "bisect/system/process.hpp"
+#include "engine/backends/backends.hpp"
+#include "engine/io/file.hpp"
+#include "harness/gate/benchmark_json.hpp"
+
+namespace lockstep::gate {
+namespace {
+
+using Json = nlohmann::json;
+using Arguments = std::vector<std::string>;
+
+/// A file for a child's results, which lasts as long as this does.
+class ResultFile {
+ public:
+  ResultFile() {
+    std::string name = fs::temp_directory_path() / "lockstep-gate-XXXXXX";
+    require(mkdtemp(name.data()) != nullptr, "{}: cannot make this folder", name);
+    path = fs::path(name) / "result.json";
+  }
+  ResultFile(const ResultFile&) = delete;
+  ResultFile& operator=(const ResultFile&) = delete;
+  ~ResultFile() {
+    std::error_code gone;
+    fs::remove_all(path.parent_path(), gone);
+  }
+
+  fs::path path;
+};
+
+void add_each(Arguments& arguments, const char* flag, const std::vector<std::string>& values) {
+  for (const std::string& value : values) {
+    if (!value.empty()) arguments.insert(arguments.end(), {flag, value});
+  }
+}
+
+Arguments with_catalog(const Program& program, const char* command, const Arguments& filters,
+                       const Arguments& backends) {
+  Arguments arguments{command};
+  arguments.insert(arguments.end(), filters.begin(), filters.end());
+  add_each(arguments, "--backend", backends);
+  add_each(arguments, "--cases", {program.cases});
+  add_each(arguments, "--golden", {program.golden});
+  add_each(arguments, "--plugin", program.plugins);
+  return arguments;
+}
+
+/// The document of a command that ran to its end, whatever its verdict.
+Json run(const Program& program, Arguments arguments, const std::string& wait_policy = "passive") {
+  const ResultFile result;
+  const std::string command = arguments[0];
+  arguments.insert(arguments.begin(), program.executable);
+  arguments.insert(arguments.end(), {"--json", result.path});
+  // An idle thread that spins would hold a core that a busy machine needs for the others.
+  if (wait_policy.empty()) arguments.insert(arguments.begin(), {"env", "-u", "OMP_WAIT_POLICY"});
+  const bisect::File output = bisect::File::in_memory();
+  const bisect::Termination termination =
+      bisect::run_process({arguments,
+                           program.folder,
+                           {"OMP_WAIT_POLICY=" + wait_policy, "GITHUB_ACTIONS="},
+                           program.time_limit,
+                           program.on_wait},
+                          output, output);
+  Json document =
+      Json::parse(fs::exists(result.path) ? read_file(result.path) : "", nullptr, false);
+  if (!document.is_object() || document.value("verdict", "incomplete") == "incomplete") {
+    fail<RunFailure>("`lockstep {}` {}", command, failure_in(termination, output));
+  }
+  if (document.contains("error")) throw RunFailure(document["error"].get<std::string>());
+  return document;
+}
+
+double number_or(const Json& value, double fallback) {
+  return value.is_number() ? value.get<double>() : fallback;
+}
+
+}  // namespace
+
+fs::path Program::cases_folder() const {
+  return cases.empty() ? executable.parent_path().parent_path() / "share/lockstep/cases"
+                       : folder / cases;
+}
+
+fs::path Program::golden_folder() const {
+  return golden.empty() ? (cases_folder() / "../golden").lexically_normal() : folder / golden;
+}
+
+Program Program::judged_by(const Program& other) const {
+  Program judged = *this;
+  judged.cases = other.cases_folder();
+  judged.golden = other.golden_folder();
+  return judged;
+}
+
+Listing Program::list(const Arguments& filters, const Arguments& backends, Record& record) const {
+  Arguments arguments = with_catalog(*this, "bench", filters, backends);
+  arguments.emplace_back("--list");
+  const Json document = run(*this, arguments);
+  const Record described = parse_benchmarks(document.dump(), executable);
+  record.commit = described.commit;
+  record.machine = described.machine;
+  Listing listing{document.at("names")};
+  for (const Json& network : document.at("networks")) {
+    listing.networks.push_back(
+        {network.at("name"), network.at("file"), network.at("batch"), network.at("flops")});
+  }
+  for (const auto& [name, backend] : document.at("environment").at("backends").items()) {
+    listing.backend_is_host[name] = !backend.contains("kind");
+  }
+  return listing;
+}
+
+std::vector<std::string> Program::case_ids(const std::string& suite) const {
+  Arguments arguments = with_catalog(*this, "check", {}, {});
+  arguments.insert(arguments.end(), {"--list", "--suite", suite});
+  return run(*this, arguments).at("cases");
+}
+
+Checks Program::check(const Arguments& filters, const Arguments& backends,
+                      const std::string& suite) const {
+  Arguments arguments = with_catalog(*this, "check", filters, backends);
+  arguments.insert(arguments.end(), {"--suite", suite});
+  Json document;
+  try {
+    document = run(*this, arguments);
+  } catch (const RunFailure& failure) {
+    return {.errors = {failure.what()}};
+  }
+  Checks checks{.errors = document.at("errors")};
+  for (const Json& result : document.at("results")) {
+    Checked& checked = checks.results.emplace_back(
+        Checked{result.at("case"), result.at("backend"), result.at("kernel"), result.at("op"),
+                result.value("layer", ""), result.at("status"),
+                number_or(result.value("used", Json()), 0)});
+    if (checked.failed()) checked.details = result.value("details", Arguments());
+  }
+  return checks;
+}
+
+Curve Program::train(const std::string& file, const Training& training, const std::string& data,
+                     int64_t seed) const {
+  Arguments arguments{"train",      file,
+                      "--backend",  training.backend,
+                      "--examples", std::to_string(training.examples),
+                      "--epochs",   std::to_string(training.epochs),
+                      "--seed",     std::to_string(seed)};
+  add_each(arguments, "--data", {data});
+  const Json document = run(*this, arguments);
+  Curve curve;
+  for (const Json& epoch : document.at("epochs")) {
+    if (!epoch.at("loss").is_number()) break;
+    curve.loss.push_back(epoch.at("loss"));
+    curve.accuracy.push_back(epoch.at("accuracy"));
+  }
+  // The model may stop being finite after the last loss was.
+  if (document.at("verdict") != "pass" && std::ssize(curve.loss) == training.epochs) {
+    curve.loss.pop_back();
+    curve.accuracy.pop_back();
+  }
+  return curve;
+}
+
+Timing Program::time(const Timing& how, bool layers) const {
+  Arguments arguments = with_catalog(*this, "bench", {how.benchmark}, {how.backend});
+  arguments.insert(arguments.end(),
+                   {"--no-verify", "--repetitions", "1", "--seconds", layers ? "0" : "0.1",
+                    "--dtype", how.dtype, "--threads", std::to_string(how.threads)});
+  if (layers) arguments.emplace_back("--layers");
+  const Record record = parse_benchmarks(run(*this, arguments, how.wait_policy).dump(), executable);
+  if (!record.timings.contains(how.benchmark)) throw RunFailure(all_declined);
+  return record.timings.at(how.benchmark);
+}
+
+Record Program::run_bench_command() const {
+  const ResultFile result;
+  const bisect::File output = bisect::File::in_memory();
+  const bisect::File errors = bisect::File::in_memory();
+  const bisect::Termination termination =
+      bisect::run_process({{"sh", "-c", bench_command},
+                           folder,
+                           {"BENCHMARK_OUT=" + result.path.string(), "BENCHMARK_OUT_FORMAT=json",
+                            "PWD=" + fs::absolute(folder).string()},
+                           time_limit,
+                           on_wait},
+                          output, errors);
+  if (!termination.succeeded()) {
+    fail<RunFailure>("`{}` {}", bench_command, failure_in(termination, errors));
+  }
+  return parse_benchmarks(fs::exists(result.path) ? read_file(result.path) : output.read(),
+                          fmt::format("the output of `{}`", bench_command));
+}
+
+fs::path own_executable() { return library_folder().parent_path() / "bin/lockstep"; }
+
+std::string lockstep_build_command(const Arguments& backends) {
+  const auto wanted = [&](const char* backend) {
+    return std::ranges::count(backends, backend) > 0 ? "ON" : "OFF";
+  };
+  return fmt::format(
+      "cmake --preset default -DLOCKSTEP_TESTS=OFF -DLOCKSTEP_CUDA={} -DLOCKSTEP_OPENCL={} && "
+      "cmake --build build --target lockstep",
+      wanted("cuda"), wanted("opencl"));
+}
+
+bool is_lockstep_checkout(const fs::path& folder) {
+  return fs::exists(folder / "engine/include/lockstep/lockstep.hpp");
+}
+
+Training short_training(const ListedNetwork& network, const std::string& backend) {
+  constexpr double flops_per_epoch = 2e10;
+  const auto steps = int64_t(std::clamp(flops_per_epoch / network.flops, 1.0, 40.0));
+  return {network.name, backend, std::max<int64_t>(2, steps * network.batch), 3};
+}
+
+}  // namespace lockstep::gate

@@ -1,0 +1,50 @@
+#include "harness/gate/revisions.hpp"
+
+#include <algorithm>
+
+namespace lockstep::gate {
+
+Revisions::Revisions(const fs::path& repository, const fs::path& work, const std::string& build,
+                     const Settings& settings, Program like)
+    : repository_(repository),
+      is_lockstep_(is_lockstep_checkout(repository_.top())),
+      builds_(
+          repository_, work,
+          build.empty() && is_lockstep_ ? lockstep_build_command(settings.scope.backends) : build),
+      settings_(settings),
+      like_(std::move(like)) {
+  // Otherwise both sides would be this very program on its own cases, and always agree.
+  const auto is_own = [&](const std::string& path) {
+    return in_tree(path, "") != in_tree(path, "/");
+  };
+  require(is_lockstep_ || !like_.bench_command.empty() || is_own(like_.cases) ||
+              std::ranges::any_of(like_.plugins, is_own),
+          "{}: nothing of this repository would be measured; name its --cases, --plugin or --bench",
+          repository_.top().string());
+}
+
+Program Revisions::program_of(const std::string& revision, std::string_view role) const {
+  const std::string activity = "building " + (revision.empty() ? "the working tree" : revision);
+  const bisect::Process process{.on_wait = [&] { settings_.on_activity(activity); }};
+  const bisect::Build build = revision.empty()
+                                  ? builds_.of_working_tree(process)
+                                  : builds_.of_commit(repository_.resolve(revision, role), process);
+  if (!build.problem.empty()) throw RunFailure(build.problem);
+
+  Program program = like_;
+  program.folder = build.tree;
+  if (is_lockstep_) program.executable = build.tree / built_program;
+  program.cases = in_tree(like_.cases, build.tree);
+  program.golden = in_tree(like_.golden, build.tree);
+  for (std::string& plugin : program.plugins) plugin = in_tree(plugin, build.tree);
+  return program;
+}
+
+std::string Revisions::in_tree(const std::string& path, const fs::path& tree) const {
+  if (path.empty()) return "";
+  const fs::path whole = fs::weakly_canonical(fs::absolute(path));
+  const fs::path relative = whole.lexically_relative(repository_.top());
+  return *relative.begin() == ".." ? whole : tree / relative;
+}
+
+}  // namespace lockstep::gate
