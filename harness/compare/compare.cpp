@@ -15,8 +15,6 @@ constexpr double envelope_limit = 6;
 constexpr double tf32_operands = 0x1p15;
 constexpr double truncation_per_product = 0.1;
 
-bool same_number(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
-
 /// Gathers what the three rules need, one element at a time.
 class Tally {
  public:
@@ -60,15 +58,49 @@ class Tally {
     return result_;
   }
 
+  /// Says why a tensor failed, from each element's allowance under the first rule.
+  Diagnosis find_cause(const Expected& expected, const Tensor& actual) const {
+    Array<double> values(expected.shape);
+    std::vector<double> allowances(values.values.size());
+    for (int64_t i = 0; i < values.count(); ++i) {
+      const Approx& element = expected[i];
+      const double stored = round_to(storage_, element.value);
+      const bool exact = is_exact(element) || !std::isfinite(stored);
+      values[i] = exact ? stored : element.value;
+      if (!exact) allowances[i] = limit() * scale_of(element) + half_ulp(storage_, element.value);
+    }
+    for (int64_t i = 0; i < std::ssize(expected.tied_with); ++i) {
+      // Only the total of tied elements is defined, so they are no evidence.
+      const int64_t first = expected.tied_with[i];
+      if (first != i) std::tie(values[i], values[first]) = std::pair(actual[i], actual[first]);
+    }
+    Diagnosis found = diagnose(values, actual, allowances);
+    if (!shared_gain_ || found.cause == Cause::offset || found.cause == Cause::scale) return found;
+    return {Cause::scale, "a common gain lies under the rounding noise",
+            "look for a constant that is slightly off, or for rounding that always goes one way"};
+  }
+
  private:
+  bool is_exact(const Approx& expected) const {
+    return regime_ == Regime::exact || expected.bound == 0;
+  }
+
+  double scale_of(const Approx& expected) const {
+    return roundoff_ *
+           (regime_ == Regime::correlated ? expected.bound : std::sqrt(expected.variance));
+  }
+
+  double limit() const {
+    if (regime_ == Regime::independent) return element_limit;
+    return regime_ == Regime::envelope ? envelope_limit : 1;
+  }
+
   double share_used(const Approx& expected, double actual, double storing) {
-    const bool exact = regime_ == Regime::exact || expected.bound == 0;
-    if (exact || !std::isfinite(actual)) {
+    if (is_exact(expected) || !std::isfinite(actual)) {
       return same_number(actual, round_to(storage_, expected.value)) ? 0 : infinity;
     }
     const double error = actual - expected.value;
-    const double scale =
-        roundoff_ * (regime_ == Regime::correlated ? expected.bound : std::sqrt(expected.variance));
+    const double scale = scale_of(expected);
     // An allowance that is not a number must never let anything pass.
     if (!std::isfinite(error) || !std::isfinite(scale)) return infinity;
     const double excess = std::max(0.0, std::abs(error) - storing);
@@ -78,10 +110,7 @@ class Tally {
     z_squares_ += z * z;
     w_squares_ += w * w;
     z_dot_w_ += z * w;
-    const double limit = regime_ == Regime::independent ? element_limit
-                         : regime_ == Regime::envelope  ? envelope_limit
-                                                        : 1;
-    return std::abs(z) / limit;
+    return std::abs(z) / limit();
   }
 
   void apply_statistical_rules(double shared) {
@@ -91,6 +120,7 @@ class Tally {
     const double gain_used =
         std::abs(gain) / (2 * std::sqrt(shared / w_squares_) + 8 * roundoff_ + declared_gain_);
     result_.used = std::max({result_.used, rms_used, gain_used});
+    shared_gain_ = gain_used > std::max(1.0, rms_used);
     if (gain_used > 1) {
       result_.finding =
           fmt::format("the elements share a gain of 1 {} {:.2g} ({:.3g} times the allowance)",
@@ -115,6 +145,7 @@ class Tally {
   double z_squares_ = 0;
   double w_squares_ = 0;
   double z_dot_w_ = 0;
+  bool shared_gain_ = false;
 };
 
 /// Judges the total of each set of tied elements, at the position of its first.
@@ -151,7 +182,9 @@ Comparison apply_rules(const Expected& expected, const Tensor& actual, Tally tal
   } else {
     add_with_ties(tally, expected, actual);
   }
-  return tally.conclude(expected.shape, expected.error_shared_by);
+  Comparison result = tally.conclude(expected.shape, expected.error_shared_by);
+  if (!result.passed()) result.diagnosis = tally.find_cause(expected, actual);
+  return result;
 }
 
 Comparison compare_tensor_cores(Expected expected, const Tensor& actual, bool tf32, Regime regime) {
@@ -213,19 +246,11 @@ Expected after_transform(Expected expected, Algorithm algorithm) {
 }  // namespace
 
 std::vector<std::string> Comparison::explain(std::string_view tensor_name) const {
-  const std::string share = worst_used == infinity
-                                ? "it must be exact"
-                                : fmt::format("{:.3g} times the allowance", worst_used);
-  // Enough digits to show the difference.
-  int digits = 4;
-  while (digits < 17 && fmt::format("{:.{}g}", expected, digits - 1) ==
-                            fmt::format("{:.{}g}", actual, digits - 1)) {
-    ++digits;
-  }
-  return {fmt::format("{}: {}", tensor_name, finding),
-          fmt::format("worst: {} expected {:.{}g}, got {:.{}g} ({})", to_string(worst), expected,
-                      digits, actual, digits,
-                      std::isfinite(actual) && std::isfinite(expected) ? share : "not finite")};
+  std::vector<std::string> lines{fmt::format("{}: {}", tensor_name, finding),
+                                 describe_worst(worst, expected, actual, worst_used)};
+  if (!diagnosis.finding.empty()) lines.push_back(diagnosis.headline());
+  if (!diagnosis.advice.empty()) lines.push_back("try: " + diagnosis.advice);
+  return lines;
 }
 
 Comparison compare(const Expected& expected, const Tensor& actual, double roundoff, Regime regime) {

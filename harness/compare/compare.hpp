@@ -6,6 +6,7 @@
 
 #include "engine/core/kernel.hpp"
 #include "engine/core/op.hpp"
+#include "harness/compare/diagnose.hpp"
 
 namespace lockstep {
 
@@ -29,9 +30,10 @@ struct Comparison {
   double expected = 0;
   double actual = 0;
   double worst_used = 0;
+  Diagnosis diagnosis;  ///< If it failed.
 
   bool passed() const { return used <= 1; }
-  /// The finding and the worst element, as lines of a report.
+  /// The finding, the worst element and the cause, as lines of a report.
   std::vector<std::string> explain(std::string_view tensor_name) const;
 };
 

@@ -1,2 +1,13 @@
+find_package(HDF5 REQUIRED COMPONENTS C)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
+
 lockstep_sources(sources .)
 target_sources(lockstep_harness PRIVATE ${sources})
+target_link_libraries(lockstep_harness
+  PRIVATE HDF5::HDF5 PkgConfig::libzip nlohmann_json::nlohmann_json)
+
+# Only the files that touch every element are worth optimising.
+list(FILTER sources EXCLUDE REGEX "/(stored_type|tensor_reader|window|sums|judge|formats)\\.cpp$")
+set_source_files_properties(${sources} TARGET_DIRECTORY lockstep_harness
+                            PROPERTIES COMPILE_OPTIONS -O1)

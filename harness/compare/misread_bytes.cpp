@@ -1,0 +1,111 @@
+// The explanation that one type's bytes were read as another's, or in the other byte order.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "harness/compare/signatures.hpp"
+
+namespace lockstep::signatures {
+namespace {
+
+constexpr int64_t window = 1024;
+
+struct Misreading {
+  DType written;
+  DType read;
+  bool swapped;
+};
+
+std::vector<double> values_from(const ReadValues& read, const Shape& shape, int64_t first,
+                                int64_t count) {
+  std::vector<double> values(std::clamp<int64_t>(element_count(shape) - first, 0, count));
+  if (!values.empty()) read(first, values);
+  return values;
+}
+
+bool holds(DType dtype, double value) {
+  if (!is_real(dtype)) return std::abs(value) <= INT32_MAX && value == std::trunc(value);
+  return same_number(round_to(dtype, value), value);
+}
+
+/// What was written, if this misreading gave `actual`. Empty if it cannot have.
+std::vector<double> undo(const Misreading& way, const std::vector<double>& actual) {
+  if (!std::ranges::all_of(actual, [&](double value) { return holds(way.read, value); })) return {};
+  const size_t width = info(way.written).bytes;
+  std::vector<std::byte> bytes(actual.size() * info(way.read).bytes);
+  info(way.read).encode(actual, bytes.data());
+  std::vector<double> written(bytes.size() / width);
+  for (size_t i = 0; way.swapped && i < written.size(); ++i) {
+    std::ranges::reverse(std::span(bytes).subspan(i * width, width));
+  }
+  info(way.written).decode(bytes.data(), written);
+  return written;
+}
+
+/// The share of the sizeable expected values that `others` come near. The limit is loose, since the
+/// values may have been rounded to 8 bits, and a wrong reading is nowhere near.
+double agreement(const std::vector<double>& expected, const std::vector<double>& others) {
+  const size_t count = std::min(expected.size(), others.size());
+  std::vector<double> sizes;
+  for (size_t i = 0; i < count; ++i) {
+    if (std::isfinite(expected[i]) && expected[i] != 0) sizes.push_back(std::abs(expected[i]));
+  }
+  const double typical = median(sizes);
+  double judged = 0;
+  double near = 0;
+  for (size_t i = 0; i < count && typical > 0; ++i) {
+    if (!std::isfinite(expected[i]) || std::abs(expected[i]) < typical / 2) continue;
+    judged += 1;
+    near += std::abs(others[i] - expected[i]) <= 0.03 * std::abs(expected[i]);
+  }
+  return judged < 3 ? 0 : near / judged;
+}
+
+}  // namespace
+
+Finding reinterpreted(const Sample& sample) {
+  using enum DType;
+  const Evidence& evidence = sample.evidence;
+  const int64_t first = sample.wrong.empty() ? 0 : sample.wrong[0].index / 4 * 4;
+  const auto expected = values_from(evidence.expected, evidence.shape, first, window);
+  const auto actual_from = [&](int64_t start, int64_t count) {
+    return values_from(evidence.actual, evidence.actual_shape, start, count);
+  };
+  if (agreement(expected, actual_from(first, window)) > 0.5) return {};
+  for (const Misreading way : {Misreading{f32, f32, true},
+                               {f64, f64, true},
+                               {f16, f16, true},
+                               {bf16, bf16, true},
+                               {i32, i32, true},
+                               {f16, f32, false},
+                               {bf16, f32, false},
+                               {f32, f16, false},
+                               {f32, bf16, false},
+                               {f16, bf16, false},
+                               {bf16, f16, false},
+                               {f64, f32, false},
+                               {f32, f64, false},
+                               {f32, i32, false},
+                               {i32, f32, false}}) {
+    const auto in_read_units = [&](int64_t count) {
+      return count * int64_t(info(way.written).bytes) / int64_t(info(way.read).bytes);
+    };
+    const auto written = undo(way, actual_from(in_read_units(first), in_read_units(window)));
+    // Not all: where the wrong reading was a NaN, its bits are lost.
+    if (agreement(expected, written) < 0.85) continue;
+    if (way.swapped) {
+      return Diagnosis{Cause::reinterpreted,
+                       fmt::format("the values are the expected {} ones with their bytes reversed",
+                                   info(way.written).name),
+                       "compare the byte order that is written with the one that is read"};
+    }
+    return Diagnosis{Cause::reinterpreted,
+                     fmt::format("the bytes are those of the expected values in {}, read as {}",
+                                 info(way.written).name, info(way.read).name),
+                     "look for a view or a pointer cast where a conversion is needed"};
+  }
+  return {};
+}
+
+}  // namespace lockstep::signatures
