@@ -5,9 +5,19 @@ find_path(ONNX_INCLUDE_DIR onnx/onnx_pb.h REQUIRED)
 
 lockstep_sources(sources . ops)
 target_sources(lockstep_harness PRIVATE ${sources})
-target_link_libraries(lockstep_harness PRIVATE ${ONNX_PROTO_LIBRARY} protobuf::libprotobuf
-                                               ${CMAKE_DL_LIBS})
+target_link_libraries(lockstep_harness PRIVATE lockstep_bisect ${ONNX_PROTO_LIBRARY}
+                                               protobuf::libprotobuf)
 target_include_directories(lockstep_harness SYSTEM PRIVATE ${ONNX_INCLUDE_DIR})
 # The time goes to the engine's references, not to these files.
 set_source_files_properties(${sources} TARGET_DIRECTORY lockstep_harness PROPERTIES
   COMPILE_DEFINITIONS "ONNX_ML=1;ONNX_NAMESPACE=onnx" COMPILE_OPTIONS -O1)
+
+# It carries its own libstdc++, which leaves ONNX Runtime free to load the one that it was built for.
+add_executable(lockstep-onnxruntime runner/main.cpp)
+target_include_directories(lockstep-onnxruntime PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_options(lockstep-onnxruntime PRIVATE -O0)
+target_link_options(lockstep-onnxruntime PRIVATE -static-libstdc++ -static-libgcc)
+target_link_libraries(lockstep-onnxruntime PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(lockstep-onnxruntime PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+add_dependencies(lockstep_modules lockstep-onnxruntime)

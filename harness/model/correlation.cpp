@@ -1,0 +1,99 @@
+#include "harness/model/correlation.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "engine/core/random.hpp"
+
+namespace lockstep::model {
+namespace {
+
+/// The sum of the squares of the lengths of the runs of equal values.
+double squared_runs(std::vector<double>& values) {
+  std::ranges::sort(values);
+  double total = 0;
+  for (auto run = values.begin(); run != values.end();) {
+    const auto end = std::upper_bound(run, values.end(), *run);
+    total += double(end - run) * double(end - run);
+    run = end;
+  }
+  return total;
+}
+
+/// What a sample shows of one operand. Zeros are left out, since adding one rounds nothing.
+struct Traits {
+  double collisions = 0;  ///< The chance that two elements are equal and not zero.
+  bool one_signed = false;
+  bool sorted = false;
+  bool wide = false;
+
+  explicit Traits(const Tensor& operand) {
+    constexpr int64_t most = 2048;
+    const int64_t drawn = std::min(operand.count(), most);
+    Random random(0, 0);
+    std::vector<double> sample;
+    int64_t rises = 0;
+    int64_t falls = 0;
+    for (int64_t k = 0; k < drawn; ++k) {
+      // One from each stretch, at a random place, so that no stride of the tensor hides from it.
+      const int64_t i = operand.count() * k / drawn + random.below(operand.count() / drawn);
+      if (operand[i] == 0 || !std::isfinite(operand[i])) continue;
+      sample.push_back(operand[i]);
+      rises += i > 0 && operand[i] > operand[i - 1] ? 1 : 0;
+      falls += i > 0 && operand[i] < operand[i - 1] ? 1 : 0;
+    }
+    const auto count = double(sample.size());
+    if (count < 16) return;
+    collisions = (squared_runs(sample) - count) / double(drawn * (drawn - 1));
+    one_signed = sample.front() > 0 || sample.back() < 0;
+    sorted = 20 * std::min(rises, falls) <= std::max(rises, falls);
+    const double spread = sample[sample.size() * 9 / 10] / sample[sample.size() / 10];
+    wide = one_signed && std::abs(std::log2(spread)) > 16;
+  }
+
+  /// As good as constant.
+  bool repeating() const { return collisions > 0.25; }
+  bool orderly() const { return sorted || wide || repeating(); }
+};
+
+/// How many leading inputs supply the terms of an op's sums.
+size_t operands_of(const std::string& op) {
+  static const std::map<std::string, size_t> operands{
+      {"matmul", 2},     {"linear", 2},      {"conv2d", 2},    {"conv2d_grad_input", 2},
+      {"reduce_sum", 1}, {"reduce_mean", 1}, {"avg_pool2d", 1}};
+  const auto found = operands.find(op);
+  return found == operands.end() ? 0 : found->second;
+}
+
+}  // namespace
+
+Regime regime_of(const Call& call, const Inputs& inputs, Outputs& expected) {
+  const size_t operands = operands_of(call.op);
+  if (operands == 0) return Regime::independent;
+  const Traits a(inputs[0]);
+  const Traits b(inputs[operands - 1]);
+  // One operand of random signs, as trained weights are, is enough to make roundings independent.
+  const auto keeps_order = [](const Traits& operand) {
+    return operand.one_signed || operand.orderly();
+  };
+  if (keeps_order(a) && keeps_order(b) && (a.orderly() || b.orderly())) return Regime::correlated;
+
+  // The reference of a matrix product makes this estimate itself.
+  if (call.op.starts_with("conv2d")) {
+    for (Approx& sum : expected[0].values) {
+      sum.variance *= 1 + sum.products * a.collisions * b.collisions;
+    }
+  }
+  return Regime::independent;
+}
+
+double copies_among(const Expected& expected) {
+  std::vector<double> rounded;
+  for (const Approx& element : expected.values) {
+    if (element.bound > 0) rounded.push_back(element.value);
+  }
+  return rounded.empty() ? 1 : squared_runs(rounded) / double(rounded.size());
+}
+
+}  // namespace lockstep::model
