@@ -57,9 +57,12 @@ Comparison compare_sketch(const NamedTensor& named, const Tensor& stored, int64_
   const DType dtype = named.tensor.dtype;
   const Tensor entries({first < summaries ? DType::f64 : dtype, {count}},
                        {actual.begin() + first, actual.begin() + first + count});
-  return compare(expected, entries,
-                 dtype == DType::f64 ? golden_roundoff : unit_roundoff(DType::f32),
-                 Regime::envelope);
+  Comparison result =
+      compare(expected, entries, dtype == DType::f64 ? golden_roundoff : unit_roundoff(DType::f32),
+              Regime::envelope);
+  // A few scattered samples have no pattern of their own.
+  if (result.diagnosis.cause != Cause::non_finite) result.diagnosis = {};
+  return result;
 }
 
 Judgement judge_tensor(const std::string& pass, const NamedTensor& named, const Group& entry) {

@@ -30,7 +30,7 @@ void print_failures(Console& console, const CheckReport& report, const Rerun& re
             : fmt::format("{} on {}", result.op,
                           result.kernel.empty() ? result.backend : result.kernel);
     if (++failures[row] > shown_per_row) continue;
-    std::vector<std::string> details = result.judgement.details;
+    std::vector<std::string> details = details_with_cause(result.judgement);
     details.push_back("rerun: " + rerun(result));
     console.verdict("FAIL", title_of(result), details);
   }
@@ -58,12 +58,22 @@ void print_backend(Console& console, const CheckReport& report, const Target& ta
       target.backend->describe().at("device"));
 }
 
-/// JSON has no NaN or infinity, so those are written as text.
-Json number(double value) {
-  return std::isfinite(value) ? Json(value) : Json(fmt::format("{}", value));
+}  // namespace
+
+std::vector<std::string> details_with_cause(const Judgement& judgement) {
+  std::vector<std::string> details = judgement.details;
+  if (!judgement.mismatch || judgement.mismatch->diagnosis.finding.empty()) return details;
+  const Diagnosis& diagnosis = judgement.mismatch->diagnosis;
+  auto at =
+      std::ranges::find_if(details, [](const auto& line) { return line.starts_with("worst:"); });
+  at = details.insert(at == details.end() ? at : at + 1, diagnosis.headline());
+  if (!diagnosis.advice.empty()) details.insert(at + 1, "try: " + diagnosis.advice);
+  return details;
 }
 
-}  // namespace
+Json json_number(double value) {
+  return std::isfinite(value) ? Json(value) : Json(fmt::format("{}", value));
+}
 
 void print_report(Console& console, const CheckReport& report, const std::vector<Target>& targets,
                   const Rerun& rerun) {
@@ -109,14 +119,18 @@ void add_to_json(Json& document, const CheckReport& report, const std::vector<Ta
     if (!result.layer.empty()) entry["layer"] = result.layer;
     if (!result.saved_on.empty()) entry["saved_on"] = result.saved_on;
     if (judgement.status == Status::pass || judgement.mismatch) {
-      entry["used"] = number(judgement.used);
+      entry["used"] = json_number(judgement.used);
     }
-    if (!judgement.details.empty()) entry["details"] = judgement.details;
+    if (!judgement.details.empty()) entry["details"] = details_with_cause(judgement);
     if (const auto& mismatch = judgement.mismatch) {
       entry["worst"] = {{"tensor", judgement.tensor},
                         {"index", mismatch->worst},
-                        {"expected", number(mismatch->expected)},
-                        {"actual", number(mismatch->actual)}};
+                        {"expected", json_number(mismatch->expected)},
+                        {"actual", json_number(mismatch->actual)}};
+    }
+    if (judgement.mismatch || judgement.status == Status::fail) {
+      entry["cause"] =
+          to_string(judgement.mismatch ? judgement.mismatch->diagnosis.cause : Cause::unknown);
     }
     if (judgement.failed()) entry["rerun"] = rerun(result);
     results.push_back(std::move(entry));

@@ -15,4 +15,10 @@ void print_report(Console& console, const CheckReport& report, const std::vector
 void add_to_json(Json& document, const CheckReport& report, const std::vector<Target>& targets,
                  const Rerun& rerun);
 
+/// A judgement's details, with its cause and the advice for that after the worst element.
+std::vector<std::string> details_with_cause(const Judgement& judgement);
+
+/// JSON has no NaN or infinity, so those are written as text.
+Json json_number(double value);
+
 }  // namespace lockstep::cli

@@ -5,6 +5,7 @@
 #include "engine/io/hdf5.hpp"
 #include "engine/train/predictor.hpp"
 #include "harness/check/probe_replay.hpp"
+#include "harness/cli/check_output.hpp"
 #include "harness/cli/command.hpp"
 #include "harness/probe/survey.hpp"
 
@@ -101,8 +102,11 @@ struct EvalCommand {
 
     const Judgement probe = ProbeReplay(checkpoint, precision).judge(*backend, model);
     if (probe.failed()) {
-      document.update({{"first", probe.tensor}, {"cause", "unknown"}});
-      console.verdict("FAIL", probe.details[0], {probe.details.begin() + 1, probe.details.end()});
+      // Short of a mismatch, a probe fails only for values that are not finite.
+      const Cause cause = probe.mismatch ? probe.mismatch->diagnosis.cause : Cause::non_finite;
+      document.update({{"first", probe.tensor}, {"cause", to_string(cause)}});
+      const std::vector<std::string> details = details_with_cause(probe);
+      console.verdict("FAIL", details[0], {details.begin() + 1, details.end()});
     }
     try {
       evaluate(checkpoint, *backend, model, console, document);

@@ -246,11 +246,8 @@ Expected after_transform(Expected expected, Algorithm algorithm) {
 }  // namespace
 
 std::vector<std::string> Comparison::explain(std::string_view tensor_name) const {
-  std::vector<std::string> lines{fmt::format("{}: {}", tensor_name, finding),
-                                 describe_worst(worst, expected, actual, worst_used)};
-  if (!diagnosis.finding.empty()) lines.push_back(diagnosis.headline());
-  if (!diagnosis.advice.empty()) lines.push_back("try: " + diagnosis.advice);
-  return lines;
+  return {fmt::format("{}: {}", tensor_name, finding),
+          describe_worst(worst, expected, actual, worst_used)};
 }
 
 Comparison compare(const Expected& expected, const Tensor& actual, double roundoff, Regime regime) {

@@ -33,7 +33,7 @@ struct Comparison {
   Diagnosis diagnosis;  ///< If it failed.
 
   bool passed() const { return used <= 1; }
-  /// The finding, the worst element and the cause, as lines of a report.
+  /// The finding and the worst element, as lines of a report.
   std::vector<std::string> explain(std::string_view tensor_name) const;
 };
 

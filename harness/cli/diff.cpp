@@ -1,0 +1,60 @@
+#include "harness/diff/diff.hpp"
+
+#include "engine/core/error.hpp"
+#include "harness/cli/diff_output.hpp"
+
+namespace lockstep::cli {
+namespace {
+
+struct DiffCommand {
+  std::string expected_path;
+  std::string actual_path;
+  std::string map_file;
+  std::string precision;
+  DiffOptions options;
+  bool list = false;
+
+  Exit run(Console& console, Json& document) {
+    AllowanceOverrides& allowance = options.allowance;
+    require(
+        int(allowance.exact) + int(!precision.empty()) + int(allowance.rtol || allowance.atol) <= 1,
+        "--exact, --precision and --rtol or --atol each set the allowance: choose one");
+    if (!precision.empty()) allowance.precision = parse_precision(precision);
+    if (!map_file.empty()) options.map = read_name_map(map_file);
+    const Dump expected = open_dump(expected_path);
+    const Dump actual = open_dump(actual_path);
+    const DiffReport report = diff_dumps(expected, actual, options,
+                                         [&](const std::string& name, int64_t done, int64_t total) {
+                                           console.progress(name, done, total);
+                                         });
+    print_diff(console, report, expected, actual, list);
+    add_to_json(document, report, expected, actual);
+    return report.first() ? Exit::mismatch : Exit::good;
+  }
+};
+
+Action define(Options& options) {
+  auto command = std::make_shared<DiffCommand>();
+  AllowanceOverrides& allowance = command->options.allowance;
+  options.file("EXPECTED", command->expected_path,
+               "The side that you trust: .npy, .npz, safetensors, HDF5, ONNX .pb, or a folder");
+  options.file("ACTUAL", command->actual_path, "The side under test, in any of those formats");
+  options.text("--precision", command->precision,
+               "What the model computed in: f64, f32, tf32, f16 or bf16 (default: the narrower "
+               "storage type)");
+  options.real("--rtol", allowance.rtol, 0, 1,
+               "Instead allow each element atol + rtol * |expected|, as NumPy does");
+  options.real("--atol", allowance.atol, 0, 1e300, "See --rtol. The one left out is 0");
+  options.flag("--exact", allowance.exact, "Instead allow no difference at all");
+  options.file("--map", command->map_file, "A file of lines EXPECTED_NAME = ACTUAL_NAME");
+  options.flag("--common", command->options.only_common,
+               "Compare the tensors that both sides have, and do not fail for the rest");
+  options.flag("--list", command->list, "Also print a line for every tensor");
+  return [command](Console& console, Json& document) { return command->run(console, document); };
+}
+
+const Register<Command> diff(Command{"diff", "Find where two dumps of tensors diverge, and why",
+                                     "lockstep diff cpu.npz gpu.safetensors", define});
+
+}  // namespace
+}  // namespace lockstep::cli

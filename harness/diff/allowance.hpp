@@ -1,0 +1,58 @@
+// How far two dumps of one tensor may honestly differ. docs/diff.md gives the reasons.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "engine/core/dtype.hpp"
+#include "harness/diff/stored_type.hpp"
+
+namespace lockstep {
+
+/// What the user asked for instead of the default.
+struct AllowanceOverrides {
+  std::optional<Precision> precision;
+  std::optional<double> rtol;
+  std::optional<double> atol;
+  bool exact = false;
+};
+
+struct Allowance {
+  /// What it follows: "f32", "tf32", "integers", "whole numbers", "--exact", "--rtol and --atol".
+  std::string basis;
+  /// The largest error in norm, relative to the tensor's. Without one, only single elements are
+  /// judged, and their allowance is `absolute + element * |expected|`.
+  std::optional<double> norm;
+  /// The largest error of one element, relative to its value or to the tensor's root mean square.
+  double element = 0;
+  double absolute = 0;
+  /// What the storage type can lose of a tiny value.
+  double underflow = 0;
+  bool widened = false;  ///< By the errors of earlier tensors.
+};
+
+/// Chooses each tensor's allowance. Errors grow with depth, so it learns from those that passed.
+class Allowances {
+ public:
+  explicit Allowances(const AllowanceOverrides& overrides) : overrides_(overrides) {}
+
+  /// The allowance of a pair of types, if it does not depend on the values.
+  std::optional<Allowance> fixed(StoredType expected, StoredType actual) const;
+  /// Otherwise, the allowance of the narrower type.
+  Allowance derived(StoredType narrower) const;
+  bool precision_is_declared() const { return overrides_.precision.has_value(); }
+
+  void record_pass(const Allowance& allowance, double norm_error, double element_error);
+
+ private:
+  struct Errors {
+    double norm = 0;
+    double element = 0;
+  };
+
+  AllowanceOverrides overrides_;
+  std::map<std::string, Errors> largest_;  ///< By basis.
+};
+
+}  // namespace lockstep

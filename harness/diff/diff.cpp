@@ -1,0 +1,102 @@
+#include "harness/diff/diff.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "engine/core/error.hpp"
+
+namespace lockstep {
+namespace {
+
+/// A dump does not say which tensors were fed to the model, so this goes by their usual names.
+bool is_named_as_input(std::string_view name) {
+  static const std::set<std::string> usual{
+      "input",        "inputs",         "input/ids",      "input/tensor",
+      "input/image",  "input/data",     "image",          "images",
+      "pixel/values", "input/features", "tokens",         "x",
+      "model/input",  "input/values",   "attention/mask", "token/type/ids"};
+  std::string lower(name);
+  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? char(c - 'A' + 'a') : c;
+  const auto bare = [](std::string text) {
+    constexpr std::string_view filler = "0123456789/";
+    text = spelling_of(text);
+    text.erase(text.find_last_not_of(filler) + 1);
+    return text.erase(0, text.find_first_not_of(filler));
+  };
+  // The last part of a path may do, and so may its first: "body/0_input", "inputs/mask".
+  return usual.contains(bare(lower)) || usual.contains(bare(lower.substr(lower.rfind('/') + 1))) ||
+         bare(lower.substr(0, lower.find('/'))) == "inputs";
+}
+
+/// A layer's own input, such as "fc2/input", comes after something that is not one.
+void blame_inputs(std::vector<TensorResult>& tensors) {
+  const auto is_input = [](const TensorResult& result) {
+    return is_named_as_input(result.expected->name);
+  };
+  const auto first_layer = std::ranges::find_if_not(tensors, is_input);
+  if (first_layer == tensors.end()) return;
+  for (TensorResult& result : std::span(tensors.begin(), first_layer)) {
+    std::optional<Diagnosis>& found = result.verdict.diagnosis;
+    if (!found || result.status != TensorStatus::fail) continue;
+    found = {Cause::inputs_differ, "the two sides were not given the same data: " + found->finding,
+             "compare the preprocessing, or feed both from one file"};
+  }
+}
+
+/// A tensor whose partner is there but cannot be read is neither missing nor extra.
+void require_readable(const DumpTensor& tensor, const Dump& other) {
+  const auto entry = std::ranges::find(other.skipped, tensor.name, &SkippedEntry::name);
+  if (entry != other.skipped.end()) fail("{}: {} is {}", other.path, entry->name, entry->reason);
+}
+
+}  // namespace
+
+const TensorResult* DiffReport::first() const {
+  const auto found = std::ranges::find_if(tensors, &TensorResult::diverges);
+  return found == tensors.end() ? nullptr : &*found;
+}
+
+int64_t DiffReport::count(TensorStatus status) const {
+  return std::ranges::count(tensors, status, &TensorResult::status);
+}
+
+DiffReport diff_dumps(const Dump& expected, const Dump& actual, const DiffOptions& options,
+                      const DiffProgress& progress) {
+  DiffReport report{match_tensors(expected, actual, options.map)};
+  const std::vector<Matching::Pair>& pairs = report.matching.pairs;
+  int64_t total = 0;
+  for (const Matching::Pair& pair : pairs) {
+    if (pair.actual) total += pair.expected->count();
+    if (!pair.actual && !pair.left_out) require_readable(*pair.expected, actual);
+  }
+  for (const DumpTensor* tensor : report.matching.extra) require_readable(*tensor, expected);
+  // No option makes a pass of comparing nothing.
+  const bool any_in_common = std::ranges::any_of(pairs, &Matching::Pair::actual);
+
+  Allowances allowances(options.allowance);
+  int64_t done = 0;
+  bool find_cause = true;
+  for (const Matching::Pair& pair : pairs) {
+    TensorResult result{pair.expected, pair.actual, TensorStatus::left_out};
+    if (pair.actual) {
+      result.verdict =
+          judge_pair(*pair.expected, *pair.actual, allowances, find_cause,
+                     [&](int64_t count) { progress(pair.expected->name, done += count, total); });
+      result.status = result.verdict.passed ? TensorStatus::pass : TensorStatus::fail;
+      find_cause = find_cause && result.verdict.passed;
+    } else if (!any_in_common) {
+      result.status = TensorStatus::missing;
+      result.verdict.diagnosis = {Cause::missing, "the two sides have no tensor in common",
+                                  "pair the names in a file, and pass it with --map"};
+    } else if (!pair.left_out && !options.only_common) {
+      result.status = TensorStatus::missing;
+      result.verdict.diagnosis = {Cause::missing, actual.path + " has no tensor of this name",
+                                  "pair the names with --map, or pass --common if it is meant"};
+    }
+    report.tensors.push_back(std::move(result));
+  }
+  blame_inputs(report.tensors);
+  return report;
+}
+
+}  // namespace lockstep

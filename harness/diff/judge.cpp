@@ -1,0 +1,250 @@
+#include "harness/diff/judge.hpp"
+
+#include <algorithm>
+
+#include "harness/diff/sums.hpp"
+#include "harness/diff/tensor_reader.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t block_size = 1 << 13;  // a block of both sides stays in the processor's cache
+
+/// One element's allowance is `absolute + relative * max(|expected|, scale)`.
+struct ElementRule {
+  double absolute = 0;
+  double relative = 0;
+  double scale = 0;
+
+  double operator()(double expected) const {
+    return absolute + relative * std::max(std::abs(expected), scale);
+  }
+};
+
+struct Block {
+  int64_t first = 0;
+  std::vector<double> expected;
+  std::vector<double> actual;
+
+  template <class Test>
+  bool all(Test test) const {
+    return std::ranges::all_of(expected, test) && std::ranges::all_of(actual, test);
+  }
+};
+
+/// Two arrays in Fortran's order are compared as they lie, which saves transposing both.
+DumpTensor as_stored(DumpTensor tensor, bool both_column_major) {
+  if (both_column_major) tensor.column_major = false;
+  return tensor;
+}
+
+bool is_wider_than_double(StoredType type) {
+  return type == StoredType::i64 || type == StoredType::u64 || type == StoredType::long_double;
+}
+
+/// The allowance depends on the tensor's scale, which is known only at its end. So one pass takes
+/// the sums and each block's largest error, and a second revisits the blocks that might fail.
+class Scan {
+ public:
+  Scan(const DumpTensor& expected, const DumpTensor& actual)
+      : shape_(expected.shape),
+        count_(expected.count()),
+        column_major_(expected.column_major && actual.column_major && !expected.complex &&
+                      !actual.complex && expected.shape == actual.shape),
+        wide_(is_wider_than_double(expected.type) || is_wider_than_double(actual.type)),
+        narrower_(info(expected.type).precision <= info(actual.type).precision ? expected.type
+                                                                               : actual.type),
+        expected_(as_stored(expected, column_major_)),
+        actual_(as_stored(actual, column_major_)) {}
+
+  /// A rule that needs no scale is applied on the way.
+  void first_pass(const std::optional<Allowance>& fixed, const ReadProgress& progress) {
+    if (fixed) rule_ = {fixed->absolute, fixed->element};
+    for (int64_t first = 0; first < count_; first += block_size) {
+      load(first);
+      const double error = sums_.add(block_.expected, block_.actual);
+      progress(std::ssize(block_.expected));
+      if (fixed) {
+        if (error > 0 || wide_) inspect(block_, wide_);
+        continue;
+      }
+      note_kind_of_values();
+      if (error > largest_error_) std::tie(largest_error_, roughest_) = std::tie(error, block_);
+      block_errors_.push_back(error);
+    }
+  }
+
+  Allowance derive(const Allowances& allowances) const {
+    if (allowances.precision_is_declared()) return allowances.derived(narrower_);
+    // Such as token numbers. No rounding led to them, and none can have moved them.
+    if (whole_ && count_ > 1) return {.basis = "whole numbers"};
+    // A Python number is f64, whatever computed it.
+    return allowances.derived(fits_f32_ && info(narrower_).precision > 24 ? StoredType::f32
+                                                                          : narrower_);
+  }
+
+  void second_pass(const Allowance& allowance) {
+    const double scale = sums_.total().scale();
+    rule_ = {underflow(allowance), allowance.element, scale};
+    for (size_t i = 0; i < block_errors_.size(); ++i) {
+      const int64_t first = int64_t(i) * block_size;
+      if (first == roughest_.first) {
+        inspect(roughest_, false);
+      } else if (!(block_errors_[i] <= rule_(0))) {
+        load(first);
+        inspect(block_, false);
+      }
+    }
+  }
+
+  PairVerdict conclude(const Allowance& allowance) const {
+    const Sums sums = sums_.total();
+    PairVerdict verdict{.same_shape = true,
+                        .allowance = allowance,
+                        .used = worst_.used,
+                        .error = sums.relative_error(),
+                        .wrong = wrong_.offered(),
+                        .nothing_finite = count_ > 0 && !sums_.any_finite()};
+    if (allowance.norm && sums.count > 0) {
+      const double norm = *allowance.norm + underflow(allowance) / sums.scale();
+      // Rounding errors mostly cancel in a common factor, so that is held to less.
+      const double gain = norm * (0.5 + 4 / std::sqrt(double(sums.count)));
+      verdict.used = std::max({verdict.used, verdict.error / norm, std::abs(sums.gain()) / gain});
+    }
+    verdict.passed = verdict.wrong == 0 && verdict.used <= 1;
+    if (worst_.used > 0) verdict.worst = worst_;
+    if (verdict.worst) verdict.worst->position = position_of(worst_index_, shape_);
+    return verdict;
+  }
+
+  /// The largest error of an element, in the unit of `Allowance::element`.
+  double element_error() const {
+    const auto error = double(std::abs(worst_.actual - worst_.expected));
+    return error > 0 ? error / std::max(double(std::abs(worst_.expected)), rule_.scale) : 0;
+  }
+
+  void add_to(Evidence& evidence) const {
+    evidence.wrong = wrong_.offered();
+    evidence.examples = wrong_.kept();
+    for (ElementPair& example : evidence.examples) example.index = row_major(example.index);
+    evidence.allowance = [rule = rule_](int64_t, double expected) { return rule(expected); };
+  }
+
+ private:
+  void load(int64_t first) {
+    block_.first = first;
+    block_.expected.resize(std::min(block_size, count_ - first));
+    block_.actual.resize(block_.expected.size());
+    expected_.read(first, block_.expected);
+    actual_.read(first, block_.actual);
+  }
+
+  void note_kind_of_values() {
+    // Near the end of a type's precision every value is whole.
+    const double limit = std::ldexp(1.0, std::min(info(narrower_).precision, 53) - 4);
+    whole_ = whole_ && block_.all([&](double x) {
+      return std::abs(x) < limit ? x == double(int64_t(x)) : !std::isfinite(x);
+    });
+    fits_f32_ = fits_f32_ && info(narrower_).precision > 24 &&
+                block_.all([](double x) { return same_number(x, float(x)); });
+  }
+
+  /// A tensor that underflows as a whole has been lost, not rounded.
+  double underflow(const Allowance& allowance) const {
+    return std::min(allowance.underflow, sums_.total().scale() / 16);
+  }
+
+  int64_t row_major(int64_t index) const {
+    if (!column_major_) return index;
+    int64_t flat = 0;
+    for (const int64_t size : shape_) {
+      flat = flat * size + index % size;
+      index /= size;
+    }
+    return flat;
+  }
+
+  /// With `every_bit` it looks past the doubles, at the block that was read last.
+  void inspect(const Block& block, bool every_bit) {
+    for (int64_t i = 0; i < std::ssize(block.expected); ++i) {
+      const double expected = block.expected[i];
+      const double actual = block.actual[i];
+      const ElementPair element{block.first + i, expected, actual, rule_(expected)};
+      if (every_bit && !std::isnan(expected) && !std::isnan(actual) &&
+          (is_real(narrower_) || std::abs(expected) >= 0x1p53)) {
+        const long double x = expected_.exact(i);
+        const long double y = actual_.exact(i);
+        if (x != y) note(element, x, y, double(std::abs(y - x)));
+      } else if (!same_number(expected, actual)) {
+        note(element, expected, actual, std::abs(element.error()));
+      }
+    }
+  }
+
+  template <class Real>
+  void note(const ElementPair& element, Real expected, Real actual, double error) {
+    if (!element.finite()) error = HUGE_VAL;
+    const bool wrong = std::isinf(error) || !(error <= element.allowance);
+    if (wrong) wrong_.offer(element);
+    const double used = std::isinf(error) ? HUGE_VAL : error / element.allowance;
+    // Among elements that had no allowance at all, the largest error is the worst.
+    if (used <= worst_.used && !(std::isinf(used) && error > worst_error_)) return;
+    worst_ = {{}, expected, actual, used};
+    worst_index_ = row_major(element.index);
+    worst_error_ = error;
+  }
+
+  Shape shape_;
+  int64_t count_;
+  bool column_major_;
+  bool wide_;
+  StoredType narrower_;
+  TensorReader expected_;
+  TensorReader actual_;
+  Block block_;
+
+  PairSums sums_;
+  bool whole_ = true;
+  bool fits_f32_ = true;
+  std::vector<double> block_errors_;
+  double largest_error_ = 0;
+  Block roughest_;  ///< The block with the largest error.
+
+  ElementRule rule_;
+  Examples wrong_;
+  WorstElement worst_;
+  int64_t worst_index_ = 0;
+  double worst_error_ = 0;
+};
+
+}  // namespace
+
+PairVerdict judge_pair(const DumpTensor& expected, const DumpTensor& actual, Allowances& allowances,
+                       bool find_cause, const ReadProgress& progress) {
+  // Several ways of saving turn a scalar into one element.
+  const bool scalars = expected.count() == 1 && actual.count() == 1 &&
+                       expected.shape.size() + actual.shape.size() == 1;
+  const bool same_shape = expected.shape == actual.shape || scalars;
+  Evidence evidence{.shape = expected.shape,
+                    .actual_shape = scalars ? expected.shape : actual.shape};
+  PairVerdict verdict;
+  if (same_shape || (find_cause && expected.count() == actual.count())) {
+    Scan scan(expected, actual);
+    const std::optional<Allowance> fixed = allowances.fixed(expected.type, actual.type);
+    scan.first_pass(fixed, progress);
+    const Allowance allowance = fixed ? *fixed : scan.derive(allowances);
+    if (!fixed) scan.second_pass(allowance);
+    if (same_shape) verdict = scan.conclude(allowance);
+    if (verdict.passed) allowances.record_pass(allowance, verdict.error, scan.element_error());
+    scan.add_to(evidence);
+  }
+  if (verdict.passed || !find_cause) return verdict;
+  TensorReader expected_reader(expected);
+  TensorReader actual_reader(actual);
+  evidence.expected = std::bind_front(&TensorReader::read, &expected_reader);
+  evidence.actual = std::bind_front(&TensorReader::read, &actual_reader);
+  verdict.diagnosis = diagnose(evidence);
+  return verdict;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,249 @@
+#include "harness/diff/matching.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "engine/core/error.hpp"
+#include "engine/core/text.hpp"
+
+namespace lockstep {
+namespace {
+
+using Pair = Matching::Pair;
+/// A tensor's name for one way of matching, or "" if it has none.
+using Key = std::function<std::string(const DumpTensor&)>;
+
+/// What the "*" in `pattern` stands for, if the name fits it.
+std::optional<std::string> fit(std::string_view pattern, std::string_view name) {
+  const size_t star = pattern.find('*');
+  if (star == std::string_view::npos) return pattern == name ? std::optional("") : std::nullopt;
+  if (name.size() + 1 < pattern.size() || !name.starts_with(pattern.substr(0, star)) ||
+      !name.ends_with(pattern.substr(star + 1))) {
+    return {};
+  }
+  return std::string(name.substr(star, name.size() + 1 - pattern.size()));
+}
+
+/// The spelt prefixes that most of a dump's names have, shortest first. One that fewer have is part
+/// of a layer's name, and dropping it would pair different layers.
+std::vector<std::string> common_prefixes(const Dump& dump) {
+  constexpr size_t most = 12;
+  std::vector<std::string> prefixes{""};
+  while (prefixes.size() < most) {
+    std::map<std::string, size_t> counts;
+    for (const DumpTensor& tensor : dump.tensors) {
+      const std::string name = spelling_of(tensor.name);
+      const size_t end = name.find('/', prefixes.back().size());
+      if (name.starts_with(prefixes.back()) && end != std::string::npos) {
+        ++counts[name.substr(0, end + 1)];
+      }
+    }
+    const auto common = std::ranges::find_if(
+        counts, [&](const auto& prefix) { return 2 * prefix.second > dump.tensors.size(); });
+    if (common == counts.end()) break;
+    prefixes.push_back(common->first);
+  }
+  return prefixes;
+}
+
+Key without(const std::string& prefix) {
+  return [prefix](const DumpTensor& tensor) {
+    const std::string name = spelling_of(tensor.name);
+    return name.starts_with(prefix) ? name.substr(prefix.size()) : "";
+  };
+}
+
+/// Drops the 3 of "3_conv1", which a folder needs for its order and an archive does not.
+std::string unnumbered(const DumpTensor& tensor) {
+  const std::string name = spelling_of(tensor.name);
+  const size_t end = name.find_first_not_of("0123456789");
+  return end > 0 && end < name.size() && name[end] == '/' ? name.substr(end + 1) : "";
+}
+
+/// Whether the first difference of two names is in a number.
+bool differ_in_number(const DumpTensor& a, const DumpTensor& b) {
+  const auto digit = [](std::string_view name, size_t i) {
+    return i < name.size() && name[i] >= '0' && name[i] <= '9';
+  };
+  const size_t at = std::ranges::mismatch(a.name, b.name).in1 - a.name.begin();
+  const bool left = digit(a.name, at);
+  const bool right = digit(b.name, at);
+  return (left && right) || ((left || right) && at > 0 && digit(a.name, at - 1));
+}
+
+class Matcher {
+ public:
+  Matcher(const Dump& expected, const Dump& actual) : expected_(expected), actual_(actual) {
+    for (const DumpTensor& tensor : expected.tensors) result_.pairs.push_back({&tensor});
+    for (const DumpTensor& tensor : actual.tensors) free_.emplace(tensor.name, &tensor);
+  }
+
+  void apply(const NameRule& rule) {
+    bool used = false;
+    for (Pair& pair : result_.pairs) {
+      const std::optional<std::string> text = fit(rule.expected, pair.expected->name);
+      if (!text) continue;
+      used = true;
+      const size_t star = rule.actual.find('*');
+      if (!is_open(pair)) {
+        require(rule.expected.find('*') != std::string::npos,
+                "{}: an earlier line already covers '{}'", rule.place, rule.expected);
+      } else if (rule.actual == "-") {
+        pair.left_out = true;
+      } else if (star == std::string::npos) {
+        require_free(rule);
+        join(pair, free_.at(rule.actual));
+      } else {
+        const auto partner = free_.find(std::string(rule.actual).replace(star, 1, *text));
+        if (partner != free_.end()) join(pair, partner->second);
+      }
+    }
+    if (!used) refuse(rule, rule.expected, expected_);
+  }
+
+  void match_names() {
+    const Key name = &DumpTensor::name;
+    const Key inner_name = &DumpTensor::inner_name;
+    const Key spelling = without("");
+    match(name, name, "");
+    if (expected_.tensors.size() == 1 && actual_.tensors.size() == 1 &&
+        (expected_.nameless || actual_.nameless)) {
+      const Key any = [](const DumpTensor&) { return "the tensor"; };
+      match(any, any, "");
+    }
+    match(inner_name, name, "by the names inside the ONNX files");
+    match(name, inner_name, "by the names inside the ONNX files");
+    match(inner_name, inner_name, "by the names inside the ONNX files");
+    match(spelling, spelling, "despite their separators");
+    match_without_prefixes();
+    if (std::ranges::none_of(result_.pairs, &Pair::actual)) {
+      match(unnumbered, spelling, "without the numbers before the expected names");
+      match(spelling, unnumbered, "without the numbers before the actual names");
+    }
+  }
+
+  Matching finish() {
+    for (const DumpTensor& tensor : actual_.tensors) {
+      if (free_.contains(tensor.name)) result_.extra.push_back(&tensor);
+    }
+    if (expected_.keeps_order) {
+      result_.order = "as the expected tensors were saved";
+    } else if (actual_.keeps_order) {
+      result_.order = "as the actual tensors were saved";
+      follow_actual_order();
+    } else {
+      const auto& tensors = expected_.tensors;
+      result_.order_is_guess =
+          std::ranges::adjacent_find(tensors, std::not_fn(differ_in_number)) != tensors.end();
+      result_.order = result_.order_is_guess
+                          ? "a guess from the names, since neither side keeps the order of saving; "
+                            "number the names, or save one side as .npz"
+                          : "by the numbers in the names";
+    }
+    return std::move(result_);
+  }
+
+ private:
+  using Candidates = std::vector<std::pair<Pair*, const DumpTensor*>>;
+
+  static bool is_open(const Pair& pair) { return !pair.actual && !pair.left_out; }
+
+  [[noreturn]] static void refuse(const NameRule& rule, const std::string& name, const Dump& dump) {
+    const std::string close = nearest(name.substr(0, 200), names_of(dump.tensors));
+    fail("{}: {} has no tensor '{:.200}'{}", rule.place, dump.path, name,
+         close.empty() ? "" : fmt::format("; did you mean '{}'?", close));
+  }
+
+  void require_free(const NameRule& rule) const {
+    if (free_.contains(rule.actual)) return;
+    require(std::ranges::count(actual_.tensors, rule.actual, &DumpTensor::name) == 0,
+            "{}: an earlier line already covers '{}'", rule.place, rule.actual);
+    refuse(rule, rule.actual, actual_);
+  }
+
+  void join(Pair& pair, const DumpTensor* partner) {
+    pair.actual = partner;
+    free_.erase(partner->name);
+  }
+
+  /// Only a key that one open tensor has on each side makes a pair.
+  Candidates candidates(const Key& expected_key, const Key& actual_key) {
+    std::map<std::string, std::pair<std::vector<Pair*>, std::vector<const DumpTensor*>>> by_key;
+    for (Pair& pair : result_.pairs) {
+      if (is_open(pair)) by_key[expected_key(*pair.expected)].first.push_back(&pair);
+    }
+    if (by_key.empty()) return {};
+    for (const auto& [name, tensor] : free_) by_key[actual_key(*tensor)].second.push_back(tensor);
+    Candidates found;
+    for (const auto& [key, sides] : by_key) {
+      if (key.empty() || sides.first.size() != 1 || sides.second.size() != 1) continue;
+      found.emplace_back(sides.first[0], sides.second[0]);
+    }
+    return found;
+  }
+
+  void accept(const Candidates& found, std::string_view how) {
+    for (const auto& [pair, partner] : found) join(*pair, partner);
+    if (found.empty() || how.empty()) return;
+    result_.notes.push_back(fmt::format("{} matched {}, such as {} with {}", found.size(), how,
+                                        found[0].first->expected->name, found[0].second->name));
+  }
+
+  void match(const Key& expected_key, const Key& actual_key, std::string_view how) {
+    accept(candidates(expected_key, actual_key), how);
+  }
+
+  void match_without_prefixes() {
+    if (free_.empty() || std::ranges::none_of(result_.pairs, is_open)) return;
+    Candidates best;
+    const std::vector<std::string> actual_prefixes = common_prefixes(actual_);
+    for (const std::string& expected_prefix : common_prefixes(expected_)) {
+      for (const std::string& actual_prefix : actual_prefixes) {
+        Candidates found = candidates(without(expected_prefix), without(actual_prefix));
+        if (found.size() > best.size()) best = std::move(found);
+      }
+    }
+    accept(best, "without a common prefix");
+  }
+
+  /// A tensor that is missing from the actual dump stays behind the one that it followed.
+  void follow_actual_order() {
+    std::vector<std::pair<int64_t, Pair>> placed;
+    int64_t place = -1;
+    for (const Pair& pair : result_.pairs) {
+      if (pair.actual) place = pair.actual - actual_.tensors.data();
+      placed.emplace_back(place, pair);
+    }
+    std::ranges::stable_sort(placed, {}, &std::pair<int64_t, Pair>::first);
+    for (size_t i = 0; i < placed.size(); ++i) result_.pairs[i] = placed[i].second;
+  }
+
+  const Dump& expected_;
+  const Dump& actual_;
+  std::map<std::string_view, const DumpTensor*> free_;  ///< The actual tensors with no partner yet.
+  Matching result_;
+};
+
+}  // namespace
+
+std::string spelling_of(std::string_view name) {
+  if (name.ends_with(":0")) name.remove_suffix(2);  // TensorFlow's first output of an op
+  std::string spelling;
+  for (const char c : name) {
+    if (std::string_view("/\\._:-| ").find(c) == std::string_view::npos) {
+      spelling += c;
+    } else if (!spelling.empty() && spelling.back() != '/') {
+      spelling += '/';
+    }
+  }
+  return spelling;
+}
+
+Matching match_tensors(const Dump& expected, const Dump& actual, const std::vector<NameRule>& map) {
+  Matcher matcher(expected, actual);
+  for (const NameRule& rule : map) matcher.apply(rule);
+  matcher.match_names();
+  return matcher.finish();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,44 @@
+// The sums over a pair of tensors that the rules on a whole tensor need, in one pass.
+#pragma once
+
+#include <cmath>
+#include <span>
+
+namespace lockstep {
+
+/// Wide enough for the square of any double.
+struct Sums {
+  long double count = 0;  ///< Of the expected values that are not zero.
+  long double expected_squares = 0;
+  long double error_squares = 0;
+  long double error_times_expected = 0;
+
+  Sums& operator+=(const Sums& other);
+  /// The root mean square of the expected values that are not zero.
+  double scale() const;
+  /// The norm of the errors over that of the expected values.
+  double relative_error() const;
+  /// The factor that the elements share, less 1.
+  double gain() const;
+};
+
+class PairSums {
+ public:
+  /// Returns the largest error, which is infinite if a NaN or an infinity is on one side only.
+  double add(std::span<const double> expected, std::span<const double> actual);
+
+  /// Over the finite elements, less any fillers: a mask's -1e9 must not set the scale of the rest.
+  Sums total() const;
+  bool any_finite() const { return any_finite_; }
+
+ private:
+  double add_carefully(std::span<const double> expected, std::span<const double> actual);
+
+  Sums ordinary_;
+  Sums large_;
+  double least_large_ = HUGE_VAL;
+  double most_large_ = 0;
+  bool any_finite_ = false;
+};
+
+}  // namespace lockstep
