@@ -73,6 +73,11 @@ if(LOCKSTEP_CUDA)
   add_subdirectory(backends/cuda)
 endif()
 
+option(LOCKSTEP_ONEDNN "Build the oneDNN plug-in if oneDNN is installed" ON)
+if(LOCKSTEP_ONEDNN)
+  add_subdirectory(backends/onednn)
+endif()
+
 if(LOCKSTEP_TESTS)
   lockstep_tests(engine_tests tests engine lockstep_engine ZLIB::ZLIB)
 endif()

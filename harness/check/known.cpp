@@ -25,7 +25,7 @@ std::vector<std::string> texts_of(const Setting& setting) {
 bool covers(const KnownDeviation& known, const Result& result) {
   return std::ranges::count(known.ops, result.op) > 0 &&
          std::ranges::count(known.kernels, result.kernel) > 0 &&
-         matches(result.case_id, known.cases);
+         (known.any_case || matches(result.case_id, known.cases));
 }
 
 bool explains(const KnownDeviation& known, const Judgement& judgement) {
@@ -42,7 +42,7 @@ std::vector<KnownDeviation> load_known_deviations(const Setting& file) {
   std::vector<KnownDeviation> deviations;
   if (!file.find("deviation")) return deviations;
   for (const Setting& table : file.at("deviation").items()) {
-    table.allow_only({"op", "kernel", "case", "finding", "ceiling", "reason", "seen_with"});
+    table.allow_only({"op", "kernel", "case", "any_case", "finding", "ceiling", "reason", "seen_with"});
     if (!table.find("finding") && !table.find("ceiling")) {
       table.reject("give a 'finding' or a 'ceiling', or any failure would count as this one");
     }
@@ -51,6 +51,7 @@ std::vector<KnownDeviation> load_known_deviations(const Setting& file) {
         .ops = texts_of(table.at("op")),
         .kernels = texts_of(table.at("kernel")),
         .cases = texts_of(table.at("case")),
+        .any_case = table.flag_or("any_case", false),
         .finding = table.find("finding") ? filled(table.at("finding")) : "times the allowance",
         .reason = filled(table.at("reason")),
         .seen_with = filled(table.at("seen_with"))};
@@ -70,7 +71,7 @@ std::vector<std::string> apply_known_deviations(const std::vector<KnownDeviation
     for (Result& result : results) {
       if (!covers(known, result)) continue;
       Judgement& judgement = result.judgement;
-      passes |= judgement.status == Status::pass;
+      passes |= judgement.status == Status::pass && matches(result.case_id, known.cases);
       deviates |= judgement.failed() || judgement.status == Status::known;
       if (!judgement.failed() || !explains(known, judgement)) continue;
       judgement.status = Status::known;

@@ -15,7 +15,8 @@ struct KnownDeviation {
   std::string place;
   std::vector<std::string> ops;
   std::vector<std::string> kernels;
-  std::vector<std::string> cases;  ///< Filters.
+  std::vector<std::string> cases;  ///< Filters for the cases that show it.
+  bool any_case = false;           ///< It also excuses other calls, such as fuzzed ones.
   /// The failure must say this, and stay within `ceiling` times the allowance. Any other still
   /// fails.
   std::string finding;

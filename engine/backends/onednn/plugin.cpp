@@ -1,0 +1,103 @@
+// oneDNN as a plug-in: the table of kernels, and the edge where exceptions become messages.
+
+#include <oneapi/dnnl/dnnl_debug.h>
+
+#include <string>
+
+#include "program.hpp"
+
+namespace onednn {
+namespace {
+
+struct Family {
+  const char* name;
+  void (*plan)(const LockstepCall&, Program&);
+  std::vector<const char*> ops;
+};
+
+// "blocked" lets the library choose its layouts, and pays for the reorders in every run.
+const std::vector<Family> families{
+    {"blocked",
+     [](const LockstepCall& call, Program& program) { convolution(call, program, true); },
+     {"conv2d", "conv2d_grad_input", "conv2d_grad_weight"}},
+    {"plain",
+     [](const LockstepCall& call, Program& program) { convolution(call, program, false); },
+     {"conv2d", "conv2d_grad_input", "conv2d_grad_weight"}},
+    {"matmul", matmul, {"matmul"}},
+    {"inner-product", linear, {"linear"}},
+    {"pooling", pooling, {"max_pool2d", "max_pool2d_grad", "avg_pool2d", "avg_pool2d_grad"}},
+    {"softmax", softmax, {"softmax", "softmax_grad", "log_softmax", "log_softmax_grad"}},
+    {"batch-norm",
+     batch_norm,
+     {"batch_norm", "batch_norm_grad", "batch_norm_training", "batch_norm_training_grad"}},
+    {"layer-norm", layer_norm, {"layer_norm", "layer_norm_grad"}},
+    {"rnn", lstm, {"lstm", "lstm_grad"}},
+};
+
+const char* message_of(const std::exception& error) {
+  thread_local std::string message;
+  message = error.what();
+  return message.c_str();
+}
+
+const char* prepare(const LockstepCall* call, LockstepPlan* plan) {
+  try {
+    auto program = std::make_unique<Program>();
+    static_cast<const Family*>(plan->data)->plan(*call, *program);
+    plan->workspace_bytes = program->workspace_bytes();
+    plan->state = program.release();
+    return nullptr;
+  } catch (const Declined& reason) {
+    return message_of(reason);
+  } catch (const std::exception& error) {
+    plan->failed = 1;
+    return message_of(error);
+  }
+}
+
+const char* run_program(const LockstepRun* run) {
+  try {
+    static_cast<const Program*>(run->plan->state)->run(*run);
+    return nullptr;
+  } catch (const std::exception& error) {
+    return message_of(error);
+  }
+}
+
+std::vector<LockstepKernel> kernels() {
+  std::vector<LockstepKernel> table;
+  for (const Family& family : families) {
+    for (const char* op : family.ops) {
+      table.push_back({
+          .op = op,
+          .op_version = 1,
+          .name = family.name,
+          .data = &family,
+          .prepare = prepare,
+          .run = run_program,
+          .release = [](LockstepPlan* plan) { delete static_cast<Program*>(plan->state); },
+      });
+    }
+  }
+  return table;
+}
+
+std::string description() {
+  const dnnl_version_t& version = *dnnl_version();
+  return "oneDNN " + std::to_string(version.major) + "." + std::to_string(version.minor) + "." +
+         std::to_string(version.patch) + " with " + dnnl_cpu_isa2str(dnnl_get_effective_cpu_isa());
+}
+
+}  // namespace
+}  // namespace onednn
+
+const LockstepBackend* lockstep_plugin() {
+  static const std::vector<LockstepKernel> kernels = onednn::kernels();
+  static const std::string description = onednn::description();
+  static const LockstepBackend backend{.version = LOCKSTEP_PLUGIN_VERSION,
+                                       .name = "onednn",
+                                       .description = description.c_str(),
+                                       .kernels = kernels.data(),
+                                       .kernel_count = int32_t(kernels.size())};
+  return &backend;
+}
