@@ -1,97 +1,192 @@
 #include "harness/check/call_check.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <future>
+#include <thread>
 
+#include "engine/core/machine.hpp"
 #include "engine/plugin/plugin.hpp"
+#include "harness/check/circumstances.hpp"
+#include "harness/check/repeated_call.hpp"
+#include "harness/check/rig.hpp"
 
 namespace lockstep {
 namespace {
 
-using Bytes = std::vector<std::byte>;
+using namespace std::chrono_literals;
 
-constexpr std::byte nan_byte{0xFF};  // a NaN in every real type
-// Unlike the NaN that guards the inputs, so that copying one guard over another shows.
-constexpr std::byte output_guard_byte{0xA5};
+thread_local OutputWitness::Look witness;
 
-/// Memory on the backend, followed by a guard zone.
-class Watched {
+class ThreadCount {
  public:
-  Watched(Backend& backend, std::string name, Bytes contents, size_t guard_bytes, std::byte guard)
-      : backend_(backend),
-        name_(std::move(name)),
-        size_(contents.size()),
-        sent_(std::move(contents)) {
-    sent_.resize(size_ + guard_bytes, guard);
-    if (sent_.empty()) return;
-    buffer_ = backend.allocate(sent_.size());
-    backend.upload(sent_, buffer_.get());
+  explicit ThreadCount(int threads) { set_thread_count(threads); }
+  ThreadCount(const ThreadCount&) = delete;
+  ThreadCount& operator=(const ThreadCount&) = delete;
+  ~ThreadCount() { set_thread_count(usual_); }
+
+ private:
+  int usual_ = thread_count();
+};
+
+std::vector<Tensor> decode_outputs(const Call& call, const Stored& outputs) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    tensors.push_back(Tensor::decode(call.outputs[i], outputs[i].data()));
   }
+  return tensors;
+}
 
-  void* memory() const { return buffer_.get(); }
+/// One row on one trial. `when` is added to a tensor's name, to say under what circumstances.
+class CallCheck {
+ public:
+  CallCheck(Backend& backend, const Kernel& kernel, const Trial& trial, bool guard_zones)
+      : backend_(backend), kernel_(kernel), trial_(trial), guard_zones_(guard_zones) {}
 
-  /// Reads it back, and reports any write that the kernel had no right to make.
-  Bytes inspect(bool writable, Judgement& judgement) const {
-    Bytes now(sent_.size());
-    if (buffer_) backend_.download(memory(), now);
-    const auto end = now.begin() + int64_t(size_);
-    if (!std::equal(end, now.end(), sent_.begin() + int64_t(size_))) {
-      judgement.fail(fmt::format("{}: the kernel wrote past its end", name_));
+  Judgement run() {
+    try {
+      run_checks();
+    } catch (const BackendError& error) {
+      judgement_.fail(error.what());
     }
-    if (!writable && !std::equal(now.begin(), end, sent_.begin())) {
-      judgement.fail(fmt::format("{}: the kernel changed this input", name_));
-    }
-    return now;
+    return std::move(judgement_);
   }
 
  private:
-  Backend& backend_;
-  std::string name_;
-  size_t size_;
-  Bytes sent_;
-  Buffer buffer_;
-};
-
-std::vector<Tensor> run_once(Backend& backend, const Plan& plan, const Call& call,
-                             const Inputs& values, size_t guard_bytes, Judgement& judgement) {
-  const OpDef& op = find_op(call.op);
-  std::vector<Watched> buffers;
-  std::vector<void*> inputs;
-  std::vector<void*> outputs;
-  std::vector<size_t> buffer_of_output;
-  for (size_t i = 0; i < call.inputs.size(); ++i) {
-    const bool updated = std::ranges::count(op.outputs, op.inputs[i].name, &Port::name) > 0;
-    buffers.emplace_back(backend, op.inputs[i].name,
-                         Tensor(call.inputs[i], values[i].values).encode(), guard_bytes,
-                         updated ? output_guard_byte : nan_byte);
-    inputs.push_back(buffers.back().memory());
-  }
-  for (size_t i = 0; i < call.outputs.size(); ++i) {
-    if (op.updated_input(i) < 0) {
-      buffers.emplace_back(backend, op.outputs[i].name, Bytes(call.outputs[i].bytes(), nan_byte),
-                           guard_bytes, output_guard_byte);
+  void run_checks() {
+    Prepared prepared = backend_.prepare(kernel_, trial_.call);
+    if (const auto* declined = std::get_if<Declined>(&prepared)) {
+      judgement_ = {.status = Status::declined, .details = {declined->reason}};
+      return;
     }
-    buffer_of_output.push_back(op.updated_input(i) < 0 ? buffers.size() - 1 : op.updated_input(i));
-    outputs.push_back(buffers[buffer_of_output.back()].memory());
-  }
-  const Watched workspace(backend, "workspace", Bytes(plan.workspace_bytes, nan_byte), guard_bytes,
-                          output_guard_byte);
+    inputs_ = encode_inputs(trial_.call, trial_.inputs);
+    Rig rig(backend_, trial_.call, std::move(std::get<Plan>(prepared)), guard_zones_);
+    first_ = rig.run_on(inputs_, Garbage::nan, judgement_);
+    const std::vector<Tensor> outputs = decode_outputs(trial_.call, first_);
+    if (witness) witness(backend_, trial_, outputs);
+    judge(trial_, outputs, "");
+    judge_repeat(first_, rig.run_on(inputs_, Garbage::large, judgement_), "");
 
-  plan.run({inputs, outputs, workspace.memory()});
-  backend.synchronize();
+    const auto further = [&](bool wanted) {
+      return wanted && guard_zones_ && !judgement_.failed();
+    };
+    const bool on_host = dynamic_cast<HostBackend*>(&backend_) != nullptr;
+    if (further(trial_.after_other_inputs)) check_after_other_inputs();
+    for (const Trial& neighbour : trial_.neighbours) {
+      if (further(true)) check_neighbour(neighbour);
+    }
+    for (const int threads : trial_.thread_counts) {
+      if (further(on_host)) check_on_threads(threads);
+    }
+    if (further(on_host && trial_.beside_another_caller > 0ms)) check_beside_another_caller();
+    if (further(trial_.copies > 1)) judgement_ = check_repeated(backend_, kernel_, trial_);
+  }
 
-  workspace.inspect(true, judgement);
-  std::vector<Bytes> contents;
-  contents.reserve(buffers.size());
-  for (size_t i = 0; i < buffers.size(); ++i) {
-    contents.push_back(buffers[i].inspect(std::ranges::count(buffer_of_output, i) > 0, judgement));
+  /// Nothing, if the row declines the call.
+  std::optional<Rig> fresh_rig(const Call& call) const {
+    Prepared prepared = backend_.prepare(kernel_, call);
+    auto* plan = std::get_if<Plan>(&prepared);
+    if (!plan) return std::nullopt;
+    return Rig(backend_, call, std::move(*plan), guard_zones_);
   }
-  std::vector<Tensor> results;
-  results.reserve(call.outputs.size());
-  for (size_t i = 0; i < call.outputs.size(); ++i) {
-    results.push_back(Tensor::decode(call.outputs[i], contents[buffer_of_output[i]].data()));
+
+  void judge(const Trial& trial, const std::vector<Tensor>& outputs, const std::string& when) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      judgement_.add(find_op(trial.call.op).outputs[i].name + when,
+                     compare(trial.expected[i], outputs[i], kernel_.numerics, trial.regime));
+    }
   }
-  return results;
-}
+
+  void judge_if_new(const Stored& outputs, const std::string& when) {
+    if (outputs != first_) judge(trial_, decode_outputs(trial_.call, outputs), when);
+  }
+
+  void judge_repeat(const Stored& earlier, const Stored& later, const std::string& when) {
+    if (earlier == later) return;
+    judge_if_new(later, when);
+    for (size_t i = 0; i < later.size() && kernel_.numerics.deterministic; ++i) {
+      if (earlier[i] == later[i]) continue;
+      judgement_.fail(
+          fmt::format("{}{}: two runs differ, though the kernel is declared deterministic",
+                      find_op(trial_.call.op).outputs[i].name, when));
+    }
+  }
+
+  void check_after_other_inputs() {
+    std::optional<Rig> rig = fresh_rig(trial_.call);
+    if (!rig) return;
+    rig->run_on(encode_inputs(trial_.call, other_inputs(trial_)), Garbage::nan, judgement_);
+    judge_if_new(rig->run_on(inputs_, Garbage::nan, judgement_), " after a run on other inputs");
+  }
+
+  void check_neighbour(const Trial& neighbour) {
+    // The call itself goes first each time, in case a cache holds only the latest plan.
+    std::optional<Rig> own = fresh_rig(trial_.call);
+    if (own) judge_if_new(own->run_on(inputs_, Garbage::nan, judgement_), " after a similar call");
+    std::optional<Rig> rig = fresh_rig(neighbour.call);
+    if (!rig) return;
+    const Stored outputs =
+        rig->run_on(encode_inputs(neighbour.call, neighbour.inputs), Garbage::nan, judgement_);
+    judge(neighbour, decode_outputs(neighbour.call, outputs),
+          fmt::format(" of a next call with {}", changed_attribute(trial_.call, neighbour.call)));
+  }
+
+  void check_on_threads(int threads) {
+    const ThreadCount scope(threads);
+    std::optional<Rig> rig = fresh_rig(trial_.call);
+    if (!rig) return;
+    const std::string when = fmt::format(" on {} thread{}", threads, threads == 1 ? "" : "s");
+    const Stored outputs = rig->run_on(inputs_, Garbage::nan, judgement_);
+    judge_if_new(outputs, when);
+    if (threads > 1) judge_repeat(outputs, rig->run_on(inputs_, Garbage::large, judgement_), when);
+  }
+
+  /// Another thread runs its own plan on other values. On a busy machine the two seldom meet, so
+  /// this goes on until they have, for a limited time.
+  void check_beside_another_caller() {
+    constexpr int enough_meetings = 3;
+    const std::string when = " beside a second caller";
+    const ThreadCount scope(1);
+    std::optional<Rig> own = fresh_rig(trial_.call);
+    std::optional<Rig> other = fresh_rig(trial_.call);
+    if (!own || !other) return;
+    const Stored alone = own->run_on(inputs_, Garbage::nan, judgement_);
+    other->load(encode_inputs(trial_.call, other_inputs(trial_)), Garbage::nan);
+
+    std::atomic<int64_t> other_runs = 0;
+    std::promise<void> ended;
+    std::jthread caller([&](const std::stop_token& stop) {
+      try {
+        for (set_thread_count(1); !stop.stop_requested(); ++other_runs) other->run();
+        ended.set_value();
+      } catch (...) {
+        ended.set_exception(std::current_exception());
+      }
+    });
+    const auto start = std::chrono::steady_clock::now();
+    for (int meetings = 0; !judgement_.failed();) {
+      const auto limit = meetings < enough_meetings ? trial_.beside_another_caller : 1ms;
+      if (std::chrono::steady_clock::now() - start > limit) break;
+      own->load(inputs_, Garbage::nan);
+      const int64_t before = other_runs;
+      own->run();
+      if (other_runs != before) ++meetings;
+      judge_repeat(alone, own->collect(judgement_), when);
+    }
+    caller.request_stop();
+    ended.get_future().get();
+  }
+
+  Backend& backend_;
+  const Kernel& kernel_;
+  const Trial& trial_;
+  bool guard_zones_;
+  Stored inputs_;
+  Stored first_;  ///< The outputs of the first run, which have been judged.
+  Judgement judgement_;
+};
 
 }  // namespace
 
@@ -105,31 +200,10 @@ Trial make_trial(const Call& call, Inputs inputs, bool correlated) {
 
 Judgement check_call(Backend& backend, const Kernel& kernel, const Trial& trial, bool guard_zones) {
   if (is_borrowed(backend, kernel)) return {.status = Status::unavailable};
-  const Call& call = trial.call;
-  const OpDef& op = find_op(call.op);
-  const size_t guard_bytes = guard_zones ? 256 : 0;
-  Judgement judgement;
-  try {
-    const Prepared prepared = backend.prepare(kernel, call);
-    if (const auto* declined = std::get_if<Declined>(&prepared)) {
-      return {.status = Status::declined, .details = {declined->reason}};
-    }
-    const Plan& plan = std::get<Plan>(prepared);
-    const auto first = run_once(backend, plan, call, trial.inputs, guard_bytes, judgement);
-    const auto second = run_once(backend, plan, call, trial.inputs, guard_bytes, judgement);
-    for (size_t i = 0; i < first.size(); ++i) {
-      const std::string& name = op.outputs[i].name;
-      judgement.add(name, compare(trial.expected[i], first[i], kernel.numerics, trial.regime));
-      if (identical(first[i], second[i])) continue;
-      judgement.add(name, compare(trial.expected[i], second[i], kernel.numerics, trial.regime));
-      if (kernel.numerics.deterministic) {
-        judgement.fail(name + ": two runs differ, though the kernel is declared deterministic");
-      }
-    }
-  } catch (const BackendError& error) {
-    judgement.fail(error.what());
-  }
-  return judgement;
+  return CallCheck(backend, kernel, trial, guard_zones).run();
 }
+
+OutputWitness::OutputWitness(Look look) { witness = std::move(look); }
+OutputWitness::~OutputWitness() { witness = nullptr; }
 
 }  // namespace lockstep

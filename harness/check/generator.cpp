@@ -28,7 +28,7 @@ double draw(const Generator& generator, Random& random, int64_t index) {
     case indices:
       return double(random.below(generator.below));
     case pattern:
-      return generator.values[index % generator.values.size()];
+      return generator.values[index / generator.run % generator.values.size()];
     case normal:
     case sorted:
       break;
@@ -39,7 +39,8 @@ double draw(const Generator& generator, Random& random, int64_t index) {
 }  // namespace
 
 const std::vector<std::string>& Generator::keys() {
-  static const std::vector<std::string> names{"data", "mean", "spread", "below", "values", "plant"};
+  static const std::vector<std::string> names{"data",   "mean", "spread", "below",
+                                              "values", "run",  "plant"};
   return names;
 }
 
@@ -53,6 +54,10 @@ void Generator::configure(const Setting& table) {
   if (data) *this = {.kind = Kind(data->choice(kind_names))};
   if (limit) *this = {.kind = Kind::indices, .below = limit->integer(1)};
   if (given) *this = {.kind = Kind::pattern, .values = numbers_in(*given)};
+  if (const Setting* length = table.find("run")) {
+    if (kind != Kind::pattern) length->reject("'run' needs 'values'");
+    run = length->integer(1);
+  }
   mean = table.real_or("mean", mean);
   spread = table.real_or("spread", spread);
   if (!std::isfinite(mean) || !std::isfinite(spread)) {
@@ -88,6 +93,7 @@ std::string Generator::recipe() const {
                      : kind == Kind::pattern ? "values"
                                              : kind_names[size_t(kind)];
   for (const double value : values) text += fmt::format(" {}", value);
+  if (run > 1) text += fmt::format(" run {}", run);
   text += fmt::format(" * {} + {}", spread, mean);
   for (const double value : planted) text += fmt::format(" plant {}", value);
   return text;

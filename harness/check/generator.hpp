@@ -25,6 +25,7 @@ struct Generator {
   double spread = 1;
   int64_t below = 0;
   std::vector<double> values;
+  int64_t run = 1;  ///< How many elements in a row take each of `values`.
   /// Overwrite evenly spaced elements, from the first to the last. One alone goes last.
   std::vector<double> planted;
 

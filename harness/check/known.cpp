@@ -42,7 +42,8 @@ std::vector<KnownDeviation> load_known_deviations(const Setting& file) {
   std::vector<KnownDeviation> deviations;
   if (!file.find("deviation")) return deviations;
   for (const Setting& table : file.at("deviation").items()) {
-    table.allow_only({"op", "kernel", "case", "any_case", "finding", "ceiling", "reason", "seen_with"});
+    table.allow_only(
+        {"op", "kernel", "case", "any_case", "finding", "ceiling", "reason", "seen_with"});
     if (!table.find("finding") && !table.find("ceiling")) {
       table.reject("give a 'finding' or a 'ceiling', or any failure would count as this one");
     }

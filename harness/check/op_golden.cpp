@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "harness/check/circumstances.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -30,7 +32,7 @@ void check_allowance(const std::string& name, const Tensor& stored, const Expect
 
 Trial live_trial(const OpCase& test) {
   try {
-    return make_trial(test.call, test.make_inputs(), test.correlated);
+    return with_circumstances(test, make_trial(test.call, test.make_inputs(), test.correlated));
   } catch (const InputError& error) {
     fail<PlacedError>("{}: {}: {}", test.place, test.id, error.what());
   }
@@ -71,6 +73,7 @@ PinnedTrial pinned_trial(const OpCase& test, const Group& entry) {
     if (pinned.reference.failed()) continue;
     check_allowance(name, entry.tensor_in("allowance", name, {3}), expected, pinned.reference);
   }
+  pinned.trial = with_circumstances(test, std::move(pinned.trial));
   return pinned;
 }
 

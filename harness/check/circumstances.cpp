@@ -1,0 +1,126 @@
+#include "harness/check/circumstances.hpp"
+
+#include <algorithm>
+
+#include "harness/check/repeated_call.hpp"
+
+namespace lockstep {
+namespace {
+
+/// Each change is a list of values, of which the first that the op accepts is tried.
+using Change = std::vector<Attribute>;
+
+std::vector<Change> changes_of(const Attribute& value) {
+  if (const auto* flag = std::get_if<bool>(&value)) return {{!*flag}};
+  if (const auto* integer = std::get_if<int64_t>(&value)) return {{*integer + 1, *integer - 1}};
+  if (std::holds_alternative<double>(value)) return {{0.25, -0.25, 0.5}};
+  const auto& list = std::get<Shape>(value);
+  if (list.empty()) return {{Shape{0}}};
+  // Reordering often keeps the output's shape, which a cache's key is likely to hold.
+  Shape rotated = list;
+  std::rotate(rotated.begin(), rotated.begin() + std::ssize(list) / 2, rotated.end());
+  std::vector<Change> changes{{rotated}};
+  for (size_t i = 0; i < list.size(); ++i) {
+    Shape more = list;
+    Shape less = list;
+    ++more[i];
+    --less[i];
+    changes.push_back({more, less});
+  }
+  return changes;
+}
+
+/// A backward call that is given both x and y may rely on y being the result for x.
+void redo_forward_pass(const Call& call, Inputs& inputs) {
+  constexpr std::string_view suffix = "_grad";
+  const std::vector<Port>& ports = find_op(call.op).inputs;
+  const auto y = std::ranges::find(ports, "y", &Port::name) - ports.begin();
+  if (!call.op.ends_with(suffix) || y == 0 || y >= std::ssize(inputs)) return;
+  const Call forward = make_call(call.op.substr(0, call.op.size() - suffix.size()),
+                                 {call.inputs.begin(), call.inputs.begin() + y}, call.attributes);
+  inputs[y] = evaluate(forward, {inputs.begin(), inputs.begin() + y})[0].tensor(inputs[y].dtype);
+}
+
+std::optional<Trial> neighbour(const Trial& trial, const std::string& name,
+                               const Attribute& value) {
+  if (value == trial.call.attributes.at(name)) return std::nullopt;
+  Attributes attributes = trial.call.attributes;
+  attributes[name] = value;
+  try {
+    const Call call = make_call(trial.call.op, trial.call.inputs, attributes, trial.call.storage);
+    Inputs inputs = trial.inputs;
+    redo_forward_pass(call, inputs);
+    return make_trial(call, std::move(inputs), trial.regime == Regime::correlated);
+  } catch (const InputError&) {
+    return std::nullopt;  // the op does not take this value with these inputs
+  }
+}
+
+bool same_results(const Trial& a, const Trial& b) {
+  return std::ranges::equal(a.expected, b.expected, [](const Expected& x, const Expected& y) {
+    return std::ranges::equal(x.values, y.values, {}, &Approx::value, &Approx::value);
+  });
+}
+
+std::vector<Trial> neighbours_of(const Trial& trial) {
+  std::vector<Trial> neighbours;
+  for (const auto& [name, current] : trial.call.attributes) {
+    for (const Change& change : changes_of(current)) {
+      for (const Attribute& value : change) {
+        std::optional<Trial> found = neighbour(trial, name, value);
+        if (!found || same_results(*found, trial)) continue;
+        neighbours.push_back(std::move(*found));
+        break;
+      }
+    }
+  }
+  return neighbours;
+}
+
+}  // namespace
+
+Trial with_circumstances(const OpCase& test, Trial trial) {
+  if (test.suite == Suite::huge && matches(test.id, {"beyond_32_bits"})) {
+    trial.copies = copies_to_exceed(test.call, int64_t{1} << 31);
+  }
+  if (test.call.storage != DType::f32) return trial;
+  // Libraries differ on NaN and infinity, and those differences are listed case by case.
+  if (test.pinned && std::ranges::all_of(trial.inputs, &Tensor::finite)) {
+    trial.neighbours = neighbours_of(trial);
+  }
+  if (matches(test.id, {"small"})) {
+    trial.after_other_inputs = true;
+    trial.thread_counts = {3};
+    trial.beside_another_caller = std::chrono::milliseconds(1);
+  } else if (matches(test.id, {"65537"})) {
+    trial.thread_counts = {1, 3, 8};
+    trial.beside_another_caller = std::chrono::milliseconds(40);
+  } else if (!test.pinned && matches(test.id, {"large", "collisions"})) {
+    trial.thread_counts = {3};
+  }
+  return trial;
+}
+
+Inputs other_inputs(const Trial& trial) {
+  Inputs inputs = trial.inputs;
+  const OpDef& op = find_op(trial.call.op);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    std::vector<double>& values = inputs[i].values;
+    if (!op.inputs[i].integer) {
+      // Halving keeps variances positive, and maxima where they were.
+      for (double& value : values) value /= 2;
+    } else if (op.inputs[i].rank == 0) {
+      values[0] += values[0] > 1 ? -1 : 1;  // a seed or a step
+    } else {
+      std::ranges::reverse(values);
+    }
+  }
+  return inputs;
+}
+
+std::string changed_attribute(const Call& first, const Call& second) {
+  const auto changed = std::ranges::mismatch(first.attributes, second.attributes).in2;
+  return fmt::format("{}={}", changed->first, to_string(changed->second));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,19 @@
+// Some faults show only after another call, on other threads or at an enormous size. This decides
+// which cases are also run in such circumstances. docs/cases.md lists the rules.
+#pragma once
+
+#include "harness/check/call_check.hpp"
+#include "harness/check/catalog.hpp"
+
+namespace lockstep {
+
+/// Fills in the further checks that the case gets.
+Trial with_circumstances(const OpCase& test, Trial trial);
+
+/// Valid inputs for the same call that give other results.
+Inputs other_inputs(const Trial& trial);
+
+/// "axis=1", as the second call has it.
+std::string changed_attribute(const Call& first, const Call& second);
+
+}  // namespace lockstep
