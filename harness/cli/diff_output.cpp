@@ -137,7 +137,8 @@ void print_skipped(Console& console, const Dump& dump, bool list) {
   }
   if (list) return;
   for (const auto& [reason, names] : by_reason) {
-    print_names(console, fmt::format("skipped in {} ({})", dump.path, reason), names);
+    print_names(console, "skipped in " + dump.path, names);
+    console.line("    {}", reason);
   }
 }
 

@@ -97,9 +97,10 @@ Diagnosis diagnose(const Evidence& evidence) {
         border, some_zeros, channel_scale_or_offset, narrow_values, rounding_noise}) {
     if (const Finding found = signature(sample)) return *found;
   }
+  if (evidence.wrong == 0) return {Cause::unknown, sample.extent() + ", but together they are", ""};
   if (evidence.wrong == 1 && sample.count > 1) {
     return {Cause::unknown, sample.extent() + ", and the rest match",
-            "run it again: a lone element that moves points to a race or to damaged memory"};
+            "run it again: if the element moves, look for a race"};
   }
   return {Cause::unknown, sample.extent() + ", in no known pattern", ""};
 }

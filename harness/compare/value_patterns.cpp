@@ -74,7 +74,7 @@ std::optional<Range> fit(const std::vector<ElementPair>& elements, Grouping grou
 }
 
 std::string factor_text(double k) {
-  if (k == 0 || std::abs(k) >= 1e-3) return fmt::format("{:.5g}", 1 + k);
+  if (k == 0 || std::abs(k) >= 5e-4) return fmt::format("{:.5g}", 1 + k);
   return fmt::format("1 {} {:.2g}", k < 0 ? '-' : '+', std::abs(k));
 }
 
@@ -205,6 +205,7 @@ Finding rounding_noise(const Sample& sample) {
   const double error = relative_error(elements);
   // Products of bf16 operands are the coarsest in common use.
   if (!(error <= 4 * unit_roundoff(DType::bf16)) || !spread_evenly(elements)) return {};
+  if (sample.evidence.wrong == 1 && sample.count > 100) return {};
   if (follows_the_value(elements)) {
     return Diagnosis{Cause::unknown,
                      fmt::format("the relative error is only {:.2g}, but it follows the value, as "

@@ -63,6 +63,7 @@ Allowance Allowances::derived(StoredType narrower) const {
   allowance.element =
       std::clamp(arithmetic.growth * earlier->second.element, element, 2 * ceiling * element);
   allowance.widened = allowance.norm > norm || allowance.element > element;
+  allowance.at_ceiling = arithmetic.growth * earlier->second.norm > ceiling * norm;
   return allowance;
 }
 

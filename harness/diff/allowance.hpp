@@ -29,7 +29,8 @@ struct Allowance {
   double absolute = 0;
   /// What the storage type can lose of a tiny value.
   double underflow = 0;
-  bool widened = false;  ///< By the errors of earlier tensors.
+  bool widened = false;     ///< By the errors of earlier tensors.
+  bool at_ceiling = false;  ///< They would have widened it further.
 };
 
 /// Chooses each tensor's allowance. Errors grow with depth, so it learns from those that passed.

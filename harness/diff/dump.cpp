@@ -31,7 +31,9 @@ Kind kind_of(const fs::path& file, int64_t size) {
   if (size > 8 && start[8] == '{' && start.substr(4, 4) == "\0\0\0\0"sv) return Kind::safetensors;
   if (has_hdf5_signature(*source, size)) return Kind::hdf5;
   if (size > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5) return Kind::pickle;
-  if (start.starts_with("(dp0\n") || start.starts_with("cnumpy")) return Kind::pickle;
+  for (const std::string_view old : {"(dp0\n"sv, "(lp0\n"sv, "}q\0"sv, "]q\0"sv, "cnumpy"sv}) {
+    if (start.starts_with(old)) return Kind::pickle;
+  }
   if (start.starts_with("\x1F\x8B")) return Kind::gzip;
   if (size > 8 && start.substr(8).starts_with("{\"")) return Kind::safetensors;
   // A TensorProto has no mark, but starts with its sizes or, if it has none, with its type.

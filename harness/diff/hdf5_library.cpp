@@ -32,6 +32,9 @@ void throw_error() {
         return 0;
       },
       &reason);
+  require(reason.find("version") == std::string::npos,
+          "it is damaged, or newer than {} reads ({}); save it without libver=\"latest\"",
+          H5_PACKAGE_STRING, reason);
   fail("HDF5 finds it damaged: {}", reason);
 }
 

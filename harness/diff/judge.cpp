@@ -244,6 +244,13 @@ PairVerdict judge_pair(const DumpTensor& expected, const DumpTensor& actual, All
   evidence.expected = std::bind_front(&TensorReader::read, &expected_reader);
   evidence.actual = std::bind_front(&TensorReader::read, &actual_reader);
   verdict.diagnosis = diagnose(evidence);
+  const Cause cause = verdict.diagnosis->cause;
+  if (verdict.allowance.at_ceiling && verdict.used < 2 &&
+      (cause == Cause::unknown || cause == Cause::precision)) {
+    verdict.diagnosis = {
+        Cause::precision, "the error has grown from layer to layer, and passes the ceiling here",
+        "compute in a wider type, or give both sides the same input to this layer"};
+  }
   return verdict;
 }
 

@@ -24,22 +24,21 @@ std::optional<std::string> fit(std::string_view pattern, std::string_view name) 
   return std::string(name.substr(star, name.size() + 1 - pattern.size()));
 }
 
-/// The spelt prefixes that most of a dump's names have, shortest first. One that fewer have is part
-/// of a layer's name, and dropping it would pair different layers.
-std::vector<std::string> common_prefixes(const Dump& dump) {
+/// The prefixes that most of the spelt names have, shortest first. One that fewer have is part of a
+/// layer's name.
+std::vector<std::string> common_prefixes(const std::vector<std::string>& names) {
   constexpr size_t most = 12;
   std::vector<std::string> prefixes{""};
   while (prefixes.size() < most) {
     std::map<std::string, size_t> counts;
-    for (const DumpTensor& tensor : dump.tensors) {
-      const std::string name = spelling_of(tensor.name);
+    for (const std::string& name : names) {
       const size_t end = name.find('/', prefixes.back().size());
       if (name.starts_with(prefixes.back()) && end != std::string::npos) {
         ++counts[name.substr(0, end + 1)];
       }
     }
     const auto common = std::ranges::find_if(
-        counts, [&](const auto& prefix) { return 2 * prefix.second > dump.tensors.size(); });
+        counts, [&](const auto& prefix) { return 2 * prefix.second > names.size(); });
     if (common == counts.end()) break;
     prefixes.push_back(common->first);
   }
@@ -105,6 +104,7 @@ class Matcher {
     const Key name = &DumpTensor::name;
     const Key inner_name = &DumpTensor::inner_name;
     const Key spelling = without("");
+    const size_t unmatched = free_.size();
     match(name, name, "");
     if (expected_.tensors.size() == 1 && actual_.tensors.size() == 1 &&
         (expected_.nameless || actual_.nameless)) {
@@ -115,7 +115,7 @@ class Matcher {
     match(name, inner_name, "by the names inside the ONNX files");
     match(inner_name, inner_name, "by the names inside the ONNX files");
     match(spelling, spelling, "despite their separators");
-    match_without_prefixes();
+    match_without_prefixes(unmatched - free_.size());
     if (std::ranges::none_of(result_.pairs, &Pair::actual)) {
       match(unnumbered, spelling, "without the numbers before the expected names");
       match(spelling, unnumbered, "without the numbers before the actual names");
@@ -193,17 +193,32 @@ class Matcher {
     accept(candidates(expected_key, actual_key), how);
   }
 
-  void match_without_prefixes() {
-    if (free_.empty() || std::ranges::none_of(result_.pairs, is_open)) return;
+  /// A prefix must pair more tensors than their plain names did. Otherwise a missing "layer2.out"
+  /// would be paired with an extra "layer3.out".
+  void match_without_prefixes(size_t matched_by_name) {
+    std::vector<std::string> expected_names;
+    std::vector<std::string> actual_names;
+    for (const Pair& pair : result_.pairs) {
+      if (is_open(pair)) expected_names.push_back(spelling_of(pair.expected->name));
+    }
+    for (const auto& [name, tensor] : free_) actual_names.push_back(spelling_of(name));
     Candidates best;
-    const std::vector<std::string> actual_prefixes = common_prefixes(actual_);
-    for (const std::string& expected_prefix : common_prefixes(expected_)) {
+    const std::vector<std::string> actual_prefixes = common_prefixes(actual_names);
+    for (const std::string& expected_prefix : common_prefixes(expected_names)) {
       for (const std::string& actual_prefix : actual_prefixes) {
         Candidates found = candidates(without(expected_prefix), without(actual_prefix));
         if (found.size() > best.size()) best = std::move(found);
       }
     }
-    accept(best, "without a common prefix");
+    // A prefix on one side only, as "model." beside a plain "input", names no other layer.
+    const bool one_sided = std::ranges::all_of(best, [](const auto& found) {
+      const std::string a = "/" + spelling_of(found.first->expected->name);
+      const std::string b = "/" + spelling_of(found.second->name);
+      return a.ends_with(b) || b.ends_with(a);
+    });
+    if (best.size() > matched_by_name || (one_sided && best.size() == matched_by_name)) {
+      accept(best, "without a common prefix");
+    }
   }
 
   /// A tensor that is missing from the actual dump stays behind the one that it followed.

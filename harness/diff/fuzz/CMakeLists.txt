@@ -1,0 +1,34 @@
+# `fuzz_parsers` builds and runs a libFuzzer program for each parser. No other target needs it.
+# Clang compiles only the parsers, so the rest of the build may use any compiler.
+find_program(LOCKSTEP_FUZZ_COMPILER NAMES clang++-19 clang++)
+set(LOCKSTEP_FUZZ_SECONDS 60 CACHE STRING "How long the fuzz_parsers target runs each parser")
+if(NOT LOCKSTEP_FUZZ_COMPILER)
+  return()
+endif()
+
+find_package(fmt REQUIRED)
+
+set(clang ${LOCKSTEP_FUZZ_COMPILER} -std=c++20 -O1 -g -D_GLIBCXX_ASSERTIONS
+    -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -I${PROJECT_SOURCE_DIR})
+foreach(name byte_source formats name_map npy safetensors stored_type tensor_reader window)
+  add_custom_command(OUTPUT ${name}.o
+    COMMAND ${clang} -MD -MF ${name}.d -c ${CMAKE_CURRENT_SOURCE_DIR}/../${name}.cpp
+            -o ${CMAKE_CURRENT_BINARY_DIR}/${name}.o
+    DEPFILE ${name}.d DEPENDS ../${name}.cpp)
+  list(APPEND objects ${name}.o)
+endforeach()
+
+foreach(parser npy safetensors name_map lzf)
+  add_custom_command(OUTPUT fuzz_${parser}
+    COMMAND ${clang} -DLOCKSTEP_FUZZ_PARSER=${parser} ${CMAKE_CURRENT_SOURCE_DIR}/parsers.cpp
+            ${objects} $<TARGET_FILE:lockstep_engine> $<TARGET_FILE:fmt::fmt>
+            -Wl,-rpath,$<TARGET_FILE_DIR:lockstep_engine> -o fuzz_${parser}
+    DEPENDS parsers.cpp ${objects} lockstep_engine)
+  list(APPEND programs fuzz_${parser})
+  list(APPEND runs
+    COMMAND ${CMAKE_COMMAND} -E make_directory corpus/${parser}
+    COMMAND ./fuzz_${parser} corpus/${parser} -dict=${CMAKE_CURRENT_SOURCE_DIR}/words.dict
+            -max_total_time=${LOCKSTEP_FUZZ_SECONDS} -timeout=10 -malloc_limit_mb=128 -verbosity=0
+            -print_final_stats=1)
+endforeach()
+add_custom_target(fuzz_parsers ${runs} DEPENDS ${programs} USES_TERMINAL)
