@@ -1,68 +1,47 @@
 #include "harness/check/check.hpp"
 
 #include <algorithm>
-#include <array>
 #include <optional>
+#include <utility>
 
 #include "engine/core/text.hpp"
+#include "engine/plugin/plugin.hpp"
 #include "harness/check/checkpoint_check.hpp"
 #include "harness/check/coverage.hpp"
 #include "harness/check/network_check.hpp"
 #include "harness/check/network_golden.hpp"
 #include "harness/check/op_golden.hpp"
+#include "harness/check/units.hpp"
 
 namespace lockstep {
 namespace {
 
-enum class Way : uint8_t { isolated, free, unobserved, checkpoint };
-constexpr std::array way_names{"isolated", "free", "unobserved", "checkpoint"};
-
-std::string id_of(const NetworkCase& test, Way way) {
-  return fmt::format("{}/{}", test.id, way_names[size_t(way)]);
-}
-
-bool selects(const Selection& selection, std::string_view id, std::string_view op, Suite suite,
-             Precision precision) {
-  return suite <= selection.suite && matches(id, selection.filters) &&
-         (selection.precisions.empty() ||
-          std::ranges::count(selection.precisions, precision) > 0) &&
-         (selection.ops.empty() || std::ranges::count(selection.ops, op) > 0);
-}
-
-std::vector<Way> selected_ways(const Selection& selection, const NetworkCase& test) {
-  std::vector<Way> ways{Way::isolated, Way::free, Way::unobserved};
-  if (test.saves && selection.kernel.empty()) ways.push_back(Way::checkpoint);
-  std::erase_if(ways, [&](Way way) {
-    return !selects(selection, id_of(test, way), whole_network, test.suite, test.precision);
-  });
-  return ways;
-}
-
 bool is_reference(const Target& target) { return target.name == "ref"; }
+
+/// Whether it has a row of its own for the op. A plug-in often has only a few.
+bool computes(const Target& target, const std::string& op) {
+  return std::ranges::any_of(target.backend->kernels(), [&](const Kernel& row) {
+    return row.op == op && !is_borrowed(*target.backend, row);
+  });
+}
 
 class Checker {
  public:
-  Checker(const Selection& selection, const std::vector<Target>& targets, const Progress& progress,
-          CheckReport& report)
-      : selection_(selection), targets_(targets), progress_(progress), report_(report) {}
+  Checker(const Selection& selection, const std::vector<Target>& targets)
+      : selection_(selection), targets_(targets) {}
 
-  void check(const CaseFile& file) {
-    golden_.reset();
-    try {
-      for (const OpCase& test : file.ops) {
-        if (selects(selection_, test.id, test.call.op, test.suite, {test.call.storage})) {
-          check_op(file, test);
-        }
-      }
-      for (const NetworkCase& test : file.networks) check_network(file, test);
-    } catch (const InputError& error) {
-      report_.errors.emplace_back(error.what());
-    }
+  /// Throws InputError if its golden cannot be used.
+  std::vector<Result> check(const Unit& unit) {
+    results_.clear();
+    if (unit.op) check_op(*unit.file, *unit.op);
+    if (unit.network) check_network(unit, *unit.network);
+    return std::move(results_);
   }
 
  private:
   const GoldenFile& golden_of(const CaseFile& file) {
-    if (!golden_) golden_ = read_golden(file);
+    if (golden_source_ != file.source) golden_ = std::make_unique<GoldenFile>(read_golden(file));
+    golden_source_ = file.source;
     return *golden_;
   }
 
@@ -72,13 +51,12 @@ class Checker {
 
   void add(const std::string& id, std::string_view op, const Target& target, std::string kernel,
            Judgement judgement) {
-    report_.results.push_back(
+    results_.push_back(
         {id, std::string(op), target.name, std::move(kernel), "", std::move(judgement)});
   }
 
   /// Notes the case for each absent backend, and returns the others, apart from the reference.
   std::vector<const Target*> begin_case(const std::string& id, std::string_view op) {
-    progress_(id, done_++, report_.cases);
     std::vector<const Target*> present;
     for (const Target& target : targets_) {
       if (!wants(target) || is_reference(target)) continue;
@@ -110,14 +88,14 @@ class Checker {
 
   void check_op(const CaseFile& file, const OpCase& test) {
     const std::vector<const Target*> present = begin_case(test.id, test.call.op);
-    Trial trial;
+    Trial trial{.call = test.call};
     if (test.pinned) {
       const GoldenFile& golden = golden_of(file);
       const Group& entry = golden.current(test.id, test.recipe);
       PinnedTrial pinned = golden.blame(test.id, [&] { return pinned_trial(test, entry); });
       add_reference(test.id, test.call.op, file, std::move(pinned.reference));
       trial = std::move(pinned.trial);
-    } else if (!present.empty()) {
+    } else if (std::ranges::any_of(present, [&](auto* t) { return computes(*t, test.call.op); })) {
       trial = live_trial(test);
     }
     for (const Target* target : present) check_rows(*target, test, trial);
@@ -141,32 +119,28 @@ class Checker {
     if (!ran && selection_.kernel.empty()) add(test.id, test.call.op, target, "", refusals);
   }
 
-  void check_network(const CaseFile& file, const NetworkCase& test) {
-    const std::vector<Way> ways = selected_ways(selection_, test);
-    if (ways.empty()) return;
-    const GoldenFile& golden = golden_of(file);
+  void check_network(const Unit& unit, const NetworkCase& test) {
+    const GoldenFile& golden = golden_of(*unit.file);
     const Group& entry = golden.current(test.id, recipe_of(test));
-    for (const Way way : ways) {
-      const std::string id = id_of(test, way);
-      const std::vector<const Target*> present = begin_case(id, whole_network);
-      if (way == Way::checkpoint) {
-        for (Result& result : check_checkpoints(test, targets_)) {
-          result.case_id = id;
-          result.op = whole_network;
-          report_.results.push_back(std::move(result));
-        }
-        continue;
+    const std::vector<const Target*> present = begin_case(unit.id, whole_network);
+    if (unit.way == Way::checkpoint) {
+      for (Result& result : check_checkpoints(test, targets_)) {
+        result.case_id = unit.id;
+        result.op = whole_network;
+        results_.push_back(std::move(result));
       }
-      golden.blame(test.id, [&] {
-        // The other ways would compare the reference with itself.
-        if (way == Way::free && reference_selected()) {
-          add_reference(id, whole_network, file, judge_reference(test, entry));
-        }
-        for (const Target* target : present) {
-          check_way(id, way, *target, {*target->backend, test, entry, selection_.kernel});
-        }
-      });
+      return;
     }
+    golden.blame(test.id, [&] {
+      // The other ways would compare the reference with itself.
+      if (unit.way == Way::free && reference_selected()) {
+        add_reference(unit.id, whole_network, *unit.file, judge_reference(test, entry));
+      }
+      for (const Target* target : present) {
+        turn_to(targets_, *target);
+        check_way(unit.id, unit.way, *target, {*target->backend, test, entry, selection_.kernel});
+      }
+    });
   }
 
   void check_way(const std::string& id, Way way, const Target& target, const NetworkTrial& trial) {
@@ -188,7 +162,7 @@ class Checker {
     for (Result& result : calls) {
       result.case_id = id;
       result.backend = target.name;
-      report_.results.push_back(std::move(result));
+      results_.push_back(std::move(result));
     }
     if (!calls.empty()) return;
     add(id, whole_network, target, selection_.kernel.empty() ? "default" : selection_.kernel,
@@ -197,11 +171,33 @@ class Checker {
 
   const Selection& selection_;
   const std::vector<Target>& targets_;
-  const Progress& progress_;
-  CheckReport& report_;
-  std::optional<GoldenFile> golden_;  ///< Of the file in hand, once a case has needed it.
-  int64_t done_ = 0;
+  std::vector<Result> results_;
+  std::unique_ptr<GoldenFile> golden_;  ///< The last one that a case needed.
+  std::filesystem::path golden_source_;
 };
+
+/// Puts the outcomes in the units' order, whichever finished first.
+CheckReport conclude(const Catalog& catalog, const Selection& selection,
+                     const std::vector<Target>& targets, const std::vector<Unit>& units,
+                     std::vector<JobOutcome> outcomes, std::vector<Result> false_starts) {
+  CheckReport report{.cases = std::ssize(outcomes), .results = std::move(false_starts)};
+  const CaseFile* blamed = nullptr;
+  for (size_t i = 0; i < units.size(); ++i) {
+    std::ranges::move(outcomes[i].results, std::back_inserter(report.results));
+    // One bad golden would give an error for each of its file's cases.
+    if (!outcomes[i].error.empty() && std::exchange(blamed, units[i].file) != units[i].file) {
+      report.errors.push_back(outcomes[i].error);
+    }
+  }
+  for (Result& gap : coverage_gaps(catalog, selection, targets, report)) {
+    // A row that is idle in one shard may be busy in another.
+    if (selection.shard.count == 1 || gap.kernel.empty()) report.results.push_back(std::move(gap));
+  }
+  report.warnings = apply_known_deviations(catalog.known, report.results);
+  return report;
+}
+
+}  // namespace
 
 void validate(const Selection& selection, const std::vector<Target>& targets) {
   std::vector<std::string> ops = op_names();
@@ -224,8 +220,6 @@ void validate(const Selection& selection, const std::vector<Target>& targets) {
   throw InputError(unknown_name("kernel", selection.kernel, paths));
 }
 
-}  // namespace
-
 int64_t CheckReport::count(Status status) const {
   return std::ranges::count(results, status, [](const Result& r) { return r.judgement.status; });
 }
@@ -236,32 +230,49 @@ Verdict CheckReport::verdict() const {
   return count(Status::pass) > 0 ? Verdict::pass : Verdict::inconclusive;
 }
 
-std::vector<std::string> selected_ids(const Catalog& catalog, const Selection& selection) {
-  std::vector<std::string> ids;
-  for (const CaseFile& file : catalog.files) {
-    for (const OpCase& test : file.ops) {
-      if (selects(selection, test.id, test.call.op, test.suite, {test.call.storage})) {
-        ids.push_back(test.id);
-      }
-    }
-    for (const NetworkCase& test : file.networks) {
-      for (const Way way : selected_ways(selection, test)) ids.push_back(id_of(test, way));
-    }
-  }
-  return ids;
-}
-
 CheckReport run_check(const Catalog& catalog, const Selection& selection,
                       const std::vector<Target>& targets, const Progress& progress) {
   validate(selection, targets);
-  CheckReport report{.cases = std::ssize(selected_ids(catalog, selection))};
-  Checker checker(selection, targets, progress, report);
-  for (const CaseFile& file : catalog.files) checker.check(file);
-  for (Result& gap : coverage_gaps(catalog, selection, targets, report)) {
-    report.results.push_back(std::move(gap));
+  const std::vector<Unit> units = selected_units(catalog, selection);
+  Checker checker(selection, targets);
+  std::vector<JobOutcome> outcomes;
+  for (const Unit& unit : units) {
+    progress(unit.id, std::ssize(outcomes), std::ssize(units));
+    outcomes.push_back(perform([&](auto&&...) { return checker.check(unit); }, targets, {}));
   }
-  report.warnings = apply_known_deviations(catalog.known, report.results);
-  return report;
+  return conclude(catalog, selection, targets, units, std::move(outcomes), {});
+}
+
+JobRunner check_work(const Selection& selection, std::function<Catalog()> load) {
+  return [finder = std::make_shared<UnitFinder>(selection, std::move(load)), &selection,
+          checker = std::shared_ptr<Checker>()](const std::vector<Target>& targets,
+                                                Packet& request) mutable {
+    if (!checker) checker = std::make_shared<Checker>(selection, targets);
+    return checker->check(finder->find(request));
+  };
+}
+
+CheckReport run_check(const Catalog& catalog, const Selection& selection, Crew& crew,
+                      const Progress& progress) {
+  if (!crew.has_workers()) return run_check(catalog, selection, crew.targets(), progress);
+  validate(selection, crew.targets());
+  const std::vector<Unit> units = selected_units(catalog, selection);
+  std::vector<JobOutcome> outcomes(units.size());
+  size_t started = 0;
+  int64_t finished = 0;
+  crew.run(
+      [&]() -> std::optional<Job> {
+        if (started == units.size()) return std::nullopt;
+        const size_t place = started++;
+        const Unit& unit = units[place];
+        return Job{unit.id, unit.op_name(), UnitFinder::request_for(unit), int64_t(place)};
+      },
+      [&](const Job& job, JobOutcome outcome) {
+        outcomes[job.ticket] = std::move(outcome);
+        progress(job.case_id, ++finished, std::ssize(units));
+      });
+  return conclude(catalog, selection, crew.targets(), units, std::move(outcomes),
+                  crew.false_starts());
 }
 
 }  // namespace lockstep

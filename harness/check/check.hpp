@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/check/crew.hpp"
 #include "harness/check/goldens.hpp"
 #include "harness/check/result.hpp"
 #include "harness/probe/survey.hpp"
@@ -11,6 +12,12 @@ namespace lockstep {
 
 /// Stands for the op in results that cover a whole network.
 constexpr std::string_view whole_network = "network";
+
+/// Part `index` of `count`, from 1.
+struct Shard {
+  int64_t index = 1;
+  int64_t count = 1;
+};
 
 struct Selection {
   std::vector<std::string> filters;
@@ -24,6 +31,7 @@ struct Selection {
   /// Backends that must be available.
   std::vector<std::string> required;
   bool guard_zones = true;
+  Shard shard;
 };
 
 /// In the order of the exit codes.
@@ -43,8 +51,19 @@ struct CheckReport {
 /// The ids that the selection matches, in the order in which they run.
 std::vector<std::string> selected_ids(const Catalog& catalog, const Selection& selection);
 
-/// Crosses the selected cases with every kernel row of every target.
+/// Throws InputError if it names an op or a row that does not exist.
+void validate(const Selection& selection, const std::vector<Target>& targets);
+
+/// In all of its tensors.
+int64_t elements_of(const Call& call);
+
+/// Crosses the selected cases with every kernel row of every target, in this process.
 CheckReport run_check(const Catalog& catalog, const Selection& selection,
                       const std::vector<Target>& targets, const Progress& progress);
+
+/// The work of a crew that is given to `run_check`. It keeps a reference to the selection.
+JobRunner check_work(const Selection& selection, std::function<Catalog()> load);
+CheckReport run_check(const Catalog& catalog, const Selection& selection, Crew& crew,
+                      const Progress& progress);
 
 }  // namespace lockstep

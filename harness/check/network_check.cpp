@@ -4,13 +4,15 @@
 #include <cmath>
 
 #include "harness/check/network_golden.hpp"
+#include "harness/check/saved_call.hpp"
 
 namespace lockstep {
 namespace {
 
 /// Runs one call of a pass between a read of its inputs and a read of its outputs.
 void judge_call(NetworkRun& run, int64_t pass, const Node& node, const Kernel& kernel,
-                const std::function<void()>& issue, Judgement& judgement) {
+                const std::function<void()>& issue, Result& result) {
+  Judgement& judgement = result.judgement;
   Executor& executor = run.executor(pass);
   const Graph& graph = run.graph(pass);
   Inputs inputs;
@@ -32,6 +34,9 @@ void judge_call(NetworkRun& run, int64_t pass, const Node& node, const Kernel& k
     const ValueId id = node.outputs[i];
     judgement.add(fmt::format("{} in {}", graph[id].name, run.name(pass)),
                   compare(expected[i], executor.read(id), kernel.numerics, Regime::independent));
+  }
+  if (judgement.failed() && !result.call) {
+    result.call = std::make_shared<SavedCall>(SavedCall{node.call, std::move(inputs)});
   }
 }
 
@@ -59,7 +64,13 @@ std::vector<Result> check_isolated(const NetworkTrial& trial) {
       if (result_of.emplace(&node, results.size()).second) {
         results.push_back({.op = node.call.op, .kernel = kernel.path, .layer = node.layer});
       }
-      judge_call(run, pass, node, kernel, issue, results[result_of[&node]].judgement);
+      Result& result = results[result_of[&node]];
+      judge_call(run, pass, node, kernel, issue, result);
+      // One layer is enough to show a row's fault, and a large network's tensors fill a disk.
+      const auto same_row = [&](const Result& other) {
+        return other.call && other.op == result.op && other.kernel == result.kernel;
+      };
+      if (result.call && std::ranges::count_if(results, same_row) > 1) result.call.reset();
     });
   }
   return results;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -36,6 +37,8 @@ Judgement guarded(Judge judge) {
   }
 }
 
+struct SavedCall;
+
 struct Result {
   std::string case_id;
   std::string op;
@@ -44,6 +47,10 @@ struct Result {
   std::string layer;  ///< In a network.
   Judgement judgement;
   std::string saved_on;  ///< For a checkpoint, the backend that wrote it.
+  /// "crashed" or "hung", if that is how it failed. Reports give it as the status.
+  std::string mishap;
+  /// A call that fails alone, if it is not that of a case.
+  std::shared_ptr<const SavedCall> call;
 };
 
 }  // namespace lockstep

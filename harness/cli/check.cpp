@@ -2,18 +2,25 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/backends/backends.hpp"
+#include "engine/core/hash.hpp"
+#include "engine/core/text.hpp"
+#include "harness/check/saved_call.hpp"
 #include "harness/cli/catalog_options.hpp"
 #include "harness/cli/check_output.hpp"
+#include "harness/cli/worker_options.hpp"
 
 namespace lockstep::cli {
 namespace {
 
 struct CheckCommand {
   CatalogOptions catalog_options;
+  WorkerOptions workers;
   Selection selection;
   std::vector<std::string> backends;
   std::vector<std::string> dtypes;
   std::string suite = "quick";
+  std::string shard;
+  std::string save;
   bool list = false;
   bool exact_buffers = false;
 
@@ -34,7 +41,7 @@ struct CheckCommand {
 
   std::string rerun(const std::string& program, const Result& result) const {
     std::string command = shell_word(program) + " check";
-    const bool gap = result.case_id == "coverage";
+    const bool gap = result.case_id == "coverage" || result.case_id == "startup";
     const bool network = result.case_id.starts_with(whole_network);
     if (!gap) command += " " + shell_word(result.case_id);
     if (gap && !result.op.empty()) command += " --op " + result.op;
@@ -44,7 +51,32 @@ struct CheckCommand {
     const std::string& kernel = network ? selection.kernel : result.kernel;
     if (!gap && !kernel.empty()) command += " --kernel " + kernel;
     if (selection.suite != Suite::quick) command += " --suite " + suite;
-    return command + catalog_options.flags();
+    return command + catalog_options.flags() + workers.flags();
+  }
+
+  void take_shard(const Catalog& catalog, Json& document) {
+    const std::vector<std::string> whole = selected_ids(catalog, selection);
+    selection.shard = parse_shard(shard);
+    // Shards belong together only if they divide the same list.
+    document["shard"] = {{"index", selection.shard.index},
+                         {"count", selection.shard.count},
+                         {"whole", fmt::format("{:016x}", Hash().add(join(whole)).value())}};
+  }
+
+  Catalog load_cases(Console& console) const {
+    Catalog catalog = catalog_options.load(console, selection.ops);
+    const std::string& folder = catalog_options.cases;
+    add_saved_calls(folder.empty() ? shipped("cases").string() : folder, catalog);
+    return catalog;
+  }
+
+  Crew start_crew(Console& console) {
+    if (backends.empty()) backends = backend_names();
+    backends.insert(backends.end(), selection.required.begin(), selection.required.end());
+    // A memory checker follows one process, and the huge cases each fill the memory.
+    if (!workers.jobs && exact_buffers) workers.jobs = 0;
+    if (!workers.jobs && selection.suite == Suite::huge) workers.jobs = 1;
+    return {backends, workers.crew(), check_work(selection, [&] { return load_cases(console); })};
   }
 
   Exit run(Console& console, Json& document) {
@@ -53,21 +85,28 @@ struct CheckCommand {
     selection.suite = Suite(std::ranges::find(suite_names(), suite) - suite_names().begin());
     for (const std::string& dtype : dtypes) selection.precisions.push_back(parse_precision(dtype));
     selection.guard_zones = !exact_buffers;
-    const Catalog catalog = catalog_options.load(console, selection.ops);
+    if (is_worker()) {
+      catalog_options.plugins.load(console);
+      start_crew(console);
+    }
+    const Catalog catalog = load_cases(console);
     require_matches(catalog);
+    if (!shard.empty()) take_shard(catalog, document);
     if (list) {
       document["cases"] = selected_ids(catalog, selection);
       for (const std::string& id : selected_ids(catalog, selection)) console.line("{}", id);
       return Exit::good;
     }
 
-    if (backends.empty()) backends = backend_names();
-    backends.insert(backends.end(), selection.required.begin(), selection.required.end());
-    const std::vector<Target> targets = open_targets(backends);
-    const CheckReport report = run_check(catalog, selection, targets, progress_on(console));
+    Crew crew = start_crew(console);
+    CheckReport report = run_check(catalog, selection, crew, progress_on(console));
+    // A program that only embeds this command has not asked for files in its working folder.
+    if (save.empty() && !own_program().empty()) save = failures_folder;
+    if (!save.empty()) save_calls(report.results, save, catalog_options.plugins, console);
     const Rerun command = [&](const Result& result) { return rerun(console.program, result); };
-    print_report(console, report, targets, command);
-    add_to_json(document, report, targets, command);
+    print_report(console, report, crew.targets(), command);
+    add_to_json(document, report, crew.targets(), command);
+    name_mishaps(report.results, document);
     return Exit(report.verdict());
   }
 };
@@ -81,6 +120,10 @@ Action define(Options& options) {
   options.texts("--op", command->selection.ops, "Only this op's cases, or 'network'");
   options.texts("--dtype", command->dtypes, "Only the cases in f32, f16, bf16 or tf32");
   options.text("--kernel", command->selection.kernel, "Only this row, such as cpu/im2col");
+  options.text("--shard", command->shard, "Only part I of N equal parts, given as I/N");
+  options.text("--save", command->save,
+               "The folder for networks' failing calls (default: lockstep-failures)");
+  command->workers.declare(options);
   options.flag("--list", command->list, "Print the selected cases' ids and run nothing");
   options.flag("--exact-buffers", command->exact_buffers,
                "Leave out the guard zones, which would blind a memory checker");

@@ -2,12 +2,25 @@
 
 #include <cstdlib>
 #include <iostream>
+#include <sstream>
 
 #include "harness/cli/command.hpp"
+#include "harness/probe/worker.hpp"
 
 int main(int argc, char** argv) {
+  using namespace lockstep;
+  adopt_command_line({argv, size_t(argc)});
+  const std::vector<std::string> arguments = adopt_worker_role({argv + 1, argv + argc});
+  if (is_worker()) {
+    // Its parent has given the same warnings. It comes back only if it could not start.
+    std::ostringstream held;
+    cli::Console console(held, held);
+    const cli::Exit exit = cli::run(arguments, console);
+    std::cerr << held.str();
+    return int(exit);
+  }
   const bool colour = isatty(STDOUT_FILENO) && !std::getenv("NO_COLOR");
-  lockstep::cli::Console console(std::cout, std::cerr, colour, isatty(STDERR_FILENO));
+  cli::Console console(std::cout, std::cerr, colour, isatty(STDERR_FILENO));
   console.program = argv[0];
-  return int(lockstep::cli::run({argv + 1, argv + argc}, console));
+  return int(cli::run(arguments, console));
 }

@@ -9,6 +9,7 @@
 #include "engine/core/text.hpp"
 #include "engine/io/file.hpp"
 #include "harness/probe/build_info.hpp"
+#include "harness/probe/worker.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -16,6 +17,9 @@ namespace {
 class ParserOptions final : public Options {
  public:
   ParserOptions(CLI::App& app, std::vector<const std::string*>& files) : app_(app), files_(files) {}
+
+  /// Takes what follows "--" untouched. CLI11 would split a word such as [a,b].
+  std::vector<std::string>* command_line = nullptr;
 
   void flag(const std::string& name, bool& value, const std::string& help) override {
     app_.add_flag(name, value, help);
@@ -42,6 +46,7 @@ class ParserOptions final : public Options {
 
   void texts(const std::string& name, std::vector<std::string>& values,
              const std::string& help) override {
+    if (name == "CMD") command_line = &values;
     // An option takes one value each time, or it would swallow the filters that follow it.
     app_.add_option(name, values, help)->allow_extra_args(!name.starts_with('-'));
   }
@@ -89,12 +94,14 @@ std::optional<Invocation> parse(const std::vector<std::string>& arguments, Conso
   Invocation invocation;
   std::map<std::string, Action> actions;
   std::vector<const std::string*> files;
+  std::vector<std::string>* command_line = nullptr;
   const auto& commands = registered<Command>();
   for (const Command& command : commands) {
     CLI::App* subcommand = app.add_subcommand(command.name, command.summary);
     subcommand->footer("Example: " + command.example);
     ParserOptions options(*subcommand, files);
     actions[command.name] = command.define(options);
+    if (!arguments.empty() && arguments[0] == command.name) command_line = options.command_line;
     options.text("--json", invocation.json_file, "Also write the results to this file", {});
     if (command.reports_to_ci) {
       options.text("--junit", invocation.junit_file, "Also write them as JUnit XML", {});
@@ -105,8 +112,9 @@ std::optional<Invocation> parse(const std::vector<std::string>& arguments, Conso
     throw InputError(unknown_name("command", arguments[0], names_of(commands)));
   }
 
+  const auto own_end = command_line ? std::ranges::find(arguments, "--") : arguments.end();
   try {
-    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+    app.parse(std::vector<std::string>(std::reverse_iterator(own_end), arguments.rend()));
   } catch (const CLI::ParseError& error) {
     if (arguments.empty()) fail("a command is needed\n\n{}", app.help());
     if (error.get_exit_code() != 0) fail("{}; see --help", error.what());
@@ -115,6 +123,11 @@ std::optional<Invocation> parse(const std::vector<std::string>& arguments, Conso
     console.line("{}", help.str().substr(0, help.str().find_last_not_of('\n') + 1));
     return std::nullopt;
   }
+  if (command_line && own_end != arguments.end()) {
+    require(command_line->empty(), "the whole command must come after --");
+    command_line->assign(own_end + 1, arguments.end());
+  }
+  if (is_worker()) invocation.json_file = invocation.junit_file = "";  // its parent writes them
   for (const std::string* file : files) {
     require(!same_file(*file, invocation.json_file), "{}: --json would overwrite it", *file);
     require(!same_file(*file, invocation.junit_file), "{}: --junit would overwrite it", *file);

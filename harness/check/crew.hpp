@@ -1,0 +1,72 @@
+// Runs checks in worker processes, and turns a crash or a hang into a result.
+#pragma once
+
+#include <list>
+
+#include "harness/check/crew_member.hpp"
+
+namespace lockstep {
+
+struct CrewOptions {
+  /// The most workers at once. With none the work is done in this process, unprotected.
+  int jobs = 0;
+  Patience patience;
+};
+
+struct Job {
+  std::string case_id;
+  std::string op;
+  Packet request;
+  int64_t ticket = 0;  ///< The caller's own.
+};
+
+class Crew {
+ public:
+  /// In a worker this serves `work`, and does not return. A worker has the same command line, so
+  /// it must come this far without writing anything.
+  Crew(const std::vector<std::string>& backends, const CrewOptions& options, JobRunner work);
+
+  bool has_workers() const { return options_.jobs > 0; }
+  /// With workers these only describe the backends and list their rows, and can run nothing.
+  const std::vector<Target>& targets() const { return targets_; }
+  /// One for each backend that crashed or hung as it was opened.
+  const std::vector<Result>& false_starts() const { return false_starts_; }
+
+  /// Does jobs until `next` has no more. They may finish in any order.
+  void run(const std::function<std::optional<Job>()>& next,
+           const std::function<void(const Job&, JobOutcome)>& done);
+  /// From now on a row is tried again however often it has crashed or hung.
+  void never_give_up() {
+    gives_up_ = false;
+    strikes_.clear();
+  }
+
+ private:
+  struct Post {
+    std::unique_ptr<Worker> worker;
+    std::optional<Job> job;
+    std::map<Row, Result> mishaps;  ///< Of this job, so far.
+  };
+
+  void survey();
+  void send(Post& post, Errand errand);
+  /// Waits for a while. Returns the posts that have replied.
+  std::vector<std::pair<Post*, Reply>> wait();
+  /// Nothing, if the job has been sent again.
+  std::optional<JobOutcome> settle(Post& post, const Reply& reply);
+  Result result_of(const Job& job, const Reply& reply) const;
+  void forgive(const std::vector<Result>& results);
+  Post* vacancy();
+
+  CrewOptions options_;
+  JobRunner work_;
+  std::vector<Target> targets_;
+  std::vector<Opening> openings_;
+  std::vector<Result> false_starts_;
+  std::list<Post> posts_;
+  std::map<Row, int> strikes_;
+  bool gives_up_ = true;
+  std::chrono::steady_clock::time_point hire_from_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,32 @@
+// What the commands that run kernels in workers share: check, fuzz and replay.
+#pragma once
+
+#include "harness/check/check.hpp"
+#include "harness/cli/catalog_options.hpp"
+
+namespace lockstep::cli {
+
+struct WorkerOptions {
+  std::optional<int> jobs;
+  std::optional<double> stall;
+
+  void declare(Options& options);
+  CrewOptions crew() const;
+  /// Those that a rerun needs.
+  std::string flags() const;
+};
+
+/// From "I/N".
+Shard parse_shard(const std::string& text);
+
+constexpr const char* failures_folder = "lockstep-failures";
+
+/// Saves the call of each failure that has one, and adds the command that replays it to its
+/// details. Returns the files, with "" for the other results.
+std::vector<std::string> save_calls(std::vector<Result>& results, const std::string& folder,
+                                    const PluginOptions& plugins, Console& console);
+
+/// Gives `crashed` and `hung` as the status of the document's results, which are these.
+void name_mishaps(const std::vector<Result>& results, Json& document);
+
+}  // namespace lockstep::cli

@@ -1,0 +1,82 @@
+/* patient BEHAVIOUR [LIBRARY...]: loads the libraries, prints its process id, and behaves so. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ptrace.h>
+#include <time.h>
+#include <unistd.h>
+
+static volatile long counter;
+static volatile double numbers[1 << 16];
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+static void* spin_for_ever(void* unused) {
+  while (counter == 0) continue;
+  return unused;
+}
+
+static void count_for_ever(void) {
+  for (;;) counter = counter + 1;
+}
+
+static void compute(double seconds) {
+  for (const double end = now() + seconds; now() < end;) {
+    for (size_t i = 0; i < sizeof numbers / sizeof numbers[0]; ++i) numbers[i] += 1;
+  }
+}
+
+static void crowd_one_core(void) {
+  cpu_set_t one;
+  CPU_ZERO(&one);
+  CPU_SET(sched_getcpu(), &one);
+  sched_setaffinity(0, sizeof one, &one);
+  pthread_t thread;
+  for (int i = 0; i < 3; ++i) pthread_create(&thread, NULL, spin_for_ever, NULL);
+}
+
+/* Leaves a process in a session of its own, whose parent is gone. */
+static void leave_a_daemon(void) {
+  if (fork() != 0) return;
+  setsid();
+  if (fork() != 0) _exit(0);
+  printf("daemon %d\n", getpid());
+  fflush(stdout);
+  for (;;) pause();
+}
+
+int main(int argc, char** argv) {
+  const char* behaviour = argv[1];
+  void* library = NULL;
+  for (int i = 2; i < argc; ++i) {
+    library = dlopen(argv[i], RTLD_NOW | RTLD_LOCAL);
+    if (!library) return fprintf(stderr, "%s\n", dlerror());
+  }
+  if (strcmp(behaviour, "crowd") == 0) crowd_one_core();
+  if (strcmp(behaviour, "traced") == 0) ptrace(PTRACE_TRACEME, 0, NULL, NULL);
+  printf("patient %d\n", getpid());
+  fflush(stdout);
+
+  if (strcmp(behaviour, "spin") == 0) spin_for_ever(NULL);
+  if (strcmp(behaviour, "count") == 0) count_for_ever();
+  if (strcmp(behaviour, "churn") == 0) compute(1e9);
+  if (strcmp(behaviour, "daemon") == 0) leave_a_daemon();
+  if (strcmp(behaviour, "compute") == 0) {
+    compute(1.5);
+    return 0;
+  }
+  if (strcmp(behaviour, "nap") == 0) return usleep(400000);
+  if (strcmp(behaviour, "gemm") == 0) {
+    ((void (*)(void))dlsym(library, "cblas_sgemm"))();
+    return 0;
+  }
+  for (;;) pause();
+}

@@ -1,0 +1,214 @@
+#include "harness/probe/worker.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <iostream>
+#include <utility>
+
+#include "bisect/system/text.hpp"
+#include "engine/core/error.hpp"
+#include "harness/probe/packet.hpp"
+#include "harness/probe/problems.hpp"
+#include "harness/probe/stacks.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* worker_flag = "--as-worker";
+
+struct Role {
+  std::vector<std::string> arguments;
+  int channel = -1;
+  std::shared_ptr<Beacon> beacon = std::make_shared<Beacon>();
+};
+
+Role& role() {
+  static Role own;
+  return own;
+}
+
+std::shared_ptr<Beacon> map_beacon(int memory) {
+  void* address = mmap(nullptr, sizeof(Beacon), PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+  if (address == MAP_FAILED) fail<Unavailable>("no memory can be shared with a worker");
+  return {static_cast<Beacon*>(address), [](Beacon* mapped) { munmap(mapped, sizeof(Beacon)); }};
+}
+
+/// Keeps the process as it is, for the parent to read every thread's stack.
+void hold_after_crash(int signal) {
+  pid_t none = 0;
+  if (beacon().thread.compare_exchange_strong(none, gettid())) {
+    beacon().signal = signal;
+    ::send(role().channel, "!", 1, MSG_NOSIGNAL);  // only to wake it
+  }
+  for (;;) pause();
+}
+
+void catch_crashes() {
+  static std::array<char, 1 << 16> spare;  // for when the stack itself has overflowed
+  const stack_t stack{.ss_sp = spare.data(), .ss_size = spare.size()};
+  sigaltstack(&stack, nullptr);
+  struct sigaction action{};
+  action.sa_handler = hold_after_crash;
+  action.sa_flags = SA_ONSTACK;
+  for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGABRT, SIGTRAP, SIGSYS, SIGFPE}) {
+    // PoCL steps over its kernels' divisions by zero with a handler of its own.
+    struct sigaction before{};
+    sigaction(signal, nullptr, &before);
+    if (signal != SIGFPE || before.sa_handler == SIG_DFL) sigaction(signal, &action, nullptr);
+  }
+}
+
+std::string receive(size_t size) {
+  std::string bytes(size, '\0');
+  for (size_t done = 0; done < size;) {
+    const ssize_t count = TEMP_FAILURE_RETRY(read(role().channel, &bytes[done], size - done));
+    if (count <= 0) _exit(0);
+    done += count;
+  }
+  return bytes;
+}
+
+/// Puts the thread that crashed first, without the frames of our handler.
+void single_out(std::vector<ThreadStack>& stacks, pid_t crashed) {
+  const auto found = std::ranges::find_if(stacks, [&](auto& s) { return s.thread.id == crashed; });
+  if (found == stacks.end()) return;
+  found->activity = "crashed";
+  std::vector<std::string>& frames = found->frames;
+  const auto handler = std::ranges::find_if(frames, [](const std::string& frame) {
+    return frame.find("hold_after_crash") != std::string::npos;
+  });
+  // After the handler comes the system's frame that returns from it.
+  if (frames.end() - handler > 2) frames.erase(frames.begin(), handler + 2);
+  std::rotate(stacks.begin(), found, found + 1);
+}
+
+}  // namespace
+
+std::vector<std::string> adopt_worker_role(std::vector<std::string> arguments) {
+  if (arguments.size() > 3 && arguments[0] == worker_flag) {
+    role().channel = std::stoi(arguments[1]);
+    fcntl(role().channel, F_SETFD, FD_CLOEXEC);
+    role().beacon = map_beacon(std::stoi(arguments[2]));
+    arguments.erase(arguments.begin(), arguments.begin() + 3);
+    catch_crashes();
+  }
+  return role().arguments = std::move(arguments);
+}
+
+bool is_worker() { return role().channel >= 0; }
+
+Beacon& beacon() { return *role().beacon; }
+
+void serve(const std::function<std::string(std::string)>& answer) {
+  for (;;) {
+    std::string request = receive(Packet(receive(sizeof(size_t))).take<size_t>());
+    catch_crashes();  // again, since a compiler inside a driver may have taken the signals over
+    const Packet reply = Packet().put(answer(std::move(request)));
+    std::fflush(nullptr);
+    for (std::string_view rest = reply.bytes(); !rest.empty();) {
+      const ssize_t count = TEMP_FAILURE_RETRY(write(role().channel, rest.data(), rest.size()));
+      if (count < 0) _exit(0);
+      rest.remove_prefix(count);
+    }
+  }
+}
+
+Worker::Worker(const Patience& patience, bool shares_cores) {
+  auto [ours, theirs] = socket_pair();
+  auto [reader, writer] = open_pipe();
+  channel_ = std::move(ours);
+  output_ = std::move(reader);
+  fcntl(output_->descriptor(), F_SETFL, O_NONBLOCK);
+  const bisect::File null("/dev/null", O_RDONLY);
+  const bisect::File memory = bisect::File::in_memory();
+  memory.truncate(sizeof(Beacon));
+  beacon_ = map_beacon(memory.descriptor());
+
+  Spawn spawn{.arguments = own_program(),
+              .descriptors = {{STDIN_FILENO, null.descriptor()},
+                              {STDOUT_FILENO, writer->descriptor()},
+                              {STDERR_FILENO, writer->descriptor()}}};
+  spawn.arguments.emplace_back(worker_flag);
+  for (const int kept : {theirs->descriptor(), memory.descriptor()}) {
+    spawn.arguments.push_back(std::to_string(kept));
+    spawn.descriptors[kept] = kept;
+  }
+  spawn.arguments.insert(spawn.arguments.end(), role().arguments.begin(), role().arguments.end());
+  if (shares_cores) spawn.defaults["OMP_WAIT_POLICY"] = "passive";
+  child_ = std::make_unique<Child>(spawn);
+  watchdog_ = std::make_unique<Watchdog>(child_->keeper(), patience);
+}
+
+void Worker::send(const std::string& request) {
+  outbox_ = Packet().put(request).bytes();
+  sent_ = 0;
+  last_words_.clear();
+  beacon_->target = beacon_->row = -1;
+  watchdog_->progress();
+}
+
+std::chrono::milliseconds Worker::add_events(std::vector<pollfd>& events) const {
+  events.push_back({channel_->descriptor(), short(sent_ < outbox_.size() ? POLLOUT : POLLIN)});
+  events.push_back({output_->descriptor(), POLLIN});
+  events.push_back({child_->descriptor(), POLLIN});
+  return watchdog_->interval();
+}
+
+void Worker::pass_on_output() {
+  std::array<char, 1 << 16> block;
+  const ssize_t count = read(output_->descriptor(), block.data(), block.size());
+  if (count <= 0) return;
+  std::cerr.write(block.data(), count);
+  last_words_.assign(block.data(), count);
+}
+
+Reply Worker::mishap(const char* kind, const std::string& headline) {
+  Reply reply{"", kind, {fmt::format("{}: {}", kind, headline)}, beacon_->target, beacon_->row};
+  pass_on_output();
+  if (const std::string line = bisect::last_line(last_words_); !line.empty()) {
+    reply.details.push_back("its last output: " + line);
+  }
+  if (child_->status()) return reply;
+  std::vector<ThreadStack> stacks = stacks_of(child_->pid());
+  single_out(stacks, beacon_->thread);
+  for (std::string& line : describe(stacks)) reply.details.push_back(std::move(line));
+  for (const Problem& problem : find_problems(child_->pid())) {
+    reply.details.push_back("also: " + problem.finding);
+  }
+  return reply;
+}
+
+std::optional<Reply> Worker::advance() {
+  const int channel = channel_->descriptor();
+  if (sent_ < outbox_.size()) {
+    sent_ += std::max<ssize_t>(
+        0, ::send(channel, &outbox_[sent_], outbox_.size() - sent_, MSG_DONTWAIT | MSG_NOSIGNAL));
+  }
+  std::array<char, 1 << 16> block;
+  for (ssize_t count = 0; (count = recv(channel, block.data(), block.size(), MSG_DONTWAIT)) > 0;) {
+    inbox_.append(block.data(), count);
+  }
+  pass_on_output();
+
+  if (const int signal = beacon_->signal) return mishap("crashed", signal_name(signal));
+  if (inbox_.size() >= sizeof(size_t) &&
+      inbox_.size() - sizeof(size_t) >= Packet(inbox_.substr(0, sizeof(size_t))).take<size_t>()) {
+    return Reply{Packet(std::exchange(inbox_, "")).take<std::string>()};
+  }
+  if (const auto status = child_->status()) {
+    return mishap("crashed", "the worker " + describe_status(*status));
+  }
+  if (const uint64_t beats = beacon_->beats; std::exchange(beats_, beats) != beats) {
+    watchdog_->progress();
+  }
+  if (const auto hang = watchdog_->look()) return mishap("hung", *hang);
+  return std::nullopt;
+}
+
+}  // namespace lockstep
