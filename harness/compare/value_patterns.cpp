@@ -193,9 +193,9 @@ Finding narrow_values(const Sample& sample) {
         Cause::precision,
         fmt::format("every {} fits in {}, and the relative error of {:.2g} is that type's",
                     both ? "value on both sides" : "actual value", info(dtype).name, error),
-        fmt::format("look for a cast to {0} or for autocast; if it is meant, declare the precision "
-                    "as {0}",
-                    info(dtype).name)};
+        fmt::format(
+            "look for a cast to {0} or for autocast; if it is meant, diff takes --precision {0}",
+            info(dtype).name)};
   }
   return {};
 }
@@ -222,7 +222,7 @@ Finding rounding_noise(const Sample& sample) {
   const bool tf32 = error < 2 * unit_roundoff(DType::f16);
   return Diagnosis{Cause::precision,
                    fmt::format("{}, as with {} operands", noise, tf32 ? "TF32 or f16" : "bf16"),
-                   fmt::format("turn off {}; if it is meant, declare the precision as {}",
+                   fmt::format("turn off {}; if it is meant, diff takes --precision {}",
                                tf32 ? "TF32" : "mixed precision", tf32 ? "tf32" : "bf16")};
 }
 

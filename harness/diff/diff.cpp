@@ -11,10 +11,9 @@ namespace {
 /// A dump does not say which tensors were fed to the model, so this goes by their usual names.
 bool is_named_as_input(std::string_view name) {
   static const std::set<std::string> usual{
-      "input",        "inputs",         "input/ids",      "input/tensor",
-      "input/image",  "input/data",     "image",          "images",
-      "pixel/values", "input/features", "tokens",         "x",
-      "model/input",  "input/values",   "attention/mask", "token/type/ids"};
+      "input", "inputs", "input/ids",    "input/tensor",   "input/image",    "input/data",
+      "image", "images", "pixel/values", "input/features", "tokens",         "pixels",
+      "data",  "x",      "model/input",  "input/values",   "attention/mask", "token/type/ids"};
   std::string lower(name);
   for (char& c : lower) c = c >= 'A' && c <= 'Z' ? char(c - 'A' + 'a') : c;
   const auto bare = [](std::string text) {
@@ -63,7 +62,12 @@ int64_t DiffReport::count(TensorStatus status) const {
 DiffReport diff_dumps(const Dump& expected, const Dump& actual, const DiffOptions& options,
                       const DiffProgress& progress) {
   DiffReport report{match_tensors(expected, actual, options.map)};
-  const std::vector<Matching::Pair>& pairs = report.matching.pairs;
+  std::vector<Matching::Pair>& pairs = report.matching.pairs;
+  if (report.matching.order_is_guess) {
+    std::ranges::stable_partition(pairs, [](const Matching::Pair& pair) {
+      return pair.expected->name.starts_with("input") && is_named_as_input(pair.expected->name);
+    });
+  }
   int64_t total = 0;
   for (const Matching::Pair& pair : pairs) {
     if (pair.actual) total += pair.expected->count();

@@ -1,6 +1,9 @@
 #include "harness/diff/dump.hpp"
 
+#include <sys/resource.h>
+
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "harness/diff/formats.hpp"
@@ -113,6 +116,26 @@ void add_folder(Dump& dump, const fs::path& folder, const fs::path& within,
   }
 }
 
+Dump read_folder(const fs::path& folder) {
+  // Each archive in it stays open, and there may be one for every layer.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+  Dump dump;
+  std::set<fs::path> visited;
+  add_folder(dump, folder, {}, visited);
+  // Safetensors files that repeat a name are not shards of one.
+  std::map<std::string, int> uses;
+  for (const DumpTensor& tensor : dump.tensors) ++uses[tensor.name];
+  for (DumpTensor& tensor : dump.tensors) {
+    if (uses[tensor.name] == 1) continue;
+    tensor.name =
+        fs::path(tensor.file).lexically_relative(folder).replace_extension() / tensor.name;
+  }
+  return dump;
+}
+
 void require_tensors(const Dump& dump) {
   if (!dump.tensors.empty()) return;
   require(!dump.skipped.empty(), "it holds no tensors");
@@ -134,8 +157,7 @@ Dump open_dump(const fs::path& path) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   require(!error, "{}: cannot read it: {}", path.string(), error.message());
-  std::set<fs::path> visited;
-  if (fs::is_directory(status)) add_folder(dump, path, {}, visited);
+  if (fs::is_directory(status)) dump = read_folder(path);
   at_place(path.string(), [&] {
     if (!fs::is_directory(status)) {
       require(fs::is_regular_file(status), "it is a pipe or a device; save it to a file first");

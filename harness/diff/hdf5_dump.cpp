@@ -98,14 +98,16 @@ Shape checked_chunks(const Id& dataset, size_t rank) {
 
 class DatasetSource final : public WindowedSource {
  public:
-  DatasetSource(const Id& file, const std::string& path, Id type, const Shape& shape,
+  DatasetSource(std::filesystem::path file, const Id& dataset, const Id& type, const Shape& shape,
                 const Shape& chunk)
       : WindowedSource(shape, int64_t(H5Tget_size(type)), chunk.empty() ? 1 << 20 : 1 << 26, chunk),
-        dataset_(H5Dopen2(file, path.c_str(), H5P_DEFAULT)),
-        type_(std::move(type)) {}
+        file_(std::move(file)),
+        dataset_(dataset),
+        type_(type) {}
 
  private:
   void fetch(const Box& box, std::span<std::byte> bytes) override {
+    const CrashGuard guard(file_);
     const std::vector<hsize_t> start(box.start.begin(), box.start.end());
     const std::vector<hsize_t> sizes(box.sizes.begin(), box.sizes.end());
     const Id in_file(H5Dget_space(dataset_));
@@ -119,6 +121,7 @@ class DatasetSource final : public WindowedSource {
     checked(H5Dread(dataset_, type_, in_memory, in_file, H5P_DEFAULT, bytes.data()));
   }
 
+  std::filesystem::path file_;
   Id dataset_;
   Id type_;
 };
@@ -172,9 +175,10 @@ class Walk {
     if (tensor.complex) tensor.shape.push_back(2);
     // Data that was never written takes no room, so a tiny file can claim any amount.
     require_plausible(unpacked_ += double(tensor.bytes()), path_);
-    tensor.open = [file = file_, name, type = elements->in_memory, shape,
+    tensor.open = [path = path_, file = file_, name, type = elements->in_memory, shape,
                    chunk = checked_chunks(dataset, shape.size())] {
-      return std::make_unique<DatasetSource>(file, name, type, shape, chunk);
+      const Id reopened(H5Dopen2(file, name.c_str(), H5P_DEFAULT));
+      return std::make_unique<DatasetSource>(path, reopened, type, shape, chunk);
     };
     add(dump_, std::move(tensor));
   }
@@ -188,6 +192,9 @@ class Walk {
 
 }  // namespace
 
-void add_hdf5(Dump& dump, const std::filesystem::path& file) { Walk(dump, file).run(); }
+void add_hdf5(Dump& dump, const std::filesystem::path& file) {
+  const CrashGuard guard(file);
+  Walk(dump, file).run();
+}
 
 }  // namespace lockstep::formats

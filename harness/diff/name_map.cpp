@@ -1,5 +1,7 @@
 #include "harness/diff/name_map.hpp"
 
+#include <strings.h>
+
 #include <algorithm>
 #include <array>
 
@@ -25,7 +27,7 @@ size_t separator_at(std::string_view text, bool between_names) {
 
 std::vector<std::string> names_in(std::string_view line, const std::string& place) {
   std::vector<std::string> names;
-  while (!line.empty() && line[0] != '#') {
+  while (!line.empty() && line[0] != '#' && !line.starts_with("//")) {
     size_t length = separator_at(line, true);
     if (length == 0 && (line[0] == '"' || line[0] == '\'')) {
       length = line.find(line[0], 1) + 1;
@@ -40,6 +42,12 @@ std::vector<std::string> names_in(std::string_view line, const std::string& plac
   return names;
 }
 
+/// A spreadsheet's first row.
+bool is_heading(const std::vector<std::string>& names) {
+  return names.size() == 2 && strcasecmp(names[0].c_str(), "expected") == 0 &&
+         strcasecmp(names[1].c_str(), "actual") == 0;
+}
+
 /// As `first` spells it.
 std::string plain(std::string name) {
   name.erase(0, name.find_first_not_of('/'));
@@ -51,13 +59,14 @@ std::string plain(std::string name) {
 
 std::vector<NameRule> parse_name_map(std::string_view text, const std::string& file) {
   std::vector<NameRule> rules;
-  const bool json =
-      text.substr(std::min(text.find_first_not_of(" \t\n"), text.size())).starts_with('{');
+  bool json = false;
   for (int number = 1; !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
     const std::string place = fmt::format("{}:{}", file, number);
     const std::vector<std::string> names = names_in(line, place);
+    json = json || line.starts_with('{');
+    if (rules.empty() && is_heading(names)) continue;
     require(names.size() % 2 == 0 && (json || names.size() <= 2),
             "{}: a line must be EXPECTED = ACTUAL, with quotes around a name that has spaces",
             place);

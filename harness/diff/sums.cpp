@@ -14,6 +14,14 @@ namespace {
 // more often real, such as the peak of a spectrum.
 constexpr double ordinary_from = -64;
 constexpr double ordinary_to = 8192;
+// Band b holds the other values from edges[b - 1] to edges[b]. The usual fillers (-1e4, -1e9 and
+// the type's least value) each have a band apart from the real values that they are used with.
+constexpr std::array edges{0.0, 0x1p13, 0x1p28, 0x1p64, HUGE_VAL};
+
+size_t band_of(double value) {
+  if (value > ordinary_from && value < ordinary_to) return 0;
+  return std::ranges::upper_bound(edges, std::abs(value)) - edges.begin();
+}
 
 // Every 64-bit processor has vectors of this width, and they keep up with the page cache.
 using Lanes = double __attribute__((vector_size(16)));
@@ -25,17 +33,14 @@ Lanes magnitude(Lanes x) { return where(Bits{} + INT64_MAX, x); }
 Lanes larger(Lanes a, Lanes b) { return a > b ? a : b; }
 Lanes smaller(Lanes a, Lanes b) { return a < b ? a : b; }
 
-enum class Part : uint8_t { all, ordinary, large };
-
 struct BlockSums {
-  Sums sums;
+  Band band;  ///< Unless it is of one band, `least` and `most` are signed.
   double largest_error;
-  double least;  ///< Both are signed, but for the large part, where they are magnitudes.
-  double most;
 };
 
-template <Part part>
-BlockSums sum_block(std::span<const double> expected, std::span<const double> actual) {
+template <bool one_band>
+BlockSums sum_block(std::span<const double> expected, std::span<const double> actual,
+                    size_t band = 0) {
   Lanes squares{};
   Lanes errors{};
   Lanes products{};
@@ -49,12 +54,14 @@ BlockSums sum_block(std::span<const double> expected, std::span<const double> ac
     std::memcpy(&value, &expected[i], sizeof(Lanes));
     std::memcpy(&error, &actual[i], sizeof(Lanes));
     error -= value;
-    if constexpr (part != Part::all) {
-      const Bits ordinary = (value > ordinary_from) & (value < ordinary_to);
-      value = where(part == Part::ordinary ? ordinary : ~ordinary, value);
-      error = where(part == Part::ordinary ? ordinary : ~ordinary, error);
-      least = smaller(least, magnitude(value) + where(ordinary, Lanes{} + HUGE_VAL));
-      most = larger(most, magnitude(value));
+    if constexpr (one_band) {
+      const Lanes size = magnitude(value);
+      Bits inside = (value > ordinary_from) & (value < ordinary_to);
+      if (band > 0) inside = ~inside & (size >= edges[band - 1]) & (size < edges[band]);
+      value = where(inside, value);
+      error = where(inside, error);
+      least = smaller(least, size + where(~inside, Lanes{} + HUGE_VAL));
+      most = larger(most, where(inside, size));
     } else {
       least = smaller(least, value);
       most = larger(most, value);
@@ -65,11 +72,18 @@ BlockSums sum_block(std::span<const double> expected, std::span<const double> ac
     products += error * value;
     largest_error = larger(largest_error, magnitude(error));
   }
-  return {{static_cast<long double>(nonzero[0] + nonzero[1]), squares[0] + squares[1],
-           errors[0] + errors[1], products[0] + products[1]},
-          std::max(largest_error[0], largest_error[1]),
-          std::min(least[0], least[1]),
-          std::max(most[0], most[1])};
+  const Sums sums{static_cast<long double>(nonzero[0] + nonzero[1]), squares[0] + squares[1],
+                  errors[0] + errors[1], products[0] + products[1]};
+  return {{sums, std::min(least[0], least[1]), std::max(most[0], most[1])},
+          std::max(largest_error[0], largest_error[1])};
+}
+
+/// Fillers are about one size and well clear of the rest, or else further than chance puts them.
+bool are_fillers(const Band& large, const Sums& rest) {
+  const double gap = large.least / rest.scale();
+  // A mask by itself has nothing but zeros beside them.
+  if (rest.count < 2) return large.sums.count >= 2 && large.least == large.most && gap >= 0x1p4;
+  return gap >= (large.most / 4 <= large.least ? 0x1p4 : 0x1p16);
 }
 
 /// Whether squaring it in a double neither overflows nor underflows.
@@ -95,24 +109,29 @@ double Sums::gain() const {
   return expected_squares > 0 ? double(error_times_expected / expected_squares) : 0;
 }
 
+Band& Band::operator+=(const Band& other) {
+  sums += other.sums;
+  least = std::min(least, other.least);
+  most = std::max(most, other.most);
+  return *this;
+}
+
 double PairSums::add(std::span<const double> expected, std::span<const double> actual) {
-  const size_t whole = expected.size() / lanes * lanes;
-  const BlockSums all = sum_block<Part::all>(expected.first(whole), actual);
-  if (!std::isfinite(all.sums.error_squares) || !moderate(all.largest_error) ||
+  const std::span<const double> whole = expected.first(expected.size() / lanes * lanes);
+  const auto [all, largest_error] = sum_block<false>(whole, actual);
+  if (!std::isfinite(all.sums.error_squares) || !moderate(largest_error) ||
       !moderate(std::max(-all.least, all.most))) {
     return add_carefully(expected, actual);
   }
   any_finite_ = true;
-  if (all.least > ordinary_from && all.most < ordinary_to) {
-    ordinary_ += all.sums;
-  } else {
-    const BlockSums large = sum_block<Part::large>(expected.first(whole), actual);
-    large_ += large.sums;
-    least_large_ = std::min(least_large_, large.least);
-    most_large_ = std::max(most_large_, large.most);
-    ordinary_ += sum_block<Part::ordinary>(expected.first(whole), actual).sums;
+  const size_t last_band = std::max(band_of(all.least), band_of(all.most));
+  const size_t first_band = all.least > 0 ? band_of(all.least) : 0;
+  for (size_t band = first_band; band <= last_band; ++band) {
+    // A block in one band has no negative values, or else is ordinary, whose sizes are not used.
+    bands_[band] += first_band == last_band ? all : sum_block<true>(whole, actual, band).band;
   }
-  return std::max(all.largest_error, add_carefully(expected.subspan(whole), actual.subspan(whole)));
+  return std::max(largest_error,
+                  add_carefully(expected.subspan(whole.size()), actual.subspan(whole.size())));
 }
 
 double PairSums::add_carefully(std::span<const double> expected, std::span<const double> actual) {
@@ -125,25 +144,21 @@ double PairSums::add_carefully(std::span<const double> expected, std::span<const
     any_finite_ = true;
     const long double value = expected[i];
     const long double error = actual[i] - value;
-    const bool ordinary = value > ordinary_from && value < ordinary_to;
-    (ordinary ? ordinary_ : large_) +=
-        {value == 0 ? 0.0L : 1.0L, value * value, error * error, error * value};
+    const Sums sums{value == 0 ? 0.0L : 1.0L, value * value, error * error, error * value};
+    bands_[band_of(expected[i])] += {sums, std::abs(expected[i]), std::abs(expected[i])};
     largest_error = std::max(largest_error, std::abs(actual[i] - expected[i]));
-    if (ordinary) continue;
-    least_large_ = std::min(least_large_, std::abs(expected[i]));
-    most_large_ = std::max(most_large_, std::abs(expected[i]));
   }
   return largest_error;
 }
 
 Sums PairSums::total() const {
-  // Fillers are about one size and well clear of the rest, or else further than chance puts them.
-  const double gap = least_large_ / ordinary_.scale();
-  const bool fillers =
-      ordinary_.count >= 2 && gap >= (most_large_ / 4 <= least_large_ ? 0x1p4 : 0x1p16);
-  Sums sums = ordinary_;
-  if (!fillers) sums += large_;
-  return sums;
+  Band large;
+  for (size_t band = bands_.size() - 1; band > 0; --band) {
+    Sums rest;
+    for (size_t below = 0; below < band; ++below) rest += bands_[below].sums;
+    if (are_fillers(large += bands_[band], rest)) large = {};
+  }
+  return (large += bands_[0]).sums;
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 // The sums over a pair of tensors that the rules on a whole tensor need, in one pass.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <span>
 
@@ -22,6 +23,15 @@ struct Sums {
   double gain() const;
 };
 
+/// The elements whose expected values lie in one range of sizes.
+struct Band {
+  Sums sums;
+  double least = HUGE_VAL;
+  double most = 0;
+
+  Band& operator+=(const Band& other);
+};
+
 class PairSums {
  public:
   /// Returns the largest error, which is infinite if a NaN or an infinity is on one side only.
@@ -34,10 +44,7 @@ class PairSums {
  private:
   double add_carefully(std::span<const double> expected, std::span<const double> actual);
 
-  Sums ordinary_;
-  Sums large_;
-  double least_large_ = HUGE_VAL;
-  double most_large_ = 0;
+  std::array<Band, 5> bands_;  ///< The ordinary values, then ever larger ones.
   bool any_finite_ = false;
 };
 

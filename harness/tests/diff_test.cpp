@@ -208,6 +208,8 @@ TEST_F(Diff, ReportsTheFirstDivergenceAndCollapsesTheRest) {
   EXPECT_THAT(last.out, HasSubstr("the order is a guess"));
   actual[0].tensor = normal(99);
   EXPECT_EQ(dumps(expected, actual), "inputs-differ in input");
+  EXPECT_EQ(files(folder("expected", expected), folder("actual", actual)),
+            "inputs-differ in input");
 }
 
 TEST_F(Diff, NumbersInNamesSortAsNumbers) {
@@ -234,7 +236,7 @@ TEST_F(Diff, TakesAMapAsEditorsSaveIt) {
                  {"--map", scratch.write("map", text)});
   };
   for (const char* text : {"\xEF\xBB\xBF# names\r\n'a b' = é\r\n\r\nenc.* -> e*/out \r\nstep\t-",
-                           "\"a b\";\xE9\renc.*,e*/out\rstep: -\r",
+                           "Expected;Actual\r\"a b\";\xE9\renc.*,e*/out\rstep: -\r",
                            R"({"a b":"é", "enc.*": "e*/out", "step": "-"})"}) {
     EXPECT_EQ(with_map(text), "pass") << last.err;
   }
@@ -287,6 +289,12 @@ TEST_F(Diff, AMaskHidesNothing) {
     EXPECT_EQ(pair(x, plus(x, normal(2, x.shape, 1e-6))), "pass");
     Tensor y = x;
     y[10] += 1e-3;
+    EXPECT_EQ(pair(x, y), "unknown in t") << filler;
+    if (filler == -100) continue;
+    x[0] = y[0] = -70;  // a real value, though as large as some fillers
+    EXPECT_EQ(pair(x, y), "unknown in t") << filler;
+    for (int64_t i = 0; i < x.count(); i += 2) x[i] = y[i] = 0;
+    y[10] = 0.5;
     EXPECT_EQ(pair(x, y), "unknown in t") << filler;
   }
 }
@@ -394,6 +402,44 @@ TEST_F(Diff, DamageNeverCrashesAndACutFileIsNeverRead) {
       EXPECT_LE(exit_with(bytes), 2);
     }
   }
+}
+
+TEST_F(Diff, DamageThatCrashesHdf5IsBadInputToo) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const std::string file = fixtures + "damaged.h5";
+  const auto run = [&] {
+    last = lockstep({"diff", file, file});
+    std::cerr << last.err;
+    std::exit(last.exit);
+  };
+  EXPECT_EXIT(run(), testing::ExitedWithCode(2), "damaged.h5: .*damaged");
+}
+
+TEST_F(Diff, EvalGivesTheSameCauses) {
+  write_examples(scratch, "data/train", 40);
+  write_examples(scratch, "data/t10k", 40);
+  lockstep({"train", scratch.write("net.toml", small_network), "--data", scratch / "data",
+            "--epochs", "1", "--save", scratch / "net.h5"});
+  plant("conv2d", [](const Call& call, const Arguments& a, const Plan& honest) {
+    honest.run(a);
+    for (float& value : std::span(a.out(0), call.outputs[0].count())) value += 0.5F;
+  });
+  last =
+      lockstep({"eval", scratch / "net.h5", "--backend", "planted", "--json", scratch / "e.json"});
+  EXPECT_THAT(last.out, HasSubstr("offset: every element is off by +0.5"));
+  EXPECT_THAT(read_file(scratch / "e.json"), HasSubstr(R"("cause": "offset")"));
+}
+
+TEST_F(Diff, ReadsAFolderOfShardsOrOfOneFileForEachLayer) {
+  const auto one = [](const std::string& name) {
+    return safetensors(R"({")" + name + R"(":{"dtype":"U8","shape":[],"data_offsets":[0,1]}})", 1);
+  };
+  scratch.write("all/shard.safetensors", one("w"));
+  scratch.write("all/l10.safetensors", one("out"));
+  scratch.write("all/l9.safetensors", one("out"));
+  npz("all/more.npz", named({"x"}));
+  EXPECT_THAT(names_of(open_dump(scratch / "all/").tensors),
+              ElementsAre("l9/out", "l10/out", "more/x", "w"));
 }
 
 TEST_F(Diff, CheckGivesTheSameCauses) {

@@ -29,6 +29,6 @@ foreach(parser npy safetensors name_map lzf)
     COMMAND ${CMAKE_COMMAND} -E make_directory corpus/${parser}
     COMMAND ./fuzz_${parser} corpus/${parser} -dict=${CMAKE_CURRENT_SOURCE_DIR}/words.dict
             -max_total_time=${LOCKSTEP_FUZZ_SECONDS} -timeout=10 -malloc_limit_mb=128 -verbosity=0
-            -print_final_stats=1)
+            -print_funcs=0 -print_final_stats=1)
 endforeach()
 add_custom_target(fuzz_parsers ${runs} DEPENDS ${programs} USES_TERMINAL)
