@@ -5,7 +5,7 @@
 #include <set>
 
 #include "engine/core/text.hpp"
-#include "harness/cli/command.hpp"
+#include "harness/cli/catalog_options.hpp"
 #include "harness/cli/model_output.hpp"
 
 namespace lockstep::cli {
@@ -91,6 +91,7 @@ struct ModelCommand {
   std::string precision;
   std::string provider;
   std::vector<std::string> provider_options;
+  PluginOptions plugins;
   bool all_nodes = false;
 
   ModelCheck settings() const {
@@ -120,6 +121,7 @@ struct ModelCommand {
     document["first"] = nullptr;
     document["cause"] = nullptr;
     document["unsupported"] = Json::array();
+    plugins.load(console);
     const ModelReport report =
         check_model(settings(), [&](std::string_view what, int64_t done, int64_t total) {
           console.progress(what, done, total);
@@ -136,6 +138,7 @@ Action define(Options& options) {
   options.file("path", command->path, "An ONNX file, or a folder in ONNX's test layout");
   options.texts("--backend", command->backends,
                 "ref, cpu, opencl, cuda or onnxruntime (default: all but the last)");
+  command->plugins.declare(options);
   options.file("--inputs", command->inputs, "The model's inputs, in any format that diff reads");
   options.texts("--dim", command->dimensions, "NAME=SIZE, for a dimension of generated inputs");
   options.number("--seed", command->seed, 0, "For generated inputs");

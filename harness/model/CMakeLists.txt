@@ -21,3 +21,7 @@ target_link_libraries(lockstep-onnxruntime PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(lockstep-onnxruntime PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 add_dependencies(lockstep_modules lockstep-onnxruntime)
+
+if(LOCKSTEP_TESTS)
+  add_subdirectory(fuzz)
+endif()

@@ -64,14 +64,14 @@ class JudgedMachine final : public Machine {
     std::vector<Value> outputs = execute(backend_, plan, call, inputs);
 
     Grade& grade = result_.grade;
-    const bool passed_so_far = !grade.failure;
     for (size_t i = 0; i < outputs.size(); ++i) {
+      const bool passed_so_far = !grade.failure;
       grade.compare(named_output(*result_.node), step->expected[i], step->regime, outputs[i],
                     kernel->numerics);
-    }
-    if (passed_so_far && grade.failure) {
-      grade.failure->details.push_back(
-          fmt::format("call: {} on {}", to_string(call), kernel->path));
+      if (!passed_so_far || !grade.failure) continue;
+      grade.failure->details.push_back(fmt::format("that is '{}' of {} on {}",
+                                                   find_op(call.op).outputs[i].name,
+                                                   to_string(call), kernel->path));
     }
     return outputs;
   }
@@ -121,7 +121,8 @@ Values judge_nodes(const Baseline& baseline, const NodeJudge& judge, Run& run,
       return {};
     }
     for (size_t i = 0; i < outputs.size() && !overflowed; ++i) {
-      overflowed = outputs[i] && overflows(outputs[i], baseline.trace.at(node.outputs[i]));
+      overflowed =
+          outputs[i] && overflows(outputs[i], baseline.trace.at(node.outputs[i]), ElementType::f64);
       if (overflowed) run.notes.push_back("NaN or infinity first appears in " + node.title());
     }
     run.nodes.push_back(std::move(result));

@@ -26,7 +26,7 @@ struct Traits {
   double collisions = 0;  ///< The chance that two elements are equal and not zero.
   bool one_signed = false;
   bool sorted = false;
-  bool wide = false;
+  double range = 1;  ///< The largest magnitude, over a small one.
 
   explicit Traits(const Tensor& operand) {
     constexpr int64_t most = 2048;
@@ -48,13 +48,18 @@ struct Traits {
     collisions = (squared_runs(sample) - count) / double(drawn * (drawn - 1));
     one_signed = sample.front() > 0 || sample.back() < 0;
     sorted = 20 * std::min(rises, falls) <= std::max(rises, falls);
-    const double spread = sample[sample.size() * 9 / 10] / sample[sample.size() / 10];
-    wide = one_signed && std::abs(std::log2(spread)) > 16;
+    for (double& value : sample) value = std::abs(value);
+    std::ranges::sort(sample);
+    // One large element is enough to absorb the rest, and a sample would miss it.
+    for (const double value : operand.values) {
+      if (std::isfinite(value))
+        range = std::max(range, std::abs(value) / sample[sample.size() / 4]);
+    }
   }
 
   /// As good as constant.
   bool repeating() const { return collisions > 0.25; }
-  bool orderly() const { return sorted || wide || repeating(); }
+  bool orderly() const { return sorted || repeating() || (one_signed && range > 0x1p16); }
 };
 
 /// How many leading inputs supply the terms of an op's sums.
@@ -66,9 +71,25 @@ size_t operands_of(const std::string& op) {
   return found == operands.end() ? 0 : found->second;
 }
 
+/// Whether the sums of a softmax or a layer norm have many terms that are too small to register.
+bool absorbs_terms(const Call& call, const Inputs& inputs, const Expected& y) {
+  // Its variance adds up squares.
+  if (call.op == "layer_norm") return Traits(inputs[0]).range > 0x1p8;
+  if (!call.op.ends_with("softmax")) return false;
+  const auto is_absorbed = [logarithm = call.op == "log_softmax"](const Approx& element) {
+    const double share = logarithm ? std::exp(element.value) : element.value;
+    return share < 0x1p-22 && share > 0x1p-32;
+  };
+  return std::ranges::count_if(y.values, is_absorbed) > y.count() / 4;
+}
+
 }  // namespace
 
 Regime regime_of(const Call& call, const Inputs& inputs, Outputs& expected) {
+  // The scale allows for that loss, but it has one sign in every row.
+  if (absorbs_terms(call, inputs, expected[0])) {
+    for (Expected& output : expected) output.error_shared_by = output.count();
+  }
   const size_t operands = operands_of(call.op);
   if (operands == 0) return Regime::independent;
   const Traits a(inputs[0]);

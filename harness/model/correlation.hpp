@@ -7,7 +7,7 @@
 namespace lockstep::model {
 
 /// The model of rounding errors that a call's inputs admit. It also raises the scale of sums whose
-/// terms recur.
+/// terms recur, and marks errors that whole tensors share.
 Regime regime_of(const Call& call, const Inputs& inputs, Outputs& expected);
 
 /// How many elements have the value of a typical one. Equal results have equal errors, as on a

@@ -33,10 +33,21 @@ std::string declared_shape(const std::vector<Dimension>& dimensions) {
   return "[" + join(sizes, ",") + "]";
 }
 
+/// Whether it is there only to show a type, so that its shape does not matter.
+bool lends_its_type(const Model& model, const std::string& name) {
+  const auto reads = [&](const Node& node) {
+    if (node.op == "CastLike") return !node.inputs.empty() && node.inputs[0] == name;
+    return std::ranges::count(node.inputs, name) > 0;
+  };
+  return std::ranges::none_of(model.nodes, reads) && std::ranges::count(model.outputs, name) == 0;
+}
+
 /// Reals are rounded to the input's type, as NumPy's float64 usually needs. Integers must fit it.
-Value fitted(const GraphInput& input, const Value& given, const std::string& file) {
+Value fitted(const Model& model, const GraphInput& input, const Value& given,
+             const std::string& file) {
   const auto fits = [](int64_t size, const Dimension& d) { return d.size < 0 || d.size == size; };
-  if (input.dimensions && !std::ranges::equal(given.shape, *input.dimensions, fits)) {
+  if (input.dimensions && !std::ranges::equal(given.shape, *input.dimensions, fits) &&
+      !lends_its_type(model, input.name)) {
     fail("{}: it gives the input '{}' the shape {}, but the model takes {}", file, input.name,
          to_string(given.shape), declared_shape(*input.dimensions));
   }
@@ -95,7 +106,7 @@ DataSet read_data_set(const Model& model, const fs::path& folder) {
     if (input.type == ElementType::bf16 && tensor.type == ElementType::u16) {
       tensor.type = input.type;
     }
-    require(data.inputs.emplace(input.name, fitted(input, to_value(tensor), file)).second,
+    require(data.inputs.emplace(input.name, fitted(model, input, to_value(tensor), file)).second,
             "{}: another file also gives the input '{}'", file.string(), input.name);
   }
   require_inputs(model, data.inputs, folder, found);
@@ -109,14 +120,6 @@ DataSet read_data_set(const Model& model, const fs::path& folder) {
 }
 
 }  // namespace
-
-std::vector<const GraphInput*> needed_inputs(const Model& model) {
-  std::vector<const GraphInput*> inputs;
-  for (const GraphInput& input : model.inputs) {
-    if (!model.weights.contains(input.name)) inputs.push_back(&input);
-  }
-  return inputs;
-}
 
 fs::path model_file(const fs::path& path) {
   if (!fs::is_directory(path)) return path;
@@ -155,8 +158,9 @@ DataSet read_inputs(const Model& model, const fs::path& dump) {
     if (tensor == tensors.end()) continue;
     require(!tensor->complex, "{}: '{}' is complex", tensor->file, tensor->name);
     affordable_count(tensor->shape);
-    data.inputs[input.name] = fitted(
-        input, real_value(ElementType::f64, tensor->shape, tensor->read().values), tensor->file);
+    data.inputs[input.name] =
+        fitted(model, input, real_value(ElementType::f64, tensor->shape, tensor->read().values),
+               tensor->file);
   }
   require_inputs(model, data.inputs, dump, names_of(tensors));
   return data;

@@ -26,7 +26,4 @@ DataSet read_inputs(const Model& model, const std::filesystem::path& dump);
 DataSet generate_inputs(const Model& model, const std::map<std::string, int64_t>& sizes,
                         uint32_t seed);
 
-/// Those that have no weight to fall back on.
-std::vector<const GraphInput*> needed_inputs(const Model& model);
-
 }  // namespace lockstep::model

@@ -108,6 +108,14 @@ void link_nodes(Model& model) {
   mark_last_uses(model);
 }
 
+std::vector<const GraphInput*> needed_inputs(const Model& model) {
+  std::vector<const GraphInput*> inputs;
+  for (const GraphInput& input : model.inputs) {
+    if (!model.weights.contains(input.name)) inputs.push_back(&input);
+  }
+  return inputs;
+}
+
 Value look_up(const Model& model, const Values& values, const std::string& name) {
   if (name.empty()) return {};
   const auto found = values.find(name);

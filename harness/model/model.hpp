@@ -64,6 +64,9 @@ std::string with_all_outputs(const Model& model);
 /// tensor that is made twice or never.
 void link_nodes(Model& model);
 
+/// Those that have no weight to fall back on.
+std::vector<const GraphInput*> needed_inputs(const Model& model);
+
 /// Tensors by name.
 using Values = std::map<std::string, Value>;
 

@@ -29,6 +29,26 @@ std::string contents_of(const DataSet& data) {
   return parts.empty() ? "no inputs" : join(parts);
 }
 
+/// Stored outputs do not say what arithmetic made them, and their layout promises only that ONNX's
+/// tests would accept them. Rounding errors within that promise are no failure, though no pass.
+bool is_merely_coarse(const Baseline& baseline, const Values& stored) {
+  for (size_t t = 0; t < baseline.envelopes.size(); ++t) {
+    const auto output = stored.find(baseline.model.outputs[t]);
+    if (output == stored.end()) continue;
+    Grade grade;
+    grade.compare(output->first, baseline.envelopes[t], output->second);
+    if (!grade.failure) continue;
+    if (grade.failure->cause != Cause::precision) return false;
+    for (int64_t i = 0; i < output->second.count(); ++i) {
+      const double expected = baseline.envelopes[t].value.number(i);
+      const ElementPair pair{i, expected, output->second.number(i),
+                             1e-7 + 1e-3 * std::abs(expected)};
+      if (pair.wrong()) return false;
+    }
+  }
+  return true;
+}
+
 class Checker {
  public:
   Checker(const ModelCheck& check, ModelReport& report, const Progress& progress)
@@ -42,8 +62,11 @@ class Checker {
       if (!baseline.envelopes.empty()) return;
       baseline.envelopes =
           output_envelopes(model_, baseline.inputs, baseline.trace, check_.tf32, progress_);
+      note_wide_envelopes(baseline);
     };
     if (data.stored.empty()) {
+      if (data.name.starts_with("test_data_set_"))
+        report_.warnings.push_back(data.name + " stores no outputs");
       note_nans(baseline);
     } else {
       add_envelopes();
@@ -103,6 +126,22 @@ class Checker {
                                baseline.data, nans, elements));
   }
 
+  void note_wide_envelopes(const Baseline& baseline) {
+    for (size_t t = 0; t < baseline.envelopes.size(); ++t) {
+      double variance = 0;
+      double squares = 0;
+      for (const Approx& element : baseline.envelopes[t].expected.values) {
+        variance += element.variance;
+        squares += std::isfinite(element.value) ? element.value * element.value : 0;
+      }
+      const double width = 6 * unit_roundoff(DType::f32) * std::sqrt(variance / squares);
+      if (!(width > 0.1)) continue;
+      report_.warnings.push_back(fmt::format(
+          "with {}, rounding alone can move '{}' by {:.0f}%, so only its nodes are checked closely",
+          baseline.data, model_.outputs[t], 100 * width));
+    }
+  }
+
   void judge_stored(const Baseline& baseline, const DataSet& data) {
     Values stored = data.stored;
     for (const std::string& name : model_.outputs) {
@@ -120,6 +159,13 @@ class Checker {
     }
     Run run{.backend = std::string(stored_outputs), .data = data.name};
     judge_outputs(baseline, stored, run);
+    if (run.outputs.failure && is_merely_coarse(baseline, stored)) {
+      report_.gaps.push_back(fmt::format(
+          "the outputs in {} are too coarse to judge by: within the tolerance of ONNX's tests, but "
+          "{:.2g} from the oracle's, which the model's own rounding cannot explain",
+          data.name, run.drift));
+      return;
+    }
     add(std::move(run));
   }
 
@@ -148,7 +194,8 @@ void add_gaps(const ModelCheck& check, ModelReport& report) {
     if (backend.unavailable.empty() || check.backends.empty()) continue;
     report.gaps.push_back(fmt::format("{} is unavailable: {}", backend.name, backend.unavailable));
   }
-  const auto is_evidence = [](const Run& run) {
+  const auto is_evidence = [&](const Run& run) {
+    if (run.backend == "ref" && check.backends.empty()) return false;
     return run.has_envelope ||
            std::ranges::count(run.nodes, Placement::backend, &NodeResult::placement) > 0;
   };

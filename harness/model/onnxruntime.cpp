@@ -122,15 +122,44 @@ std::string placement_of(const runner::Reply& reply, const Provider& provider) {
   return parts.empty() ? "no kernels" : join(parts);
 }
 
+Grade grade_of(const Node& node, const std::vector<Expectation>& expectations,
+               const std::vector<Value>& outputs, bool tf32, bool tensor_cores) {
+  Grade grade;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i]) continue;
+    const bool multiplies = std::ranges::any_of(expectations[i].expected.values, &Approx::products);
+    grade.compare(node.outputs[i], expectations[i], outputs[i],
+                  {.tf32 = multiplies && tf32 && outputs[i].type == ElementType::f32,
+                   .tensor_cores = multiplies && tensor_cores});
+  }
+  return grade;
+}
+
+/// Where ONNX Runtime has no 16-bit kernels it computes in f32, and passes that on unrounded even
+/// if the tensor is exposed. These are the inputs for which it may have done so.
+std::vector<size_t> maybe_unrounded(const Node& node, const std::vector<Value>& inputs,
+                                    const std::set<std::string>& computed) {
+  std::vector<size_t> positions;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const bool narrow = inputs[i].real() && element_bytes(inputs[i].type) == 2;
+    if (narrow && computed.contains(node.inputs[i])) positions.push_back(i);
+  }
+  return positions;
+}
+
 void judge_exposed(const Baseline& baseline, const Provider& provider, runner::Reply& reply,
                    Run& run, const Progress& progress) {
   std::map<std::string, runner::WireTensor*> tensors;
   for (runner::WireTensor& tensor : reply.outputs) tensors[tensor.name] = &tensor;
   std::map<std::string, std::string> providers;
-  for (size_t i = 0; i < reply.kernels.size(); ++i)
+  for (size_t i = 0; i < reply.kernels.size(); ++i) {
     providers[reply.kernels[i]] = reply.providers[i];
+  }
+  std::set<std::string> computed;
+  int64_t read_wider = 0;
 
-  const auto judge = [&](const std::vector<Value>&, const NodeOracle& local, NodeResult& result) {
+  const auto judge = [&](const std::vector<Value>& inputs, const NodeOracle& local,
+                         NodeResult& result) {
     const Node& node = *result.node;
     const auto used = providers.find(node.name);
     if (used != providers.end()) result.kernels.push_back(node.op + " on " + used->second);
@@ -138,21 +167,26 @@ void judge_exposed(const Baseline& baseline, const Provider& provider, runner::R
         used == providers.end() ? node.op == "Constant" : !is_chosen(used->second, provider);
     result.placement = elsewhere ? Placement::host : Placement::backend;
 
-    const std::vector<Expectation> expectations = local.expectations(baseline.tf32);
     std::vector<Value> outputs(node.outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
-      if (node.outputs[i].empty()) continue;
-      outputs[i] = value_of(std::move(*tensors.at(node.outputs[i])));
-      const bool multiplies =
-          std::ranges::any_of(expectations[i].expected.values, &Approx::products);
-      const bool tf32 = baseline.tf32 && multiplies && outputs[i].type == ElementType::f32;
-      result.grade.compare(
-          node.outputs[i], expectations[i], outputs[i],
-          {.tf32 = tf32, .tensor_cores = multiplies && !is_chosen("CPU", provider)});
+      if (!node.outputs[i].empty()) outputs[i] = value_of(std::move(*tensors.at(node.outputs[i])));
+      if (node.op != "Constant") computed.insert(node.outputs[i]);
+    }
+    const bool tf32 = baseline.tf32;
+    result.grade =
+        grade_of(node, local.expectations(tf32), outputs, tf32, !is_chosen("CPU", provider));
+    const std::vector<size_t> unrounded = maybe_unrounded(node, inputs, computed);
+    if (result.grade.failure && !unrounded.empty()) {
+      result.grade = grade_of(node, local.expectations(tf32, unrounded), outputs, tf32, false);
+      read_wider += result.grade.failure ? 0 : 1;
     }
     return outputs;
   };
   judge_nodes(baseline, judge, run, progress);
+  if (read_wider == 0) return;
+  run.notes.push_back(
+      fmt::format("{} nodes pass only if their inputs were wider than the 16 bits that it exposed",
+                  read_wider));
 }
 
 }  // namespace
@@ -172,7 +206,7 @@ Run run_on_onnxruntime(const Baseline& baseline, const Provider& provider,
     }
     Values outputs;
     for (const runner::WireTensor& y : untouched.outputs) outputs[y.name] = value_of(y);
-    add_envelopes();
+    if (!run.first_guilty()) add_envelopes();
     judge_outputs(baseline, outputs, run);
     if (run.outputs.failure && !run.first_guilty()) {
       run.outputs.failure->details.emplace_back(

@@ -204,6 +204,30 @@ std::vector<Expectation> NodeOracle::expectations(bool tf32) const {
   return result;
 }
 
+std::vector<Expectation> NodeOracle::expectations(bool tf32,
+                                                  const std::vector<size_t>& unrounded) const {
+  Spread spread(outputs_);
+  Random random(0, 2);
+  for (uint32_t run = 0; run < noisy_runs; ++run) {
+    std::vector<Value> inputs = inputs_;
+    for (const size_t i : unrounded) {
+      std::vector<double> values = *inputs[i].reals;
+      const DType stored = dtype_of(inputs[i].type);
+      for (double& value : values) {
+        if (std::isfinite(value)) value += half_ulp(stored, value) * random.uniform(-1, 1);
+      }
+      inputs[i] = real_value(inputs[i].type, inputs[i].shape, std::move(values));
+    }
+    NoisyMachine machine(node_, run, tf32, this);
+    spread.add(run_node(model_, node_, inputs, machine));
+  }
+  if (spread.runs() == 0) return expectations(tf32);
+  std::vector<Expectation> result;
+  result.reserve(outputs_.size());
+  for (size_t i = 0; i < outputs_.size(); ++i) result.push_back(spread.expectation(i));
+  return result;
+}
+
 Values trace_oracle(const Model& model, const Values& inputs, std::vector<Refusal>& refusals,
                     const Progress& progress) {
   const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);

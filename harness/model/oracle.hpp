@@ -40,6 +40,9 @@ class NodeOracle final : private Machine {
   /// For a runtime whose calls cannot be seen. An output that one call rounds has that call's
   /// allowance, and any other has the envelope of noisy runs of the node.
   std::vector<Expectation> expectations(bool tf32) const;
+  /// The same, if the inputs at these positions were wider than the 16-bit copies that it was
+  /// given.
+  std::vector<Expectation> expectations(bool tf32, const std::vector<size_t>& unrounded) const;
 
  private:
   std::vector<Value> run(const Call& call, const std::vector<Value>& inputs) override;

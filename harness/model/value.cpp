@@ -15,6 +15,12 @@ using enum ElementType;
 // The oracle holds a value and three measures of its error, beside the copies that are compared.
 constexpr int64_t bytes_per_element = 64;
 
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+constexpr int64_t most_elements = 1 << 12;  // larger ones only slow the search
+#else
+constexpr int64_t most_elements = std::numeric_limits<int32_t>::max();  // the engine's indices
+#endif
+
 int64_t wrapped(ElementType type, int64_t number) {
   if (type == boolean) return number != 0 ? 1 : 0;
   if (type == u64 && number < 0) fail<Unsupported>("u64 values from 2^63");
@@ -71,9 +77,8 @@ Tensor Value::tensor() const {
 std::string to_string(const Value& value) { return to_string(value.type) + to_string(value.shape); }
 
 int64_t affordable_count(const Shape& shape) {
-  static const int64_t limit =
-      std::min<int64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / bytes_per_element,
-                        std::numeric_limits<int32_t>::max());
+  static const int64_t limit = std::min<int64_t>(
+      sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / bytes_per_element, most_elements);
   // An empty tensor's other sizes are still looped over and multiplied.
   Shape nonzero = shape;
   std::erase(nonzero, 0);

@@ -116,11 +116,11 @@ const NodeResult* Run::first_guilty() const {
   return guilty == nodes.end() ? nullptr : &*guilty;
 }
 
-bool overflows(const Value& actual, const Value& oracle) {
+bool overflows(const Value& actual, const Value& oracle, ElementType range) {
   if (!actual.real() || actual.shape != oracle.shape) return false;
   for (int64_t i = 0; i < actual.count(); ++i) {
     if (std::isfinite(actual.number(i))) continue;
-    if (std::isfinite(round_to(dtype_of(actual.type), oracle.number(i)))) return true;
+    if (std::isfinite(round_to(dtype_of(range), oracle.number(i)))) return true;
   }
   return false;
 }
@@ -136,7 +136,7 @@ void judge_outputs(const Baseline& baseline, const Values& values, Run& run) {
     run.drift = std::max(run.drift, distance(actual->second, oracle));
     if (run.has_envelope) {
       run.outputs.compare(name, baseline.envelopes[i], actual->second);
-    } else if (overflows(actual->second, oracle)) {
+    } else if (overflows(actual->second, oracle, oracle.type)) {
       // Each node may have done right by its inputs, as when a 16-bit sum overflows.
       run.outputs.fail(
           {name, Cause::non_finite, {"non-finite: NaN or infinity where the oracle has a number"}});

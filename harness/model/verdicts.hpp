@@ -73,8 +73,8 @@ struct Baseline {
   bool tf32 = false;
 };
 
-/// Whether it has a NaN or an infinity where the oracle has a number that its type can hold.
-bool overflows(const Value& actual, const Value& oracle);
+/// Whether it has a NaN or an infinity where the oracle has a number that `range` can hold.
+bool overflows(const Value& actual, const Value& oracle, ElementType range);
 
 /// Judges the graph's outputs in `values` against the envelopes, if there are any.
 void judge_outputs(const Baseline& baseline, const Values& values, Run& run);

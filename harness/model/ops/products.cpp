@@ -111,16 +111,23 @@ Shape taps_of(Lowering& n) {
   return taps;
 }
 
+/// A kernel may multiply by the zeros that it pads with or may skip them, and ONNX allows both.
+void require_finite_filters(Lowering& n) {
+  if (!n[1].tensor().finite()) fail<Unsupported>("NaN or infinity in filters that meet padding");
+}
+
 Value convolution(Lowering& n) {
   Window window(n, taps_of(n));
   std::vector inputs{window.image(n[0]), window.image(n[1])};
   if (n.has(2)) inputs.push_back(n[2]);
-  return window.pad_to_same().call("conv2d", inputs, {{"groups", n.integer("group", 1)}});
+  if (window.pad_to_same().pads != Shape(4)) require_finite_filters(n);
+  return window.call("conv2d", inputs, {{"groups", n.integer("group", 1)}});
 }
 
 /// It is the gradient of a convolution with respect to the input.
 Value transposed_convolution(Lowering& n) {
   Window window(n, taps_of(n));
+  require_finite_filters(n);
   const Shape extra = window.listed("output_padding", 0);
   const bool shape_given = n.attribute<Shape>("output_shape") != nullptr;
   Shape image = window.listed("output_shape", 1);
