@@ -19,10 +19,22 @@ double mean_square(const Noisy& element) {
   return total / double(element.draws.errors.size());
 }
 
+/// a + sign * b. Where the operands' errors cancel, they may have absorbed a small true difference.
+Noisy add(const Noisy& a, double sign, const Noisy& b) {
+  Approx total = Approx(a.value) + sign * b.value;
+  Draws inherited = a.draws;
+  inherited.add(sign, b.draws);
+  if (total.bound > 0) total.variance += 0x1p-48 * std::min(mean_square(a), mean_square(b));
+  return Noisy(total).inherit(1, inherited);
+}
+
 }  // namespace
 
 Noisy::Noisy(const Approx& result) : value(result.value) {
-  const double reach = std::sqrt(3 * result.variance);  // of a uniform draw with that variance
+  double reach = std::sqrt(3 * result.variance);  // of a uniform draw with that variance
+  // Saturated gates all round to 1 and get the same draws, but each loses its own gap. Without
+  // this their errors would cancel exactly.
+  if (std::abs(float(value)) == 1 && reach > 0) reach += 0x1p24 * std::abs(1 - std::abs(value));
   uint64_t bytes = random_bytes(value);
   for (float& error : draws.errors) {
     error = float(reach * (double(bytes & 0xFF) - 127.5) / 128);
@@ -36,16 +48,15 @@ Noisy& Noisy::inherit(double slope, const Draws& operand) {
   return *this;
 }
 
-Noisy operator+(const Noisy& a, const Noisy& b) {
-  return Noisy(Approx(a.value) + b.value).inherit(1, a.draws).inherit(1, b.draws);
-}
+Noisy operator+(const Noisy& a, const Noisy& b) { return add(a, 1, b); }
 
-Noisy operator-(const Noisy& a, const Noisy& b) {
-  return Noisy(Approx(a.value) - b.value).inherit(1, a.draws).inherit(-1, b.draws);
-}
+Noisy operator-(const Noisy& a, const Noisy& b) { return add(a, -1, b); }
 
 Noisy operator*(const Noisy& a, const Noisy& b) {
-  return Noisy(Approx(a.value) * b.value).inherit(b.value, a.draws).inherit(a.value, b.draws);
+  Draws both;
+  both.add_product(a.draws, b.draws);
+  Noisy y(Approx(a.value) * b.value);
+  return y.inherit(b.value, a.draws).inherit(a.value, b.draws).inherit(1, both);
 }
 
 Noisy operator/(const Noisy& a, const Noisy& b) {

@@ -2,8 +2,7 @@
 //
 // Approx takes its operands' errors to be unrelated. In these ops one error reaches a result along
 // many paths, which may add up or cancel. So each rounding here draws a few errors of its own
-// scale, and those are carried forward, to first order and with their signs. The allowance is their
-// spread at the end.
+// scale, and those are carried forward with their signs. The allowance is their spread at the end.
 #pragma once
 
 #include <array>
@@ -20,6 +19,13 @@ struct Draws {
     const auto factor = float(slope);
     const auto terms = other.errors;  // a copy cannot alias, so the loop is vectorised
     for (size_t i = 0; i < errors.size(); ++i) errors[i] += factor * terms[i];
+  }
+  /// The product of two errors. It is all that is left where both factors are zero, as when two
+  /// gates saturate.
+  void add_product(const Draws& a, const Draws& b) {
+    const auto first = a.errors;
+    const auto second = b.errors;
+    for (size_t i = 0; i < errors.size(); ++i) errors[i] += 0x1p-24F * first[i] * second[i];
   }
 };
 
@@ -58,6 +64,7 @@ class NoisyDot {
   void add(const Noisy& a, const Noisy& b) {
     add(a.value, b);
     inherited_.add(b.value, a.draws);
+    inherited_.add_product(a.draws, b.draws);
   }
   Noisy result() const { return Noisy(sum_.result()).inherit(1, inherited_); }
 
