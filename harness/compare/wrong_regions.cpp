@@ -114,6 +114,7 @@ Finding tail(const Sample& sample) {
     const auto inside = [&](int64_t index) { return period - index % period <= length; };
     // Whole rows at the bottom of each image are a border.
     const bool rows = axis > 0 && axis + 1 < shape.size() && length % shape.back() == 0;
+    if (sample.wrong.size() == 1 && length > 1) continue;
     if (length > period / 2 || (rows && shape.size() > 3) || !confined_to(sample, inside)) continue;
     return Diagnosis{
         Cause::tail,

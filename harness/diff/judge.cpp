@@ -169,7 +169,11 @@ class Scan {
     for (int64_t i = 0; i < std::ssize(block.expected); ++i) {
       const double expected = block.expected[i];
       const double actual = block.actual[i];
-      const ElementPair element{block.first + i, expected, actual, rule_(expected)};
+      const double allowance = rule_(expected);
+      // Nearly every element is neither wrong nor the worst. No NaN or infinity passes this test.
+      if (!every_bit && std::abs(actual - expected) < std::min(worst_.used, 1.0) * allowance)
+        continue;
+      const ElementPair element{block.first + i, expected, actual, allowance};
       if (every_bit && !std::isnan(expected) && !std::isnan(actual) &&
           (is_real(narrower_) || std::abs(expected) >= 0x1p53)) {
         const long double x = expected_.exact(i);

@@ -26,9 +26,13 @@ foreach(parser npy safetensors name_map lzf)
     DEPENDS parsers.cpp ${objects} lockstep_engine)
   list(APPEND programs fuzz_${parser})
   list(APPEND runs
-    COMMAND ${CMAKE_COMMAND} -E make_directory corpus/${parser}
     COMMAND ./fuzz_${parser} corpus/${parser} -dict=${CMAKE_CURRENT_SOURCE_DIR}/words.dict
             -max_total_time=${LOCKSTEP_FUZZ_SECONDS} -timeout=10 -malloc_limit_mb=128 -verbosity=0
             -print_funcs=0 -print_final_stats=1)
 endforeach()
-add_custom_target(fuzz_parsers ${runs} DEPENDS ${programs} USES_TERMINAL)
+set(seeds ${PROJECT_SOURCE_DIR}/harness/tests/data/dumps)
+add_custom_target(fuzz_parsers
+  COMMAND ${CMAKE_COMMAND} -E make_directory corpus/npy corpus/safetensors corpus/name_map corpus/lzf
+  COMMAND ${CMAKE_COMMAND} -E copy ${seeds}/kinds.safetensors corpus/safetensors
+  COMMAND ${CMAKE_COMMAND} -E chdir corpus/npy ${CMAKE_COMMAND} -E tar xf ${seeds}/kinds.npz
+  ${runs} DEPENDS ${programs} USES_TERMINAL)
