@@ -122,6 +122,7 @@ void print_uncompared(Console& console, const DiffReport& report) {
     if (result.status == TensorStatus::left_out) left_out.push_back(name);
     if (result.verdict.passed && result.verdict.nothing_finite) not_finite.push_back(name);
   }
+  extra.reserve(report.matching.extra.size());
   for (const DumpTensor* tensor : report.matching.extra) extra.push_back(tensor->name);
   print_names(console, "only in expected", missing);
   print_names(console, "only in actual", extra);

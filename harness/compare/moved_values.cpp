@@ -87,19 +87,22 @@ Shape permuted(const Shape& values, const Shape& axes) {
   return result;
 }
 
-/// Walks an array of `sizes` whose elements lie `strides` apart.
-Source walk(const Shape& sizes, const Shape& strides) {
-  return [=](int64_t index) {
+/// A `Source` that walks an array of `sizes` whose elements lie `strides` apart.
+struct Walk {
+  Shape sizes;
+  Shape strides;
+
+  int64_t operator()(int64_t index) const {
     int64_t source = 0;
     for (size_t axis = sizes.size(); axis-- > 0; index /= sizes[axis]) {
       source += index % sizes[axis] * strides[axis];
     }
     return source;
-  };
-}
+  }
+};
 
 struct Transposition {
-  Source source;
+  Walk source;
   std::string finding;
 };
 
@@ -113,12 +116,12 @@ std::vector<Transposition> transpositions(const Shape& shape, const Shape& actua
   while (shape.size() <= max_rank && std::ranges::next_permutation(axes).found) {
     const Shape sizes = permuted(shape, axes);
     (sizes == actual_shape ? fitting : others)
-        .push_back({walk(sizes, permuted(strides_of(shape), axes)),
+        .push_back({{sizes, permuted(strides_of(shape), axes)},
                     fmt::format("the values are the expected ones with the axes in the order {}",
                                 to_string(axes))});
     Shape strides(shape.size());
     for (size_t i = 0; i < axes.size(); ++i) strides[axes[i]] = strides_of(sizes)[i];
-    others.push_back({walk(shape, strides),
+    others.push_back({{shape, strides},
                       fmt::format("the values are the expected ones, read as if they were stored "
                                   "with the axes in the order {}",
                                   to_string(axes))});
@@ -194,7 +197,7 @@ Finding layout(const Sample& sample) {
     }
     if (hits < probes.size() - probes.size() / 16) continue;
     --trials;
-    if (!explains(sample, close, candidates[c].source)) continue;
+    if (!explains(sample, close, std::cref(candidates[c].source))) continue;
     return Diagnosis{Cause::layout, candidates[c].finding,
                      "look for a transpose that one side lacks, as between NCHW and NHWC or "
                      "batch-first and time-first"};

@@ -14,7 +14,7 @@ std::vector<ElementPair> finite_elements(const Sample& sample) {
   std::vector<ElementPair> finite;
   std::ranges::copy_if(sample.elements, std::back_inserter(finite), [](const ElementPair& e) {
     // A mask's huge filler is alike on both sides, and would drown the rest.
-    return e.finite() && !(e.expected == e.actual && e.expected <= -8192);
+    return e.finite() && (e.expected != e.actual || e.expected > -8192);
   });
   return finite;
 }
@@ -103,6 +103,15 @@ bool spread_evenly(const std::vector<ElementPair>& elements) {
   return sizes[sizes.size() * 2 / 3] > 0.1 * std::sqrt(squares / double(sizes.size()));
 }
 
+/// Small whole numbers fit every type, and do not round.
+bool all_whole(const std::vector<ElementPair>& elements) {
+  const auto whole = [](double value) {
+    return std::abs(value) < 0x1p16 && value == std::trunc(value);
+  };
+  return std::ranges::all_of(elements, whole, &ElementPair::expected) &&
+         std::ranges::all_of(elements, whole, &ElementPair::actual);
+}
+
 /// Whether elements of nearly equal value have nearly equal errors, as with another formula.
 bool follows_the_value(std::vector<ElementPair> elements) {
   std::ranges::sort(elements, {}, &ElementPair::expected);
@@ -177,6 +186,7 @@ Finding narrow_values(const Sample& sample) {
     const auto held = [&](double value) { return round_to(dtype, value) == value; };
     if (!std::ranges::all_of(elements, held, &ElementPair::actual)) continue;
     const bool both = std::ranges::all_of(elements, held, &ElementPair::expected);
+    if (both && all_whole(elements)) return {};
     const double roundoffs = error / unit_roundoff(dtype);
     // If the allowance was already this type's, its rounding explains nothing.
     const auto allowed_for = [&](const ElementPair& element) {
@@ -205,7 +215,7 @@ Finding rounding_noise(const Sample& sample) {
   const double error = relative_error(elements);
   // Products of bf16 operands are the coarsest in common use.
   if (!(error <= 4 * unit_roundoff(DType::bf16)) || !spread_evenly(elements)) return {};
-  if (sample.evidence.wrong == 1 && sample.count > 100) return {};
+  if ((sample.evidence.wrong == 1 && sample.count > 100) || all_whole(elements)) return {};
   if (follows_the_value(elements)) {
     return Diagnosis{Cause::unknown,
                      fmt::format("the relative error is only {:.2g}, but it follows the value, as "

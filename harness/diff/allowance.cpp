@@ -30,8 +30,9 @@ std::optional<Allowance> Allowances::fixed(StoredType expected, StoredType actua
   if (overrides_.exact) return Allowance{.basis = "--exact"};
   const double atol = overrides_.atol.value_or(0);
   // A relative allowance would let a large index be off by one.
-  if (!is_real(expected) || !is_real(actual))
+  if (!is_real(expected) || !is_real(actual)) {
     return Allowance{.basis = "integers", .absolute = atol};
+  }
   if (!overrides_.rtol && !overrides_.atol) return {};
   return Allowance{
       .basis = "--rtol and --atol", .element = overrides_.rtol.value_or(0), .absolute = atol};

@@ -45,7 +45,7 @@ size_t unpack_lzf(std::span<const uint8_t> packed, std::span<uint8_t> output);
 
 /// Runs `work`, and puts `place` before the message of any InputError.
 template <class Work>
-auto at_place(std::string_view place, Work work) {
+auto at_place(std::string_view place, const Work& work) {
   try {
     return work();
   } catch (const InputError& error) {

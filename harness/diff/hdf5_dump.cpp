@@ -61,8 +61,9 @@ std::optional<Elements> elements_of(const Id& stored) {
   const size_t size = H5Tget_size(stored);
   if (kind == H5T_COMPOUND) return complex_elements(stored);
   if (kind == H5T_OPAQUE && size == 2) return Elements{StoredType::bf16, stored};  // as in .npy
-  if (kind != H5T_FLOAT && kind != H5T_INTEGER && kind != H5T_ENUM && kind != H5T_BITFIELD)
+  if (kind != H5T_FLOAT && kind != H5T_INTEGER && kind != H5T_ENUM && kind != H5T_BITFIELD) {
     return {};
+  }
   require(size <= 16 && H5Tget_precision(stored) + checked(H5Tget_offset(stored)) <= 8 * size,
           "its type is damaged");
   if (kind == H5T_FLOAT) return real_elements(stored);

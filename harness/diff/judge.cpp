@@ -171,8 +171,9 @@ class Scan {
       const double actual = block.actual[i];
       const double allowance = rule_(expected);
       // Nearly every element is neither wrong nor the worst. No NaN or infinity passes this test.
-      if (!every_bit && std::abs(actual - expected) < std::min(worst_.used, 1.0) * allowance)
+      if (!every_bit && std::abs(actual - expected) < std::min(worst_.used, 1.0) * allowance) {
         continue;
+      }
       const ElementPair element{block.first + i, expected, actual, allowance};
       if (every_bit && !std::isnan(expected) && !std::isnan(actual) &&
           (is_real(narrower_) || std::abs(expected) >= 0x1p53)) {
@@ -192,7 +193,9 @@ class Scan {
     if (wrong) wrong_.offer(element);
     const double used = std::isinf(error) ? HUGE_VAL : error / element.allowance;
     // Among elements that had no allowance at all, the largest error is the worst.
-    if (used <= worst_.used && !(std::isinf(used) && error > worst_error_)) return;
+    const bool worse =
+        std::isinf(worst_.used) ? std::isinf(used) && error > worst_error_ : used > worst_.used;
+    if (!worse) return;
     worst_ = {{}, expected, actual, used};
     worst_index_ = row_major(element.index);
     worst_error_ = error;

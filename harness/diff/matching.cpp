@@ -201,6 +201,7 @@ class Matcher {
     for (const Pair& pair : result_.pairs) {
       if (is_open(pair)) expected_names.push_back(spelling_of(pair.expected->name));
     }
+    actual_names.reserve(free_.size());
     for (const auto& [name, tensor] : free_) actual_names.push_back(spelling_of(name));
     Candidates best;
     const std::vector<std::string> actual_prefixes = common_prefixes(actual_names);

@@ -67,8 +67,9 @@ class Table final : public nlohmann::json_sax<nlohmann::json> {
     return field_ == "data_offsets" ? &entry.offsets : nullptr;
   }
   bool not_a_size() {
-    if (list())
+    if (list()) {
       fail("{}: its {} must hold whole numbers from 0 to 2^63", entries.back().name, field_);
+    }
     return true;
   }
   bool enter() {

@@ -156,7 +156,8 @@ Sums PairSums::total() const {
   for (size_t band = bands_.size() - 1; band > 0; --band) {
     Sums rest;
     for (size_t below = 0; below < band; ++below) rest += bands_[below].sums;
-    if (are_fillers(large += bands_[band], rest)) large = {};
+    large += bands_[band];
+    if (are_fillers(large, rest)) large = {};
   }
   return (large += bands_[0]).sums;
 }

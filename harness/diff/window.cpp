@@ -80,8 +80,9 @@ WindowedSource::WindowedSource(Shape shape, int64_t element_bytes, int64_t max_b
     inner_ *= shape_[axis_];
   }
   length_ = room / inner_;
-  if (!grain.empty() && grain[axis_] > 0 && length_ > grain[axis_])
+  if (!grain.empty() && grain[axis_] > 0 && length_ > grain[axis_]) {
     length_ -= length_ % grain[axis_];
+  }
 }
 
 void WindowedSource::read(int64_t offset, std::span<std::byte> bytes) {

@@ -82,15 +82,17 @@ class Diff : public testing::Test {
 
   std::string npz(const std::string& name, const Named& tensors) {
     std::vector<std::pair<std::string, std::string>> members;
-    for (const NamedTensor& each : tensors)
+    for (const NamedTensor& each : tensors) {
       members.emplace_back(each.name + ".npy", npy(each.tensor));
+    }
     return zip(name, members);
   }
 
   std::string folder(const std::string& name, const Named& tensors) {
     fs::remove_all(scratch / name);
-    for (const NamedTensor& each : tensors)
+    for (const NamedTensor& each : tensors) {
       scratch.write(name + "/" + each.name + ".npy", npy(each.tensor));
+    }
     return scratch / name;
   }
 
@@ -99,7 +101,7 @@ class Diff : public testing::Test {
     flags.insert(flags.begin(), {"diff", expected, actual, "--json", scratch / "result.json"});
     last = lockstep(flags);
     const auto json = nlohmann::json::parse(read_file(scratch / "result.json"));
-    const std::string verdict = json["verdict"];
+    std::string verdict = json["verdict"];
     EXPECT_EQ(Words({"pass", "fail", "error"}).at(last.exit), verdict);
     if (verdict == "pass") {
       EXPECT_TRUE(json.at("first").is_null() && json.at("cause").is_null());
@@ -306,6 +308,10 @@ TEST_F(Diff, WholeNumbersAreExact) {
   };
   EXPECT_EQ(files(big('a'), big('b'), {"--rtol", "0.1"}), "unknown in a");
   EXPECT_EQ(files(big('a'), big('b'), {"--atol", "1"}), "pass");
+  Tensor counts({DType::i32, {100}});
+  Tensor others = counts;
+  for (int i = 0; i < 100; ++i) others[i] = (counts[i] = 100 + i) + i * i % 3;
+  EXPECT_EQ(pair(counts, others), "unknown in t");
   EXPECT_NE(pair({{DType::f32, {2}}, {7, 500000}}, {{DType::f32, {2}}, {7, 500001}}), "pass");
 }
 
@@ -397,8 +403,9 @@ TEST_F(Diff, DamageNeverCrashesAndACutFileIsNeverRead) {
     for (int trial = 0; trial < 60; ++trial) {
       EXPECT_EQ(exit_with(whole.substr(0, random.below(std::ssize(whole)))), 2) << file;
       std::string bytes = whole;
-      for (int i = 0; i <= trial % 3; ++i)
+      for (int i = 0; i <= trial % 3; ++i) {
         bytes[random.below(std::ssize(bytes))] = char(random.word());
+      }
       EXPECT_LE(exit_with(bytes), 2);
     }
   }
