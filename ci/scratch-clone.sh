@@ -2,7 +2,7 @@
 # Shared by the scripts that plant regressions. Moves into a new clone of the committed Lockstep.
 set -euo pipefail
 top=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-lockstep=$top/build/bin/lockstep
+lockstep=${LOCKSTEP:-$top/build/bin/lockstep}
 [[ -x $lockstep ]] || { echo "Build first: cmake --preset default && cmake --build build" >&2; exit 2; }
 scratch=$(mktemp -d -t lockstep-scratch-XXXXXX)
 trap 'jobs -p | xargs -r kill; rm -rf "$scratch"' EXIT
