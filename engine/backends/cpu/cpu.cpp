@@ -16,7 +16,9 @@ class CpuBackend final : public HostBackend {
  public:
   CpuBackend() : HostBackend("cpu"), blas_(describe_blas()) {
     std::set<std::string> tuned;
-    for (const Row& row : registered<Row>()) {
+    auto rows = registered<Row>();
+    std::ranges::stable_partition(rows, &Row::partial);
+    for (const Row& row : rows) {
       add_kernels({in_any_storage({row.op, "cpu/" + row.path, row.prepare, row.numerics})});
       if (!row.partial) tuned.insert(row.op);
     }

@@ -18,7 +18,7 @@ struct Row {
   std::string path;
   Prepared (*prepare)(const Call&) = nullptr;
   Numerics numerics;
-  /// Declines ordinary calls, so the shared kernel stays in the table behind it.
+  /// Declines ordinary calls, so it comes first, and a general row stays in the table behind it.
   bool partial = false;
 };
 

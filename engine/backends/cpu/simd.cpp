@@ -10,23 +10,10 @@
 #define HWY_TARGET_INCLUDE "engine/backends/cpu/simd.cpp"
 #include <hwy/foreach_target.h>
 
-#include <hwy/contrib/math/math-inl.h>
-#include <hwy/highway.h>
+#include "engine/backends/cpu/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
-
-namespace hn = hwy::HWY_NAMESPACE;
-
-/// Calls step(tag, i) on whole vectors, and then on the remaining elements one at a time.
-template <class Step>
-HWY_INLINE void for_vectors(int64_t count, Step step) {
-  const hn::ScalableTag<float> whole;
-  const auto lanes = int64_t(hn::Lanes(whole));
-  int64_t i = 0;
-  for (; i + lanes <= count; i += lanes) step(whole, i);
-  for (; i < count; ++i) step(hn::CappedTag<float, 1>(), i);
-}
 
 void relu_grad(const float* y, const float* dy, float* dx, int64_t count) {
   for_vectors(count, [=](auto d, int64_t i) HWY_ATTR {
@@ -59,8 +46,7 @@ float shifted_exp(const float* x, float* y, int64_t count) {
   for (int64_t i = 0; i < count; ++i) largest = std::max(largest, x[i]);
   for_vectors(count, [=](auto d, int64_t i) HWY_ATTR {
     const auto shifted = hn::Sub(hn::LoadU(d, x + i), hn::Set(d, largest));
-    // Highway's Exp turns NaN into 0.
-    hn::StoreU(hn::IfThenElse(hn::IsNaN(shifted), shifted, hn::Exp(d, shifted)), d, y + i);
+    hn::StoreU(keeping_nan(shifted, hn::Exp(d, shifted)), d, y + i);
   });
   return largest;
 }
