@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/core/device_features.hpp"
 #include "engine/core/error.hpp"
 
 namespace lockstep {
@@ -50,19 +51,49 @@ Executor::Executor(Backend& backend, const Graph& graph, Store& store,
     }
   }
 
-  size_t workspace_bytes = 0;
   for (const Node& node : graph.nodes()) {
     auto [kernel, plan] = choose_row(backend, node, graph.precision().tf32, preferred_path);
-    workspace_bytes = std::max(workspace_bytes, plan.workspace_bytes);
     Step& step = steps_.emplace_back(Step{kernel, std::move(plan), {}, {}});
     for (const ValueId id : node.inputs) step.inputs.push_back(buffers_[id].get());
     for (const ValueId id : node.outputs) step.outputs.push_back(buffers_[id].get());
   }
-  if (workspace_bytes > 0) workspace_ = backend.allocate(workspace_bytes);
+  allocate_workspace();
+}
+
+void Executor::allocate_workspace() {
+  size_t bytes = 0;
+  for (const Step& step : steps_) bytes = std::max(bytes, step.plan.workspace_bytes);
+  if (bytes > 0) workspace_ = backend_.allocate(bytes);
+}
+
+void Executor::place(const Placement& rows) {
+  backend_.synchronize();
+  replay_ = {};
+  runs_ = 0;
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    const Node& node = graph_.nodes()[i];
+    const auto row = rows.find(to_string(node.call));
+    if (row == rows.end()) continue;
+    auto [kernel, plan] = choose_row(backend_, node, graph_.precision().tf32, row->second);
+    require(kernel->path == row->second, "{} has no row {} that accepts {}", backend_.name(),
+            row->second, row->first);
+    require(!kernel->numerics.tf32 || graph_.precision().tf32, "{} needs --dtype tf32",
+            row->second);
+    steps_[i].kernel = kernel;
+    steps_[i].plan = std::move(plan);
+  }
+  allocate_workspace();
 }
 
 void Executor::run() {
-  for (const Step& step : steps_) issue(step);
+  const auto issue_all = [this] {
+    for (const Step& step : steps_) issue(step);
+  };
+  // The first run lets the libraries load and allocate, which they cannot do in a recording.
+  if (++runs_ == 2) {
+    if (auto* recorder = dynamic_cast<Recorder*>(&backend_)) replay_ = recorder->record(issue_all);
+  }
+  replay_ ? replay_() : issue_all();
 }
 
 void Executor::run(const Observer& observer) {

@@ -13,6 +13,9 @@ namespace lockstep {
 /// Kept values by name. Executors that share one work on the same model.
 using Store = std::map<std::string, Buffer>;
 
+/// The row for each call that should not take the backend's first choice, by the call's text.
+using Placement = std::map<std::string, std::string>;
+
 /// A graph planned on one backend. Every value has its own memory, so any can be read after a run.
 class Executor {
  public:
@@ -27,7 +30,11 @@ class Executor {
   Executor(Backend& backend, const Graph& graph, Store& store,
            std::string_view preferred_path = "");
 
-  /// Issues every call. It allocates nothing and does not wait for the device.
+  /// Plans these calls again. Throws InputError if a row is unknown or declines its call.
+  void place(const Placement& rows);
+
+  /// Issues every call. It allocates nothing and does not wait for the device. A backend that can
+  /// records the second run, and from then on a run is one launch.
   void run();
   void run(const Observer& observer);
 
@@ -35,6 +42,8 @@ class Executor {
   Tensor read(ValueId id);
   /// Every tensor that a run writes, in the order of writing.
   std::vector<NamedTensor> read_results();
+  const Graph& graph() const { return graph_; }
+  bool recorded() const { return bool(replay_); }
   bool deterministic() const;
   bool uses(std::string_view kernel_path) const;
 
@@ -47,6 +56,7 @@ class Executor {
   };
 
   void issue(const Step& step) { step.plan.run({step.inputs, step.outputs, workspace_.get()}); }
+  void allocate_workspace();
 
   Backend& backend_;
   const Graph& graph_;
@@ -54,6 +64,8 @@ class Executor {
   std::vector<Step> steps_;
   Buffer workspace_;
   std::vector<std::byte> staging_;
+  int64_t runs_ = 0;
+  std::function<void()> replay_;
 };
 
 }  // namespace lockstep

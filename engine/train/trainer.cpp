@@ -47,18 +47,25 @@ std::vector<int64_t> Trainer::epoch_order() const {
   return order;
 }
 
-double Trainer::train_epoch(const std::function<void(int64_t)>& on_step) {
-  const std::vector<int64_t> order = epoch_order();
+void Trainer::begin_epoch() {
+  order_ = epoch_order();
   ++epochs_;
   forget(step_, training_);
+}
+
+void Trainer::fetch_batch(int64_t step) {
+  data_.copy_examples(data_.train, std::span(order_).subspan(step * batch_, batch_), examples_);
+}
+
+double Trainer::train_epoch(const std::function<void(int64_t)>& on_step) {
+  begin_epoch();
   const auto updates = [&] { return int64_t(step_.read(training_.step)[0]); };
   const int64_t updates_before = updates();
   const double zero = 0;
   step_.write(loss_total_, {&zero, 1});
   for (int64_t step = 0; step < steps_per_epoch(); ++step) {
-    const std::span<const int64_t> batch = std::span(order).subspan(step * batch_, batch_);
-    data_.copy_examples(data_.train, batch, examples_);
-    write_batch(step_, training_, examples_);
+    fetch_batch(step);
+    send_batch();
     step_.run();
     if (on_step) on_step(step + 1);
   }

@@ -23,6 +23,12 @@ class Trainer {
 
   /// One pass over the training examples. Returns the mean loss of its steps.
   double train_epoch(const std::function<void(int64_t steps_done)>& on_step = {});
+  /// Its parts: it begins, and then for each step fetches, sends, and runs the executor.
+  void begin_epoch();
+  void fetch_batch(int64_t step);
+  void send_batch() { write_batch(step_, training_, examples_); }
+  Executor& executor() { return step_; }
+
   int64_t epochs_done() const { return epochs_; }
   /// Of the last epoch, because their f16 gradients overflowed.
   int64_t skipped_steps() const { return skipped_steps_; }
@@ -57,6 +63,7 @@ class Trainer {
   Executor step_;
   Predictor predictor_;
   Batch examples_;
+  std::vector<int64_t> order_;
 };
 
 }  // namespace lockstep

@@ -2,8 +2,7 @@
 #include <map>
 
 #include "engine/backends/backends.hpp"
-#include "harness/bench/subject.hpp"
-#include "harness/check/call_check.hpp"
+#include "harness/bench/kernel_call.hpp"
 #include "harness/check/network_run.hpp"
 
 namespace lockstep {
@@ -66,56 +65,14 @@ std::map<std::string, std::vector<Candidate>> find_candidates(const Catalog& cat
   return by_op;
 }
 
-class KernelCall final : public Workload {
- public:
-  KernelCall(Backend& backend, const Kernel& kernel, const Candidate& candidate, Plan plan)
-      : backend_(backend),
-        kernel_(kernel),
-        candidate_(candidate),
-        values_(candidate.make_inputs()),
-        plan_(std::move(plan)) {
-    const Call& call = candidate.call;
-    work = work_of(call);
-    label = to_string(call);
-    for (size_t i = 0; i < call.inputs.size(); ++i) {
-      inputs_.push_back(allocate(call.inputs[i].bytes()));
-      backend.upload(Tensor(call.inputs[i], values_[i].values).encode(), inputs_.back());
-    }
-    for (size_t i = 0; i < call.outputs.size(); ++i) {
-      const int updated = find_op(call.op).updated_input(i);
-      outputs_.push_back(updated < 0 ? allocate(call.outputs[i].bytes()) : inputs_[updated]);
-    }
-    if (plan_.workspace_bytes > 0) workspace_ = allocate(plan_.workspace_bytes);
-  }
-
-  void run() override { plan_.run({inputs_, outputs_, workspace_}); }
-
-  Judgement verify() override {
-    return check_call(backend_, kernel_,
-                      make_trial(candidate_.call, values_, candidate_.correlated));
-  }
-
- private:
-  void* allocate(size_t bytes) { return buffers_.emplace_back(backend_.allocate(bytes)).get(); }
-
-  Backend& backend_;
-  const Kernel& kernel_;
-  Candidate candidate_;
-  Inputs values_;
-  Plan plan_;
-  std::vector<Buffer> buffers_;
-  std::vector<void*> inputs_;
-  std::vector<void*> outputs_;
-  void* workspace_ = nullptr;
-};
-
 std::unique_ptr<Workload> first_accepted(Backend& backend, const Kernel& kernel,
                                          const std::vector<Candidate>& candidates) {
   std::string reason = "no network or case calls its op in this type";
   for (const Candidate& candidate : candidates) {
     Prepared prepared = backend.prepare(kernel, candidate.call);
     if (auto* plan = std::get_if<Plan>(&prepared)) {
-      return std::make_unique<KernelCall>(backend, kernel, candidate, std::move(*plan));
+      return std::make_unique<KernelCall>(backend, kernel, candidate.call, candidate.make_inputs(),
+                                          std::move(*plan), candidate.correlated);
     }
     reason = std::get<Declined>(prepared).reason;
   }

@@ -24,17 +24,16 @@ void add_fingerprint(Executor& executor, const Node& node, CallProfile& call) {
 
 class TrainingStep final : public Workload {
  public:
-  TrainingStep(const CaseFile& file, Backend& backend, Precision precision)
-      : file_(file),
-        backend_(backend),
-        test_(full_batch_case(file, precision)),
-        run_(backend, test_) {
+  TrainingStep(const CaseFile& file, Backend& backend, NetworkCase test)
+      : file_(file), backend_(backend), test_(std::move(test)), run_(backend, test_) {
     run_.write_inputs(0);
     work = work_of(run_.graph(0));
-    label = fmt::format("batch {}, {}", test_.batch, precision.name());
+    label = fmt::format("batch {}, {}", test_.batch, test_.precision.name());
   }
 
   void run() override { run_.executor(0).run(); }
+
+  Executor* executor() override { return &run_.executor(0); }
 
   /// At the largest batch that the network is checked at, since the oracle is slow.
   Judgement verify() override {
@@ -100,11 +99,12 @@ NetworkCase full_batch_case(const CaseFile& file, Precision precision) {
   return {.network = network, .batch = network->batch, .steps = 1, .precision = precision};
 }
 
-Subject step_subject(const CaseFile& file, Backend& backend, Precision precision) {
-  return {fmt::format("train_step/{}/{}", file.networks[0].network->name, backend.name()), &backend,
-          [&file, &backend, precision] {
-            return std::make_unique<TrainingStep>(file, backend, precision);
-          }};
+Subject step_subject(const CaseFile& file, Backend& backend, Precision precision,
+                     std::optional<int> batch) {
+  NetworkCase test = full_batch_case(file, precision);
+  if (batch) test.batch = *batch;
+  return {fmt::format("train_step/{}/{}", test.network->name, backend.name()), &backend,
+          [&file, &backend, test] { return std::make_unique<TrainingStep>(file, backend, test); }};
 }
 
 }  // namespace lockstep

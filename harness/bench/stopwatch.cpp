@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "engine/core/device_clock.hpp"
+#include "engine/core/device_features.hpp"
 
 namespace lockstep {
 namespace {

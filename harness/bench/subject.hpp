@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/graph/executor.hpp"
 #include "harness/bench/work.hpp"
 #include "harness/check/catalog.hpp"
 #include "harness/check/result.hpp"
@@ -31,6 +32,8 @@ class Workload {
   /// Issues it once, and does not wait.
   virtual void run() = 0;
   virtual Judgement verify() = 0;
+  /// Null unless it is a step.
+  virtual Executor* executor() { return nullptr; }
   /// The calls of a step, before any run. Only their names, unless they are to be `measured`.
   virtual std::vector<CallProfile> calls(bool /*measured*/) { return {}; }
 
@@ -49,9 +52,10 @@ struct Subject {
   std::function<std::unique_ptr<Workload>()> prepare;
 };
 
-/// "train_step/NETWORK/BACKEND": a whole step at the network's own batch size. The file must
-/// outlive it.
-Subject step_subject(const CaseFile& file, Backend& backend, Precision precision);
+/// "train_step/NETWORK/BACKEND": a whole step, by default at the network's batch size. The file
+/// must outlive it.
+Subject step_subject(const CaseFile& file, Backend& backend, Precision precision,
+                     std::optional<int> batch);
 
 /// "kernel/OP/ROW" for each row: the heaviest call of that op in any network that the row accepts
 /// and the oracle can afford, or else in any case. The catalog must outlive them.

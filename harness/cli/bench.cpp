@@ -6,6 +6,7 @@
 #include "harness/bench/stopwatch.hpp"
 #include "harness/bench/timer.hpp"
 #include "harness/cli/catalog_options.hpp"
+#include "harness/cli/plan_file.hpp"
 #include "harness/probe/survey.hpp"
 
 namespace lockstep::cli {
@@ -26,6 +27,8 @@ struct BenchCommand {
   CatalogOptions catalog_options;
   std::vector<std::string> backends;
   std::string dtype = "f32";
+  std::string plan_file;
+  std::optional<int> batch;
   std::optional<int> repetitions;
   std::optional<double> seconds;
   bool layers = false;
@@ -51,7 +54,7 @@ struct BenchCommand {
                         std::back_inserter(subjects));
       for (const CaseFile& file : catalog.files) {
         if (file.networks.empty()) continue;
-        subjects.push_back(step_subject(file, *target.backend, precision));
+        subjects.push_back(step_subject(file, *target.backend, precision, batch));
       }
     }
     const std::vector<std::string> names = names_of(subjects);
@@ -97,6 +100,9 @@ struct BenchCommand {
                       judgement.details);
       timer.refuse(subject.name, "wrong results: " + join(judgement.details, "; "));
       return Status::fail;
+    }
+    if (!plan_file.empty() && workload->executor()) {
+      follow_plan(plan_file, *subject.backend, *workload->executor(), console);
     }
     const std::vector<CallProfile> profile = workload->calls(layers);
     if (!profile.empty()) calls[subject.name] = to_json(profile, layers);
@@ -156,6 +162,8 @@ Action define(Options& options) {
   options.number("--repetitions", command->repetitions, 1, "How often each is timed (default: 5)");
   options.real("--seconds", command->seconds, 0, 3600,
                "The least time of a repetition (default: 0.05)");
+  options.number("--batch", command->batch, 1, "The steps' batch size (default: each network's)");
+  options.file("--plan", command->plan_file, plan_help);
   options.flag("--layers", command->layers, "Also time each call of a training step");
   options.flag("--no-verify", command->unverified, "Do not check the results first");
   options.flag("--list", command->list, "Print the names and time nothing");

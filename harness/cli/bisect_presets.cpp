@@ -35,18 +35,25 @@ void BisectPreset::declare(Options& options) {
                "In Lockstep's repository: when did this case start to fail?");
   options.text("--accuracy", accuracy, "Likewise: when did this network learn worse?");
   options.text("--speed", speed, "Likewise: when did this network's step get slower?");
-  options.text("--backend", backend, "The backend for those three");
-  options.text("--data", data, "What --accuracy trains on (default: the network's data)");
+  options.text("--busy", busy, "Likewise: when did this network start to leave its device idle?");
+  options.text("--backend", backend,
+               "The backend for those (default: cpu, and for --busy the GPU's)");
+  options.text("--data", data, "What --accuracy and --busy train on (default: the network's data)");
 }
 
-bool BisectPreset::chosen() const { return !(case_filter + accuracy + speed).empty(); }
+bool BisectPreset::chosen() const { return !(case_filter + accuracy + speed + busy).empty(); }
 
-void BisectPreset::complete(bisect::Request& request) const {
-  require(case_filter.empty() + accuracy.empty() + speed.empty() == 2 && request.run.empty(),
-          "give only one of --run, --case, --accuracy and --speed");
+void BisectPreset::complete(bisect::Request& request) {
+  require(case_filter.empty() + accuracy.empty() + speed.empty() + busy.empty() == 3 &&
+              request.run.empty(),
+          "give only one of --run, --case, --accuracy, --speed and --busy");
   const fs::path top = bisect::Repository(request.repository).top();
   require(gate::is_lockstep_checkout(top),
           "{}: this is not a checkout of Lockstep, so it needs --run", top.string());
+  if (backend.empty()) backend = busy.empty() ? "cpu" : timed_backend_names().back();
+  require(busy.empty() || backend != "cpu", "--busy needs a device: give --backend cuda or opencl");
+  if (!data.empty()) data = fs::absolute(data);
+  const std::string on_data = data.empty() ? "" : " --data " + shell_word(data);
   if (request.build.empty()) request.build = gate::lockstep_build_command({backend});
   const std::string on_backend = " --backend " + shell_word(backend);
   if (!case_filter.empty()) {
@@ -56,7 +63,14 @@ void BisectPreset::complete(bisect::Request& request) const {
     request.worse = bisect::Worse::higher;
     return;
   }
-  const Network network = network_in(top, accuracy + speed);
+  const Network network = network_in(top, accuracy + speed + busy);
+  if (!busy.empty()) {
+    request.run = or_skip(fmt::format("util {}{}{} --min-busy 0 --json {}", shell_word(busy),
+                                      on_backend, on_data, result_file));
+    request.metric = fmt::format("json:{}#/busy", result_file);
+    request.worse = bisect::Worse::lower;
+    return;
+  }
   if (!speed.empty()) {
     request.run = or_skip(
         fmt::format("bench {}{} --no-verify --repetitions 1 --seconds 0.2 --threads {} --json {}",
@@ -68,10 +82,9 @@ void BisectPreset::complete(bisect::Request& request) const {
   }
   const double flops = work_of(build_model(network, {.batch = network.batch}).graph).flops;
   const gate::Training training = gate::short_training({"", "", network.batch, flops}, backend);
-  request.run = or_skip(
-      fmt::format("train {}{} --examples {} --epochs {} --seed $LOCKSTEP_RUN --json {}{}",
-                  shell_word(accuracy), on_backend, training.examples, training.epochs, result_file,
-                  data.empty() ? "" : " --data " + shell_word(fs::absolute(data).string())));
+  request.run = or_skip(fmt::format(
+      "train {}{} --examples {} --epochs {} --seed $LOCKSTEP_RUN --json {}{}", shell_word(accuracy),
+      on_backend, training.examples, training.epochs, result_file, on_data));
   request.metric = fmt::format("json:{}#/accuracy", result_file);
   request.worse = bisect::Worse::lower;
 }
@@ -83,6 +96,7 @@ gate::Location BisectPreset::locate(const bisect::Report& report, int culprit) c
   const gate::Program guilty = program_in(report.checkout(culprit));
   const gate::Timing step{fmt::format("train_step/{}/{}", accuracy + speed, backend), backend,
                           "f32", thread_count(), "passive"};
+  if (!busy.empty()) return guilty.watch_device(busy, backend, data).location;
   if (!speed.empty()) return gate::locate_slowdown(parent, guilty, step);
   if (!accuracy.empty()) return gate::locate_new_values(parent, guilty, step);
 

@@ -11,13 +11,14 @@ struct BisectPreset {
   std::string case_filter;
   std::string accuracy;
   std::string speed;
-  std::string backend = "cpu";
+  std::string busy;
+  std::string backend;
   std::string data;
 
   void declare(Options& options);
   bool chosen() const;
   /// Fills in the commands and the metric.
-  void complete(bisect::Request& request) const;
+  void complete(bisect::Request& request);
   /// The first layer and kernel that the culprit changed.
   gate::Location locate(const bisect::Report& report, int culprit) const;
 };

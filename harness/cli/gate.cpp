@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const std::vector<std::string> all_sections{"error", "accuracy", "speed"};
+const std::vector<std::string> all_sections{"error", "accuracy", "speed", "busy"};
 
 struct GateCommand {
   CatalogOptions catalog_options;
@@ -190,7 +190,7 @@ Action define(Options& options) {
   options.text("--build", command->build, "A shell command that builds a revision");
   options.text("--bench", command->bench, "A shell command that runs your own Google Benchmarks");
   options.text("--work", command->work, "The folder for builds (default: under ~/.cache/lockstep)");
-  options.texts("--only", scope.sections, "error, accuracy or speed (default: all)");
+  options.texts("--only", scope.sections, "error, accuracy, speed or busy (default: all)");
   options.texts("--backend", scope.backends, "Default: cpu, and those that have a GPU");
   options.text("--suite", scope.suite, "The cases to check (default: quick)", suite_names());
   options.text("--data", scope.data, "What the selected networks train on (default: their own)");

@@ -14,8 +14,9 @@ using gate::Outcome;
 std::string reach_of(const std::string& kind, double detectable) {
   if (!std::isfinite(detectable)) return "none";
   if (kind == "error") return fmt::format("{:.0f}% of an allowance", 100 * detectable);
-  return kind == "speed" || kind == "loss" ? fmt::format("{:.1f}%", 100 * detectable)
-                                           : fmt::format("{:.3f}", detectable);
+  return kind == "speed" || kind == "busy" || kind == "loss"
+             ? fmt::format("{:.1f}%", 100 * detectable)
+             : fmt::format("{:.3f}", detectable);
 }
 
 void print_change(const Comparison& change, Console& console) {

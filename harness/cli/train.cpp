@@ -7,6 +7,7 @@
 #include "engine/train/trainer.hpp"
 #include "harness/check/catalog.hpp"
 #include "harness/cli/command.hpp"
+#include "harness/cli/plan_file.hpp"
 #include "harness/probe/survey.hpp"
 
 namespace lockstep::cli {
@@ -31,6 +32,7 @@ struct TrainCommand {
   std::optional<int> sample;
   std::string save_file;
   std::string resume_file;
+  std::string plan_file;
 
   /// Refuses, before any work, to save where that would fail or destroy something else.
   void check_save_file(Console& console) const {
@@ -67,6 +69,7 @@ struct TrainCommand {
                                           .alphabet = start ? start->alphabet : U"",
                                           .examples = examples.value_or(0)});
     Trainer trainer(*backend, network, data, run_seed, precision);
+    if (!plan_file.empty()) follow_plan(plan_file, *backend, trainer.executor(), console);
     if (start) {
       for (const std::string& warning : trainer.resume(*start)) console.warning(warning);
     }
@@ -141,6 +144,7 @@ Action define(Options& options) {
   options.number("--examples", command->examples, 2,
                  "Use at most so many training examples, and so many test examples");
   options.number("--seed", command->seed, 0, "Fixes the weights, batches and dropout (default: 0)");
+  options.file("--plan", command->plan_file, plan_help);
   options.file("--save", command->save_file, "Write a checkpoint here after each epoch");
   options.file("--resume", command->resume_file,
                "Go on from this checkpoint, up to --epochs in all");

@@ -1,30 +1,17 @@
 // What two runs of `check` say of each other. They have no noise, so no statistics are needed.
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "engine/core/text.hpp"
 #include "harness/check/golden_file.hpp"
+#include "harness/gate/rows.hpp"
 #include "harness/gate/sections.hpp"
 
 namespace lockstep::gate {
 namespace {
 
 using Names = std::vector<std::string>;
-
-bool in_network(const Checked& row) { return row.case_id.starts_with("network/"); }
-
-std::string row_name(const Checked& row) {
-  return fmt::format("{} on {}", row.op, row.kernel.empty() ? row.backend : row.kernel);
-}
-
-std::string some_of(const Names& names) {
-  constexpr size_t shown = 3;
-  if (names.size() <= shown) return join(names);
-  return fmt::format("{} and {} more", join({names.begin(), names.begin() + shown}),
-                     names.size() - shown);
-}
 
 std::map<std::string, std::string> golden_digests(const fs::path& folder, const Names& filters) {
   std::map<std::string, std::string> digests;
@@ -44,109 +31,6 @@ std::map<std::string, std::string> golden_digests(const fs::path& folder, const 
   }
   std::erase_if(digests, [&](const auto& digest) { return !matches(digest.first, filters); });
   return digests;
-}
-
-/// The results of each row, by case. A network counts as one row, whichever kernels it runs on.
-using Rows = std::map<std::string, std::map<std::string, const Checked*>>;
-
-Rows rows_that_ran(const Checks& checks, bool networks) {
-  Rows rows;
-  for (const Checked& row : checks.results) {
-    if (!row.ran() || row.case_id == "coverage" || (in_network(row) && !networks)) continue;
-    rows[in_network(row) ? "networks on " + row.backend : row_name(row)][row.case_id] = &row;
-  }
-  return rows;
-}
-
-void add_coverage(const Checks& base, const Checks& head, Comparisons& all) {
-  Rows now = rows_that_ran(head, true);
-  const size_t before = all.size();
-  size_t count = 0;
-  for (const auto& [name, cases] : rows_that_ran(base, true)) {
-    Names lost;
-    Names excused;
-    for (const auto& [id, row] : cases) {
-      const auto found = now[name].find(id);
-      if (found == now[name].end()) {
-        lost.push_back(id);
-      } else if (found->second->status == "known" && row->status == "pass") {
-        excused.push_back(id);
-      }
-    }
-    count += cases.size();
-    if (!lost.empty()) {
-      all.push_back({"coverage", name, Outcome::fail, "no longer checked: " + some_of(lost)});
-    }
-    if (!excused.empty()) {
-      all.push_back({"coverage", name, Outcome::fail,
-                     "passed, and is now excused as a known deviation: " + some_of(excused)});
-    }
-  }
-  if (all.size() == before && count > 0) {
-    all.push_back({"coverage", "checks", Outcome::pass, fmt::format("all {} still run", count)});
-  }
-}
-
-/// Another order of summation moves one case's error freely, but not the whole row's.
-Comparison error_drift(const std::string& name,
-                       const std::vector<std::pair<const Checked*, const Checked*>>& pairs) {
-  constexpr double factor = 2;
-  constexpr double least_in_mean = 0.02;
-  constexpr double least_in_worst = 0.15;
-  constexpr double least_in_one = 0.4;
-  double mean_before = 0;
-  double mean_after = 0;
-  double worst_before = 0;
-  double worst_after = 0;
-  auto steepest = pairs[0];
-  for (const auto& [before, after] : pairs) {
-    mean_before += before->used / double(pairs.size());
-    mean_after += after->used / double(pairs.size());
-    worst_before = std::max(worst_before, before->used);
-    worst_after = std::max(worst_after, after->used);
-    if (after->used - before->used > steepest.second->used - steepest.first->used) {
-      steepest = {before, after};
-    }
-  }
-  const auto grew = [](double before, double after, double least) {
-    return after > factor * before && after > before + least;
-  };
-  // The mean of a few cases is as unsteady as their worst.
-  const double least = std::max(least_in_mean, least_in_worst / std::sqrt(double(pairs.size())));
-  const bool drifted = grew(mean_before, mean_after, least) ||
-                       grew(worst_before, worst_after, least_in_worst) ||
-                       grew(steepest.first->used, steepest.second->used, least_in_one);
-  Comparison result{.kind = "error",
-                    .name = name,
-                    .outcome = drifted ? Outcome::fail : Outcome::pass,
-                    .summary = fmt::format(
-                        "uses {:.1f}% -> {:.1f}% of its allowance on average, and at most "
-                        "{:.0f}% -> {:.0f}%",
-                        100 * mean_before, 100 * mean_after, 100 * worst_before, 100 * worst_after),
-                    .before = mean_before,
-                    .after = mean_after,
-                    .detectable = std::max((factor - 1) * mean_before, least),
-                    .kernel = steepest.second->kernel};
-  if (drifted) {
-    result.details = {fmt::format("most in {}: {:.0f}% -> {:.0f}%", steepest.first->case_id,
-                                  100 * steepest.first->used, 100 * steepest.second->used)};
-  }
-  return result;
-}
-
-void add_error_drift(const Checks& base, const Checks& head, Comparisons& all) {
-  Rows now = rows_that_ran(head, false);
-  for (const auto& [name, cases] : rows_that_ran(base, false)) {
-    // The 16-bit cases hide their errors under the rounding of their results.
-    std::map<std::string, std::vector<std::pair<const Checked*, const Checked*>>> by_type;
-    for (const auto& [id, before] : cases) {
-      const auto after = now[name].find(id);
-      if (after == now[name].end() || after->second->status != "pass") continue;
-      const char* type = id.ends_with(".f16") ? " in f16" : id.ends_with(".bf16") ? " in bf16" : "";
-      if (before->status == "pass") by_type[name + type].emplace_back(before, after->second);
-    }
-    for (const auto& [row, pairs] : by_type) all.push_back(error_drift(row, pairs));
-  }
 }
 
 void add_placement(const Checks& base, const Checks& head, Comparisons& all) {

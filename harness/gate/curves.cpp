@@ -105,13 +105,10 @@ int most_seeds(const Settings& settings) { return std::max(20, settings.seeds); 
 void add_curves(Side& side, const std::string& name, int seeds, const Settings& settings) {
   Training& training = side.record.trainings.at(name);
   if (!side.program) return;
-  const std::vector<ListedNetwork>& networks = side.listing.networks;
-  const auto network = std::ranges::find(networks, training.network, &ListedNetwork::name);
-  if (network == networks.end()) throw RunFailure("the network is gone");
+  const std::string& file = side.listing.file_of(training.network);
   for (int64_t seed = std::ssize(training.curves) + 1; seed <= seeds; ++seed) {
     settings.on_activity(fmt::format("{}, seed {}", name, seed));
-    training.curves.push_back(
-        side.program->train(network->file, training, settings.scope.data, seed));
+    training.curves.push_back(side.program->train(file, training, settings.scope.data, seed));
   }
 }
 

@@ -45,7 +45,7 @@ void plan_timings(Side& side, const Settings& settings) {
   }
 }
 
-/// Says what a side with a program is to measure.
+/// Lists all that a side with a program could measure.
 void plan(Side& side, const Settings& settings) {
   side.record.scope = settings.scope;
   if (!side.program->bench_command.empty()) {
@@ -54,14 +54,16 @@ void plan(Side& side, const Settings& settings) {
     for (const auto& entry : first.timings) side.record.timings[entry.first];
     return;
   }
-  if (settings.wants("speed")) plan_timings(side, settings);
-  if (!settings.wants("accuracy")) return;
+  plan_timings(side, settings);
   for (const ListedNetwork& network : side.listing.networks) {
     for (const auto& [backend, is_host] : side.listing.backend_is_host) {
       // Only the built-in backends train.
       if (std::ranges::count(backend_names(), backend) == 0) continue;
       side.record.trainings[fmt::format("train/{}/{}", network.name, backend)] =
           short_training(network, backend);
+      if (is_host) continue;
+      const std::string name = fmt::format("util/{}/{}", network.name, backend);
+      side.record.timings[name] = {name, backend};
     }
   }
 }
@@ -79,7 +81,8 @@ void keep_selected(Record& record, const Settings& settings) {
     return dropped("accuracy", entry.first, entry.second.backend);
   });
   std::erase_if(record.timings, [&](const auto& entry) {
-    return dropped("speed", entry.first, entry.second.backend);
+    return dropped(entry.second.is_busy_time() ? "busy" : "speed", entry.first,
+                   entry.second.backend);
   });
 }
 

@@ -5,14 +5,6 @@
 
 namespace lockstep::gate {
 
-/// The first call that changed. Only the details are set if none stands out.
-struct Location {
-  std::string layer;
-  std::string op;
-  std::string kernel;
-  std::vector<std::string> details;
-};
-
 /// `step` says which training step, and how to run it.
 Location locate_slowdown(const Program& before, const Program& after, const Timing& step);
 

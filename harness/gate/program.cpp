@@ -81,6 +81,12 @@ double number_or(const Json& value, double fallback) {
 
 }  // namespace
 
+const std::string& Listing::file_of(const std::string& network) const {
+  const auto found = std::ranges::find(networks, network, &ListedNetwork::name);
+  if (found == networks.end()) throw RunFailure("the network is gone");
+  return found->file;
+}
+
 fs::path Program::cases_folder() const {
   return cases.empty() ? executable.parent_path().parent_path() / "share/lockstep/cases"
                        : folder / cases;
@@ -174,6 +180,22 @@ Timing Program::time(const Timing& how, bool layers) const {
   const Record record = parse_benchmarks(run(*this, arguments, how.wait_policy).dump(), executable);
   if (!record.timings.contains(how.benchmark)) throw RunFailure(all_declined);
   return record.timings.at(how.benchmark);
+}
+
+Utilised Program::watch_device(const std::string& network, const std::string& backend,
+                               const std::string& data) const {
+  Arguments arguments{"util", network, "--backend", backend, "--min-busy", "1"};
+  add_each(arguments, "--data", {data});
+  const Json document = run(*this, arguments);
+  Utilised use{document.at("busy")};
+  for (const Json& finding : document.at("findings")) {
+    if (use.location.details.empty()) {
+      use.location = {finding.value("layer", ""), finding.value("op", ""),
+                      finding.value("kernel", "")};
+    }
+    use.location.details.push_back(finding.at("text"));
+  }
+  return use;
 }
 
 Record Program::run_bench_command() const {

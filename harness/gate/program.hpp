@@ -26,6 +26,23 @@ struct Listing {
   std::vector<std::string> benchmarks;
   std::vector<ListedNetwork> networks;
   std::map<std::string, bool> backend_is_host;
+
+  /// Throws RunFailure if there is no such network.
+  const std::string& file_of(const std::string& network) const;
+};
+
+/// The first call that is to blame. Only the details are set if none stands out.
+struct Location {
+  std::string layer;
+  std::string op;
+  std::string kernel;
+  std::vector<std::string> details;
+};
+
+/// What `util` says: the share of the time in which the device is busy, and why it is not more.
+struct Utilised {
+  double busy = 0;
+  Location location;
 };
 
 /// One revision's `lockstep`, run as a child process. Failures throw RunFailure.
@@ -56,6 +73,8 @@ struct Program {
               int64_t seed) const;
   /// One run of `bench` with the settings in `how`. With `layers` it also measures each call.
   Timing time(const Timing& how, bool layers = false) const;
+  Utilised watch_device(const std::string& network, const std::string& backend,
+                        const std::string& data) const;
   Record run_bench_command() const;
 };
 

@@ -48,6 +48,8 @@ struct Training {
   std::vector<Curve> curves;  ///< From seed 1 on.
 };
 
+/// The times of a benchmark. For "util/NETWORK/BACKEND" they are the seconds that pass for each in
+/// which the device is busy.
 struct Timing {
   /// How `bench` was run for it. The benchmark is empty if another program was.
   std::string benchmark;
@@ -63,6 +65,8 @@ struct Timing {
   std::optional<Estimate> summary;
   std::vector<double> yardstick;
   std::vector<CallProfile> calls;
+
+  bool is_busy_time() const { return benchmark.starts_with("util/"); }
 };
 
 /// What has to be the same for times to be comparable.
@@ -72,7 +76,7 @@ using Machine = std::map<std::string, std::string>;
 struct Scope {
   std::vector<std::string> filters;
   std::vector<std::string> backends;
-  std::vector<std::string> sections;  ///< Of "error", "accuracy" and "speed".
+  std::vector<std::string> sections;  ///< Of "error", "accuracy", "speed" and "busy".
   std::string suite;
   std::string data;
 };
@@ -90,7 +94,8 @@ struct Record {
 
 /// One thing that was compared.
 struct Comparison {
-  /// "check", "error", "coverage", "placement", "golden", "accuracy", "loss", "stability", "speed"
+  /// "check", "error", "coverage", "placement", "golden", "accuracy", "loss", "stability", "speed",
+  /// "busy", "build"
   std::string kind;
   std::string name;
   Outcome outcome = Outcome::pass;

@@ -58,6 +58,9 @@ Comparison judge(const std::string& name, const Timing& before, const Timing& af
   const Estimate was = log_time(before);
   const Estimate slowdown =
       paired ? paired_slowdown(before, after) : bisect::difference(was, log_time(after));
+  // Simulated noise that is not Gaussian passed the far tail of this test up to 2.3 times too
+  // often.
+  if (!paired) alarm /= 3;
   const auto decide = [&](double machine_slowdown) {
     Estimate net = slowdown;
     net.size -= machine_slowdown;
@@ -111,16 +114,40 @@ const Timing& timing_of(const Side& side, const std::string& name) {
   return found == side.record.timings.end() ? absent : found->second;
 }
 
-void add_causes(const Side& base, const Side& head, Comparisons& all) {
+Utilised watch_device(const Side& side, const Timing& timing, const Settings& settings) {
+  const size_t start = timing.benchmark.find('/') + 1;
+  const std::string network = timing.benchmark.substr(start, timing.benchmark.rfind('/') - start);
+  return side.program->watch_device(side.listing.file_of(network), timing.backend,
+                                    settings.scope.data);
+}
+
+/// Turns a comparison of seconds for each busy second into one of busy shares.
+void as_busy_time(Comparison& comparison) {
+  if (comparison.kind == "speed") comparison.kind = "busy";
+  if (!comparison.before || !comparison.after) return;
+  comparison.before = 1 / *comparison.before;
+  comparison.after = 1 / *comparison.after;
+  comparison.summary = fmt::format("the device is busy {:.1f}% -> {:.1f}% of the time",
+                                   100 * *comparison.before, 100 * *comparison.after);
+}
+
+void blame(const Location& location, Comparison& comparison) {
+  comparison.details = location.details;
+  comparison.layer = location.layer;
+  comparison.kernel = location.kernel;
+}
+
+void add_causes(const Side& base, const Side& head, const Settings& settings, Comparisons& all) {
   for (size_t i = 0, count = all.size(); i < count; ++i) {
     const std::string name = all[i].name;
     const Timing& before = timing_of(base, name);
+    if (before.is_busy_time()) as_busy_time(all[i]);
+    if (all[i].kind == "busy" && all[i].outcome == Outcome::fail && head.program) {
+      blame(watch_device(head, before, settings).location, all[i]);
+    }
     if (before.calls.empty() || all[i].kind != "speed") continue;
     if (all[i].outcome == Outcome::fail && base.program) {
-      const Location location = locate_slowdown(*base.program, *head.program, before);
-      all[i].details = location.details;
-      all[i].layer = location.layer;
-      all[i].kernel = location.kernel;
+      blame(locate_slowdown(*base.program, *head.program, before), all[i]);
     }
     if (name != before.benchmark) continue;  // the same calls on fewer threads
     all.push_back(compare_placement(name, before.calls, timing_of(head, name).calls));
@@ -136,7 +163,11 @@ void add_times(Side& side, const std::vector<std::string>& names, const Settings
                                    timings.at(names[0]).seconds.size() + 1));
   Side run;
   try {
-    if (side.program->bench_command.empty()) {
+    if (timings.at(names[0]).is_busy_time()) {
+      constexpr double least = 1e-6;
+      const double busy = watch_device(side, timings.at(names[0]), settings).busy;
+      run.record.timings[names[0]].seconds = {1 / std::max(busy, least)};
+    } else if (side.program->bench_command.empty()) {
       run.record.timings[names[0]] = side.program->time(timings.at(names[0]));
     } else {
       run.record = side.program->run_bench_command();
@@ -172,7 +203,7 @@ Comparisons compare_times(Side& base, Side& head, const std::vector<std::string>
   std::erase_if(all, [&](const Comparison& each) {
     return timing_of(base, each.name).error == all_declined;
   });
-  add_causes(base, head, all);
+  add_causes(base, head, settings, all);
   return all;
 }
 

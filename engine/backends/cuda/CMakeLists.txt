@@ -21,14 +21,14 @@ set(nvcc ${CUDAToolkit_NVCC_EXECUTABLE} -x cu ${LOCKSTEP_DEVICE_PROGRAM} --Werro
 
 # The cuBLAS and cuDNN rows, apart from the device, so that the tests can run them without one.
 lockstep_sources(sources .)
-list(FILTER sources EXCLUDE REGEX "/cuda\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/(cuda|staging|trace)\\.cpp$")
 add_library(lockstep_cuda_rows OBJECT ${sources})
 set_target_properties(lockstep_cuda_rows PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(lockstep_cuda_rows SYSTEM PUBLIC ${CUDNN_INCLUDE_DIR})
 target_link_libraries(lockstep_cuda_rows
   PUBLIC lockstep_engine CUDA::cublas CUDA::cudart_static ${CUDNN_LIBRARY})
 
-lockstep_backend_module(cuda cuda.cpp)
+lockstep_backend_module(cuda cuda.cpp staging.cpp trace.cpp)
 foreach(storage f32 f16 bf16)
   set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/device_program_${storage}.fatbin)
   add_custom_command(OUTPUT ${fatbin}

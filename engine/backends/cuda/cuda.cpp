@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "engine/backends/backends.hpp"
+#include "engine/backends/cuda/staging.hpp"
+#include "engine/backends/cuda/trace.hpp"
 #include "engine/backends/cuda/vendor.hpp"
 #include "engine/backends/device/device.hpp"
-#include "engine/core/device_clock.hpp"
+#include "engine/core/device_features.hpp"
 #include "engine/core/error.hpp"
 
 namespace lockstep {
@@ -50,14 +52,19 @@ cudaDeviceProp find_device() {
   return device;
 }
 
-class CudaBackend final : public Backend, public DeviceClock, DeviceProgram {
+class CudaBackend final : public Backend, public DeviceClock, public Recorder, DeviceProgram {
  public:
   CudaBackend() : Backend("cuda"), device_(find_device()) {
     cudaStream_t stream = nullptr;
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
     stream_ = {stream, cudaStreamDestroy};
+    staging_ = std::make_unique<Staging>(stream);
     cublas_ = create(cublasCreate, cublasDestroy, "starting");
     check(cublasSetStream(cublas_.get(), stream), "setting its stream");
+    // Otherwise it would allocate within a recorded step.
+    constexpr size_t blas_bytes = size_t(32) << 20;
+    blas_workspace_ = CudaBackend::allocate(blas_bytes);
+    check(cublasSetWorkspace(cublas_.get(), blas_workspace_.get(), blas_bytes), "its workspace");
     check(cublasSetMathMode(cublas_.get(), CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
           "keeping its sums in f32");
     cudnn_ = create(cudnnCreate, cudnnDestroy, "starting");
@@ -91,10 +98,7 @@ class CudaBackend final : public Backend, public DeviceClock, DeviceProgram {
   }
 
   void upload(std::span<const std::byte> source, void* memory) override {
-    // The source is pageable, so the driver has taken its own copy by the time this returns.
-    check(cudaMemcpyAsync(memory, source.data(), source.size(), cudaMemcpyHostToDevice,
-                          stream_.get()),
-          "a copy to the device");
+    staging_->upload(source, memory);
   }
 
   void download(void* memory, std::span<std::byte> destination) override {
@@ -118,6 +122,35 @@ class CudaBackend final : public Backend, public DeviceClock, DeviceProgram {
     float milliseconds = 0;
     check(cudaEventElapsedTime(&milliseconds, before.get(), after.get()), "reading the clock");
     return 1e-3 * milliseconds;
+  }
+
+  std::vector<Activity> trace(const std::function<void()>& issue) override {
+    return trace_with_cupti([&] {
+      issue();
+      synchronize();
+    });
+  }
+
+  std::function<void()> record(const std::function<void()>& issue) override {
+    check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeThreadLocal), "recording");
+    bool issued = true;
+    try {
+      issue();
+    } catch (const BackendError&) {
+      issued = false;  // a fault that is not the recording's shows again when the calls are issued
+    }
+    cudaGraph_t graph = nullptr;
+    const cudaError_t status = cudaStreamEndCapture(stream_.get(), &graph);
+    const std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> owner(graph, cudaGraphDestroy);
+    if (!issued || status != cudaSuccess) {
+      cudaGetLastError();  // clears it
+      return {};
+    }
+    cudaGraphExec_t runnable = nullptr;
+    check(cudaGraphInstantiate(&runnable, graph, 0), "preparing a recorded step");
+    return [this, step = Owned<CUgraphExec_st>(runnable, cudaGraphExecDestroy)] {
+      check(cudaGraphLaunch(step.get(), stream_.get()), "launching a recorded step");
+    };
   }
 
   Launcher launcher(const std::string& function, DType storage) override {
@@ -158,6 +191,8 @@ class CudaBackend final : public Backend, public DeviceClock, DeviceProgram {
   cudaDeviceProp device_;
   Owned<CUstream_st> stream_;
   std::map<DType, Owned<CUlib_st>> programs_;
+  std::unique_ptr<Staging> staging_;
+  Buffer blas_workspace_;
   Owned<cublasContext> cublas_;
   Owned<cudnnContext> cudnn_;
 };

@@ -4,7 +4,7 @@ if(NOT OpenCL_FOUND)
   return()
 endif()
 
-lockstep_backend_module(opencl opencl.cpp runtime.cpp)
+lockstep_backend_module(opencl log.cpp opencl.cpp runtime.cpp)
 lockstep_embed(lockstep_opencl device_program_source ${LOCKSTEP_DEVICE_PROGRAM})
 add_dependencies(lockstep_opencl lockstep_device_program)
 target_compile_definitions(lockstep_opencl PRIVATE CL_TARGET_OPENCL_VERSION=120)

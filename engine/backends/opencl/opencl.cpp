@@ -2,8 +2,7 @@
 
 #include "engine/backends/backends.hpp"
 #include "engine/backends/device/device.hpp"
-#include "engine/backends/opencl/runtime.hpp"
-#include "engine/core/device_clock.hpp"
+#include "engine/backends/opencl/log.hpp"
 #include "engine/core/error.hpp"
 
 namespace lockstep {
@@ -40,18 +39,34 @@ class OpenClBackend final : public Backend, public DeviceClock, DeviceProgram {
   }
 
   void upload(std::span<const std::byte> source, void* memory) override {
-    check(clEnqueueWriteBuffer(queue_.get(), static_cast<cl_mem>(memory), CL_TRUE, 0, source.size(),
-                               source.data(), 0, nullptr, nullptr),
-          "a copy to the device");
+    log_.issue(Activity::Kind::copy_in, "copy", source.size(), [&](cl_event* event) {
+      check(clEnqueueWriteBuffer(queue_.get(), static_cast<cl_mem>(memory), CL_TRUE, 0,
+                                 source.size(), source.data(), 0, nullptr, event),
+            "a copy to the device");
+    });
+    log_.note_wait();
   }
 
   void download(void* memory, std::span<std::byte> destination) override {
-    check(clEnqueueReadBuffer(queue_.get(), static_cast<cl_mem>(memory), CL_TRUE, 0,
-                              destination.size(), destination.data(), 0, nullptr, nullptr),
-          "a copy from the device");
+    log_.issue(Activity::Kind::copy_out, "copy", destination.size(), [&](cl_event* event) {
+      check(clEnqueueReadBuffer(queue_.get(), static_cast<cl_mem>(memory), CL_TRUE, 0,
+                                destination.size(), destination.data(), 0, nullptr, event),
+            "a copy from the device");
+    });
+    log_.note_wait();
   }
 
-  void synchronize() override { check(clFinish(queue_.get()), "waiting for the device"); }
+  void synchronize() override {
+    log_.note_wait();
+    check(clFinish(queue_.get()), "waiting for the device");
+  }
+
+  std::vector<Activity> trace(const std::function<void()>& issue) override {
+    return log_.trace([&] {
+      issue();
+      synchronize();
+    });
+  }
 
   double seconds_of(const std::function<void()>& issue) override {
     const Event before = mark();
@@ -74,9 +89,11 @@ class OpenClBackend final : public Backend, public DeviceClock, DeviceProgram {
       }
       const size_t group_size = GROUP_SIZE;
       const size_t items = size_t(groups) * group_size;
-      check(clEnqueueNDRangeKernel(queue_.get(), kernel.get(), 1, nullptr, &items, &group_size, 0,
-                                   nullptr, nullptr),
-            function);
+      log_.issue(Activity::Kind::kernel, function, 0, [&](cl_event* event) {
+        check(clEnqueueNDRangeKernel(queue_.get(), kernel.get(), 1, nullptr, &items, &group_size, 0,
+                                     nullptr, event),
+              function);
+      });
     };
   }
 
@@ -106,6 +123,7 @@ class OpenClBackend final : public Backend, public DeviceClock, DeviceProgram {
   std::shared_ptr<_cl_context> context_;
   std::shared_ptr<_cl_command_queue> queue_;
   std::map<DType, std::shared_ptr<_cl_program>> programs_;
+  CommandLog log_;
 };
 
 const Register<BackendDef> backend(BackendDef{

@@ -1,0 +1,162 @@
+#include "engine/backends/cuda/trace.hpp"
+
+#include "engine/core/error.hpp"
+
+#if __has_include(<cupti.h>)
+
+#include <cupti.h>
+#include <cxxabi.h>
+#include <dlfcn.h>
+
+#include <array>
+#include <map>
+#include <memory>
+#include <mutex>
+
+namespace lockstep::cuda {
+namespace {
+
+#if CUPTI_API_VERSION >= 130000
+using KernelRecord = CUpti_ActivityKernel10;
+#else
+using KernelRecord = CUpti_ActivityKernel9;
+#endif
+
+void* load(const char* name) {
+  static const std::string file = fmt::format("libcupti.so.{}", CUDA_VERSION / 1000);
+  static void* const library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* function = library ? dlsym(library, name) : nullptr;
+  if (!function) fail<Unavailable>("tracing needs {}, from the CUDA toolkit", file);
+  return function;
+}
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a function's name
+#define CUPTI(name) reinterpret_cast<decltype(name)*>(load(#name))
+
+void check(CUptiResult status, std::string_view action) {
+  if (status == CUPTI_SUCCESS) return;
+  const char* reason = "an unknown error";
+  CUPTI(cuptiGetResultString)(status, &reason);
+  fail<Unavailable>("CUPTI failed in {}: {}", action, reason);
+}
+
+// Plain KERNEL would run the kernels one at a time.
+constexpr std::array kinds{
+    CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,  CUPTI_ACTIVITY_KIND_MEMSET,
+    CUPTI_ACTIVITY_KIND_SYNCHRONIZATION,   CUPTI_ACTIVITY_KIND_RUNTIME, CUPTI_ACTIVITY_KIND_DRIVER};
+
+std::string readable(const char* symbol) {
+  const std::unique_ptr<char, decltype(&std::free)> name(
+      abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr), std::free);
+  return name ? name.get() : symbol;
+}
+
+/// CUPTI's callbacks take no pointer of ours, and come from a thread of its own.
+struct Records {
+  std::mutex mutex;
+  uint64_t origin = 0;
+  double host_origin = 0;
+  size_t lost = 0;
+  std::vector<std::pair<uint32_t, Activity>> activities;
+  std::map<uint32_t, double> issued;
+
+  double on_host(uint64_t time) const {
+    return host_origin + 1e-9 * double(int64_t(time - origin));
+  }
+
+  template <class Record>
+  void add(const Record& record, Activity::Kind kind, std::string name, size_t bytes = 0) {
+    lost += record.start == 0 && record.end == 0;
+    const double start = on_host(record.start);
+    activities.emplace_back(record.correlationId, Activity{kind, std::move(name), start, start,
+                                                           on_host(record.end), bytes});
+  }
+
+  void add(const CUpti_Activity* record) {
+    using enum Activity::Kind;
+    if (record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
+      const auto& launch = *reinterpret_cast<const KernelRecord*>(record);
+      add(launch, kernel, readable(launch.name ? launch.name : "a kernel"));
+    } else if (record->kind == CUPTI_ACTIVITY_KIND_MEMSET) {
+      add(*reinterpret_cast<const CUpti_ActivityMemset4*>(record), kernel, "memset");
+    } else if (record->kind == CUPTI_ACTIVITY_KIND_MEMCPY) {
+      const auto& copy = *reinterpret_cast<const CUpti_ActivityMemcpy6*>(record);
+      const bool in = copy.copyKind == CUPTI_ACTIVITY_MEMCPY_KIND_HTOD;
+      const bool out = copy.copyKind == CUPTI_ACTIVITY_MEMCPY_KIND_DTOH;
+      add(copy, in ? copy_in : out ? copy_out : kernel, "copy", in || out ? copy.bytes : 0);
+    } else if (record->kind == CUPTI_ACTIVITY_KIND_SYNCHRONIZATION) {
+      const auto& sync = *reinterpret_cast<const CUpti_ActivitySynchronization2*>(record);
+      // A wait for an event only keeps the host from running too far ahead.
+      if (sync.type >= CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_SYNCHRONIZE)
+        add(sync, wait, "wait");
+    } else if (record->kind == CUPTI_ACTIVITY_KIND_RUNTIME ||
+               record->kind == CUPTI_ACTIVITY_KIND_DRIVER) {
+      const auto& call = *reinterpret_cast<const CUpti_ActivityAPI*>(record);
+      issued.emplace(call.correlationId, on_host(call.start));
+    }
+  }
+} records;
+
+void CUPTIAPI give_buffer(uint8_t** buffer, size_t* size, size_t* most_records) {
+  *size = size_t(4) << 20;
+  *buffer = static_cast<uint8_t*>(std::aligned_alloc(8, *size));
+  *most_records = 0;
+}
+
+void CUPTIAPI take_buffer(CUcontext context, uint32_t stream, uint8_t* buffer, size_t,
+                          size_t used) {
+  const std::scoped_lock lock(records.mutex);
+  const auto next = CUPTI(cuptiActivityGetNextRecord);
+  for (CUpti_Activity* record = nullptr; next(buffer, used, &record) == CUPTI_SUCCESS;) {
+    records.add(record);
+  }
+  size_t dropped = 0;
+  CUPTI(cuptiActivityGetNumDroppedRecords)(context, stream, &dropped);
+  records.lost += dropped;
+  std::free(buffer);
+}
+
+void stop() {
+  for (const CUpti_ActivityKind kind : kinds) CUPTI(cuptiActivityDisable)(kind);
+  CUPTI(cuptiActivityFlushAll)(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+}
+
+}  // namespace
+
+std::vector<Activity> trace_with_cupti(const std::function<void()>& work) {
+  check(CUPTI(cuptiActivityRegisterCallbacks)(give_buffer, take_buffer), "starting");
+  records.activities.clear();
+  records.issued.clear();
+  records.lost = 0;
+  try {
+    for (const CUpti_ActivityKind kind : kinds) {
+      check(CUPTI(cuptiActivityEnable)(kind), "starting; is another profiler attached?");
+    }
+    check(CUPTI(cuptiGetTimestamp)(&records.origin), "reading the clock");
+    records.host_origin = host_seconds();
+    work();
+  } catch (...) {
+    stop();
+    throw;
+  }
+  stop();
+
+  const std::scoped_lock lock(records.mutex);
+  if (records.lost > 0) fail<Unavailable>("CUPTI lost {} records; try fewer steps", records.lost);
+  std::vector<Activity> activities;
+  for (auto& [call, activity] : records.activities) {
+    if (records.issued.contains(call)) activity.issued = records.issued.at(call);
+    activities.push_back(std::move(activity));
+  }
+  return activities;
+}
+
+}  // namespace lockstep::cuda
+
+#else
+
+std::vector<lockstep::Activity> lockstep::cuda::trace_with_cupti(const std::function<void()>&) {
+  throw Unavailable("this build has no tracing, since its CUDA toolkit lacked cupti.h");
+}
+
+#endif
