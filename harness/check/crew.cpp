@@ -48,7 +48,7 @@ void Crew::survey() {
   openings_.assign(targets_.size(), Opening::attempt);
   Post& post = posts_.emplace_back();
   for (;;) {
-    post.job = Job{"startup"};
+    post.job = std::make_unique<Job>(Job{"startup"});
     send(post, Errand::survey);
     std::vector<std::pair<Post*, Reply>> replies;
     while (replies.empty()) replies = wait();
@@ -74,6 +74,7 @@ void Crew::survey() {
 
 void Crew::send(Post& post, Errand errand) {
   std::vector<Row> barred;
+  barred.reserve(post.mishaps.size() + strikes_.size());
   for (const auto& [row, result] : post.mishaps) barred.push_back(row);
   for (const auto& [row, count] : strikes_) {
     if (count >= strikes_to_give_up) barred.push_back(row);
@@ -169,20 +170,21 @@ Crew::Post* Crew::vacancy() {
 void Crew::run(const std::function<std::optional<Job>()>& next,
                const std::function<void(const Job&, JobOutcome)>& done) {
   if (options_.jobs == 0) {
-    while (const std::optional<Job> job = next())
+    while (const std::optional<Job> job = next()) {
       done(*job, perform(work_, targets_, job->request));
+    }
     return;
   }
   // The next job is made while the workers are busy.
   for (std::optional<Job> waiting = next();;) {
     for (Post* post = nullptr; waiting && (post = vacancy()) != nullptr; waiting = next()) {
-      post->job = std::move(waiting);
+      post->job = std::make_unique<Job>(std::move(*waiting));
       send(*post, Errand::job);
     }
-    if (std::ranges::none_of(posts_, [](const Post& post) { return post.job.has_value(); })) return;
+    if (std::ranges::none_of(posts_, [](const Post& post) { return post.job != nullptr; })) return;
     for (const auto& [post, reply] : wait()) {
       if (std::optional<JobOutcome> outcome = settle(*post, reply)) {
-        done(*std::exchange(post->job, std::nullopt), std::move(*outcome));
+        done(*std::exchange(post->job, nullptr), std::move(*outcome));
       }
     }
   }

@@ -44,7 +44,7 @@ class Crew {
  private:
   struct Post {
     std::unique_ptr<Worker> worker;
-    std::optional<Job> job;
+    std::unique_ptr<Job> job;
     std::map<Row, Result> mishaps;  ///< Of this job, so far.
   };
 

@@ -104,7 +104,7 @@ class Fuzzer {
       std::optional<Draw> draw = source_.draw(op, number);
       if (!draw) continue;
       ++issued_;
-      const Job job = job_for(draw->saved, rows_[op], number);
+      Job job = job_for(draw->saved, rows_[op], number);
       under_way_.emplace(number, std::move(*draw));
       return job;
     }
@@ -134,8 +134,9 @@ class Fuzzer {
     idle_draws_ = 0;
     ++report_.calls;
     ++report_.calls_of_op[job.op];
-    if (plan_.calls)
+    if (plan_.calls) {
       return progress_("calls", report_.calls, (*plan_.calls - 1) / plan_.shard.count + 1);
+    }
     const auto seconds = int64_t(std::ceil(plan_.seconds.value_or(1)));
     progress_(fmt::format("seconds, {} calls", report_.calls),
               std::min(int64_t(seconds_since(start_)), seconds), seconds);
@@ -200,8 +201,13 @@ std::vector<Result> check_sent_call(const std::vector<Target>& targets, Packet& 
     for (const Kernel& kernel : target.backend->kernels()) {
       if (kernel.op != saved.call.op || std::ranges::count(rows, kernel.path) == 0) continue;
       if (is_borrowed(*target.backend, kernel)) continue;
-      results.push_back({saved.case_id, kernel.op, target.name, kernel.path, "",
-                         check_call(*target.backend, kernel, trial)});
+      results.push_back({saved.case_id, kernel.op, target.name, kernel.path});
+      try {
+        results.back().judgement = check_call(*target.backend, kernel, trial);
+      } catch (const InputError& error) {
+        // The reference has accepted the call, so this must not pass for a bad draw.
+        results.back().judgement.fail(error.what());
+      }
     }
   }
   return results;

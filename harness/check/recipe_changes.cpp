@@ -132,8 +132,9 @@ using Offer = std::function<bool(const std::function<bool(Recipe&)>&)>;
 
 void offer_smaller_sizes(Recipe recipe, const Offer& offer) {
   std::set<int64_t, std::greater<>> sizes;
-  for (const Recipe::Input& input : recipe.inputs)
+  for (const Recipe::Input& input : recipe.inputs) {
     sizes.insert(input.shape.begin(), input.shape.end());
+  }
   for (const int64_t size : sizes) {
     // Steps of a vector's width keep the remainder that a faulty tail depends on.
     const std::set<int64_t> smaller{1,         2,        3,        size / 2, size % 16,

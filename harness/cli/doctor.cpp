@@ -62,8 +62,9 @@ struct DoctorCommand {
     const std::vector<Target> targets = pid ? std::vector<Target>() : open_targets(backend_names());
     list_backends(targets, console, document, problems);
     std::vector<std::string> unchecked;
-    for (Problem& problem : find_problems(patient, &unchecked))
+    for (Problem& problem : find_problems(patient, &unchecked)) {
       problems.push_back(std::move(problem));
+    }
     require_readable(patient);  // one that ended meanwhile would seem healthy
     document["unchecked"] = unchecked;
 

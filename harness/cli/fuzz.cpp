@@ -120,8 +120,9 @@ struct FuzzCommand {
         fuzz(kernels.catalog.load(console, plan.ops), plan, crew, progress_on(console));
     document.update(
         Json{{"seed", plan.seed}, {"calls", report.calls}, {"ops", report.calls_of_op}});
-    if (!shard.empty())
+    if (!shard.empty()) {
       document["shard"] = {{"index", plan.shard.index}, {"count", plan.shard.count}};
+    }
 
     std::vector<std::string> idle;
     for (const auto& [op, count] : report.calls_of_op) {

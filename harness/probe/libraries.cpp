@@ -71,8 +71,9 @@ constexpr std::array width_names{"SSE", "AVX", "AVX2", "AVX-512"};
 
 Width processor_width() {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))
+  if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
     return Width::avx512;
+  }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return Width::avx2;
   if (__builtin_cpu_supports("avx")) return Width::avx;
 #endif

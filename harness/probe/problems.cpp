@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "bisect/system/text.hpp"
+#include "engine/core/machine.hpp"
 #include "harness/probe/libraries.hpp"
 #include "harness/probe/procfs.hpp"
 
@@ -59,25 +60,31 @@ void find_too_many_threads(pid_t pid, const Environment& environment,
   for (const char* name : {"OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS",
                            "MKL_NUM_THREADS", "BLIS_NUM_THREADS"}) {
     const auto set = environment.find(name);
-    if (set == environment.end() || std::strtol(set->second.c_str(), nullptr, 10) <= cores)
+    if (set == environment.end() || std::strtol(set->second.c_str(), nullptr, 10) <= cores) {
       continue;
+    }
     asked = true;
     problems.push_back({"too-many-threads",
                         fmt::format("{} is {}, but {}", name, set->second, room),
                         fmt::format("set {}={}", name, cores)});
   }
+  if (!asked && pid == getpid() && thread_count() > int(std::thread::hardware_concurrency())) {
+    problems.push_back({"too-many-threads",
+                        fmt::format("--threads is {}, but {}", thread_count(), room),
+                        fmt::format("give --threads {}", cores)});
+  }
   // Sleeping threads cost nothing, and many a healthy program has dozens.
-  if (asked || std::ssize(threads) <= cores) return;
+  if (asked || pid == getpid() || std::ssize(threads) <= cores) return;
   std::array<int64_t, 9> running{};
   for (int64_t& count : running) {
     count = std::ranges::count(threads_of(pid), 'R', &Task::state);
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   std::ranges::sort(running);
-  // Pools that have just started want a processor, and so does this thread, but only briefly.
-  if (pid == getpid() || running[4] <= cores) return;
+  const int64_t usual = running[running.size() / 2];
+  if (usual <= cores) return;
   problems.push_back(
-      {"too-many-threads", fmt::format("{} threads want to run at once, but {}", running[4], room),
+      {"too-many-threads", fmt::format("{} threads want to run at once, but {}", usual, room),
        fmt::format("limit its pools to {} in all, as with OMP_NUM_THREADS. A thread that spins "
                    "at a barrier keeps out the one that it waits for",
                    cores)});

@@ -127,8 +127,9 @@ class Interruptions {
 
 void examine_hang(const Child& child, WatchReport& report) {
   for (const Task& process : child.processes()) {
-    for (Problem& problem : find_problems(process.id))
+    for (Problem& problem : find_problems(process.id)) {
       report.problems.push_back(std::move(problem));
+    }
     for (ThreadStack& stack : stacks_of(process.id)) report.stacks.push_back(std::move(stack));
   }
 }

@@ -177,6 +177,13 @@ Reply Worker::mishap(const char* kind, const std::string& headline) {
   if (child_->status()) return reply;
   std::vector<ThreadStack> stacks = stacks_of(child_->pid());
   single_out(stacks, beacon_->thread);
+  for (ThreadStack& stack : stacks) {
+    // How the worker came to its main loop is always the same.
+    const auto is_loop = [](const std::string& frame) {
+      return frame.starts_with("lockstep::serve(");
+    };
+    stack.frames.erase(std::ranges::find_if(stack.frames, is_loop), stack.frames.end());
+  }
   for (std::string& line : describe(stacks)) reply.details.push_back(std::move(line));
   for (const Problem& problem : find_problems(child_->pid())) {
     reply.details.push_back("also: " + problem.finding);

@@ -187,6 +187,8 @@ TEST_F(Doctor, FindsMoreThreadsThanCores) {
   EXPECT_THAT(examine({"OMP_NUM_THREADS=9999"}, {}), ElementsAre("too-many-threads"));
   EXPECT_THAT(examine({}, {}, "crowd"), ElementsAre("too-many-threads"));
   EXPECT_THAT(out, HasSubstr("3 threads want to run at once, but it may use 1 core"));
+  EXPECT_EQ(lockstep({"doctor", "--threads", "5000"}, 1)["problems"][0]["kind"],
+            "too-many-threads");
 }
 
 #ifdef __x86_64__

@@ -62,8 +62,9 @@ class Program : public testing::Test {
                                  "sh", LOCKSTEP_PROGRAM} +
                                words,
                            [&](const std::string& text) {
-                             if (descendant != 0 || (descendant = number_after(word, text)) == 0)
-                               return;
+                             if (descendant != 0) return;
+                             descendant = number_after(word, text);
+                             if (descendant == 0) return;
                              kill(number_after("program", text), signal);
                              // Here, because the test's own process group is cleared afterwards.
                              EXPECT_TRUE(ends(descendant)) << "after signal " << signal;
