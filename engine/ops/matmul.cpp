@@ -3,9 +3,8 @@
 //
 // Either operand of matmul may be stored transposed, and their leading axes broadcast.
 
-#include <unordered_map>
-
 #include "engine/ops/indexing.hpp"
+#include "engine/ops/repeats.hpp"
 
 namespace lockstep {
 namespace {
@@ -36,22 +35,15 @@ std::vector<Shape> matmul_shapes(const Call& call) {
   return {y};
 }
 
-/// How often a term recurs within its sum, as when a few tokens fill a batch. Equal terms repeat
-/// one rounding error. A few sums along the diagonal stand for all, and whole numbers do not round.
+/// A few sums along the diagonal stand for all.
 template <class Term>
 double repeats_among(int64_t rows, int64_t columns, int64_t depth, Term term) {
   double repeats = 1;
   for (int64_t sample = 0; sample < 5; ++sample) {
-    std::unordered_map<double, double> seen;
-    double count = 0;
-    double pairs = 0;
-    for (int64_t k = 0; k < depth; ++k) {
-      const double value = term(rows * sample / 5, columns * sample / 5, k);
-      if (value == std::floor(value) || std::isnan(value)) continue;
-      count += 1;
-      pairs += seen[value]++;
-    }
-    if (pairs > count) repeats = std::max(repeats, 1 + 2 * pairs / count);
+    const auto of_sample = [&](int64_t k) {
+      return term(rows * sample / 5, columns * sample / 5, k);
+    };
+    repeats = std::max(repeats, repeats_in(depth, of_sample));
   }
   return repeats;
 }

@@ -73,6 +73,8 @@ Noisy exp(const Noisy& a) {
 
 Noisy tanh(const Noisy& a) {
   Noisy y(tanh(Approx(a.value)));
+  // A saturated sigmoid has the same result, but it does not have the same error.
+  if (std::abs(float(y.value)) == 1) std::ranges::reverse(y.draws.errors);
   return y.inherit(1 - y.value * y.value, a.draws);
 }
 

@@ -16,6 +16,7 @@
 #include <numbers>
 
 #include "engine/core/op.hpp"
+#include "engine/ops/repeats.hpp"
 
 namespace lockstep {
 namespace {
@@ -48,7 +49,9 @@ void add_squares(const Call&, const Inputs& in, Outputs& out) {
   Dot total;
   if (in.size() > 1) total.add(in[1][0]);
   for (const double x : in[0].values) total.add(x * x);
-  out[0][0] = total.result();
+  // The first terms stand for all, since a gradient may have millions.
+  const auto square_at = [&](int64_t i) { return in[0][i] * in[0][i]; };
+  out[0][0] = total.result(repeats_in(std::min<int64_t>(in[0].count(), 4096), square_at));
   out[0][0].products = 0;  // no tensor core computes these
 }
 
