@@ -204,11 +204,14 @@ class Matcher {
     actual_names.reserve(free_.size());
     for (const auto& [name, tensor] : free_) actual_names.push_back(spelling_of(name));
     Candidates best;
+    Key best_key;
     const std::vector<std::string> actual_prefixes = common_prefixes(actual_names);
     for (const std::string& expected_prefix : common_prefixes(expected_names)) {
       for (const std::string& actual_prefix : actual_prefixes) {
         Candidates found = candidates(without(expected_prefix), without(actual_prefix));
-        if (found.size() > best.size()) best = std::move(found);
+        if (found.size() <= best.size()) continue;
+        best = std::move(found);
+        best_key = without(actual_prefix);
       }
     }
     // A prefix on one side only, as "model." beside a plain "input", names no other layer.
@@ -217,7 +220,12 @@ class Matcher {
       const std::string b = "/" + spelling_of(found.second->name);
       return a.ends_with(b) || b.ends_with(a);
     });
-    if (best.size() > matched_by_name || (one_sided && best.size() == matched_by_name)) {
+    // Two different prefixes may be all that names a layer, as in "conv_1" and "fc_1".
+    const bool telling =
+        best.size() > 1 && std::ranges::any_of(best, [&](const auto& found) {
+          return best_key(*found.second).find_first_not_of("0123456789/") != std::string::npos;
+        });
+    if (one_sided ? best.size() >= matched_by_name : telling && best.size() > matched_by_name) {
       accept(best, "without a common prefix");
     }
   }

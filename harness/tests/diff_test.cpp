@@ -228,6 +228,9 @@ TEST_F(Diff, MatchesNamesButNeverDifferentLayers) {
   EXPECT_EQ(dumps(named({"0_a", "1_b"}), named({"a", "b", "c"})), "pass");
   EXPECT_EQ(dumps(named({"l1.out", "l2.out"}), named({"l1.out", "l3.out"})), "missing in l2.out");
   EXPECT_THAT(last.out, HasSubstr("only in actual: l3.out"));
+  EXPECT_EQ(dumps(named({"l1.out"}), named({"l2.out"})), "missing in l1.out");
+  EXPECT_EQ(dumps(named({"conv_1", "conv_2"}), named({"fc_1", "fc_2"})), "missing in conv_1");
+  EXPECT_EQ(dumps(named({"module.0"}), named({"0"})), "pass");
   EXPECT_EQ(dumps(named({"a", "b"}), named({"a"}), {"--common"}), "pass");
   EXPECT_EQ(dumps(named({"a"}), named({"b"}), {"--common"}), "missing in a");
 }
