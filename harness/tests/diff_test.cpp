@@ -287,6 +287,16 @@ TEST_F(Diff, FindsOneWrongElementAnywhere) {
   }
 }
 
+TEST_F(Diff, ALargerHonestErrorElsewhereHidesNothing) {
+  Tensor x = normal(1, {3, 8193});
+  x[5] = 60;
+  Tensor y = x;
+  y[5] += 2e-3;
+  EXPECT_EQ(pair(x, y), "pass");
+  y[20000] += 5e-4;
+  EXPECT_EQ(pair(x, y), "unknown in t");
+}
+
 TEST_F(Diff, AMaskHidesNothing) {
   for (const double filler : {-100.0, -1e9, -3.4e38, -HUGE_VAL}) {
     Tensor x = normal(1);
