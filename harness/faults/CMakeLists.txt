@@ -1,2 +1,12 @@
 lockstep_sources(sources .)
 target_sources(lockstep_harness PRIVATE ${sources})
+
+# The wrong kernels see only the C header, and nothing links them: selftest loads them as a plug-in.
+lockstep_sources(planted planted)
+add_library(lockstep_faults MODULE ${planted})
+set_target_properties(lockstep_faults PROPERTIES
+  PREFIX "" OUTPUT_NAME lockstep-faults CXX_VISIBILITY_PRESET hidden)
+target_include_directories(lockstep_faults PRIVATE ${PROJECT_SOURCE_DIR}/engine/include)
+# A sanitizer would stop at the first planted fault, before the suite could report it.
+target_compile_options(lockstep_faults PRIVATE -O2 -fno-sanitize=all)
+add_dependencies(lockstep_modules lockstep_faults)

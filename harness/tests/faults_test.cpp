@@ -1,12 +1,12 @@
 // Wrong kernels go in, and a non-zero exit with a useful message must come out.
 
-#include <bit>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "engine/backends/backends.hpp"
-#include "harness/check/op_golden.hpp"
+#include "harness/check/call_check.hpp"
+#include "harness/check/catalog.hpp"
 #include "harness/tests/support.hpp"
 
 namespace lockstep {
@@ -54,7 +54,7 @@ TEST(Faults, AWrongElementIsShownWithACommandThatReproducesIt) {
     honest.run(a);
     a.out(0)[call.outputs[0].count() - 1] += 0.001F;
   });
-  const Outcome outcome = check({"conv2d/plain"});
+  const Outcome outcome = check({"conv2d/plain", "--op", "conv2d"});
   EXPECT_EQ(outcome.exit, 1);
   EXPECT_THAT(outcome.out, AllOf(HasSubstr("FAIL  conv2d/plain on planted/im2col"),
                                  HasSubstr("y: 1 of 200 elements are outside the allowance"),
@@ -88,7 +88,8 @@ TEST(Faults, EveryOpsCasesCatchASmallErrorAndANaNInEveryType) {
       info(y.dtype).encode(y.values, a.outputs[0]);
     };
     row.prepare = [&](const Call&) { return Plan{spoiled, honest.workspace_bytes}; };
-    return check_call(*backend, row, live_trial(test)).failed();
+    return check_call(*backend, row, make_trial(test.call, test.make_inputs(), test.correlated))
+        .failed();
   };
   for (const CaseFile& file : catalog.files) {
     for (const OpCase& test : file.ops) {
@@ -109,11 +110,6 @@ TEST(Faults, AConstantInputDoesNotLoosenALongRecurrence) {
   }
 }
 
-TEST(Faults, ALostNaN) {
-  plant_in_output("relu", [](float y) { return std::isnan(y) ? 0 : y; });
-  expect_caught({"--op", "relu"}, "expected nan, got 0");
-}
-
 TEST(Faults, ANaNLostInASum) {
   for (const char* op : {"conv2d", "conv2d_grad_input", "conv2d_grad_weight", "linear", "matmul"}) {
     plant_in_output(op, [](float y) { return std::isnan(y) ? 0 : y; });
@@ -123,27 +119,14 @@ TEST(Faults, ANaNLostInASum) {
 
 TEST(Faults, AGainThatNoSingleElementShows) {
   plant_in_output("matmul", [](float y) { return y * (1 + 3e-6F); });
-  expect_caught({"matmul/deep"}, "the elements share a gain of 1 + ");
-}
-
-TEST(Faults, UndeclaredTf32) {
-  plant("linear", [](const Call& call, const Arguments& a, const Plan& honest) {
-    std::vector<float> x(a.in(0), a.in(0) + call.inputs[0].count());
-    for (float& value : x) {
-      value = std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~0x1FFFU);
-    }
-    std::vector<void*> inputs(a.inputs.begin(), a.inputs.end());
-    inputs[0] = x.data();
-    honest.run({inputs, a.outputs, a.workspace});
-  });
-  expect_caught({"linear/wide"}, "outside the allowance");
+  expect_caught({"matmul/deep", "--op", "matmul"}, "the elements share a gain of 1 + ");
 }
 
 TEST(Faults, IgnoredAttributes) {
   plant_attribute("batch_norm_training", "momentum", 0.1);
-  expect_caught({"--op", "batch_norm_training"}, "running_mean: ");
+  expect_caught({"--op", "batch_norm_training"}, "running_mean of a next call with momentum=0.25");
   plant_attribute("adam", "epsilon", 1e-7);
-  expect_caught({"adam/near_epsilon"}, "w: ");
+  expect_caught({"adam/near_epsilon", "--op", "adam"}, "w: ");
   plant_attribute("gru", "reset_after", true);
   expect_caught({"--op", "gru"}, "gru/small_reset_before");
   plant_attribute("attention_grad", "causal", false);
@@ -153,7 +136,7 @@ TEST(Faults, IgnoredAttributes) {
   plant_attribute("embedding_grad", "padding_index", int64_t{-1});
   expect_caught({"--op", "embedding_grad"}, "padding");
   plant_attribute("dropout", "stream", int64_t{0});
-  expect_caught({"--op", "dropout"}, "dropout/other_counters");
+  expect_caught({"--op", "dropout"}, "y of a next call with stream=1");
 }
 
 TEST(Faults, OneLostUpdateInTwoHundredThousand) {
@@ -161,34 +144,7 @@ TEST(Faults, OneLostUpdateInTwoHundredThousand) {
     honest.run(a);
     a.out(0)[0] -= 1;
   });
-  expect_caught({"scatter_add/collisions"}, "it must be exact");
-}
-
-TEST(Faults, AGradientSentToEveryTiedMaximum) {
-  plant("max_pool2d_grad", [](const Call& call, const Arguments& a, const Plan&) {
-    const int64_t width = call.shape(0)[3];
-    for (int64_t i = 0; i < call.inputs[0].count(); ++i) {
-      const int64_t window = i / width / 2 * (width / 2) + i % width / 2;
-      a.out(0)[i] = a.in(0)[i] == a.in(1)[window] ? a.in(2)[window] : 0;
-    }
-  });
-  EXPECT_EQ(check({"max_pool2d.halving"}).exit, 0);
-  expect_caught({"max_pool2d.ties"}, "dx: ");
-}
-
-TEST(Faults, BrokenBufferContracts) {
-  plant("relu", [](const Call&, const Arguments&, const Plan&) {});
-  expect_caught({"relu/negative"}, "got -nan");
-  plant("relu", [](const Call& call, const Arguments& a, const Plan& honest) {
-    honest.run(a);
-    a.out(0)[call.inputs[0].count()] = a.in(0)[call.inputs[0].count()];
-  });
-  expect_caught({"relu/small"}, "y: the kernel wrote past its end");
-  plant("relu", [](const Call&, const Arguments& a, const Plan& honest) {
-    honest.run(a);
-    *static_cast<float*>(a.inputs[0]) = 7;
-  });
-  expect_caught({"relu/small"}, "x: the kernel changed this input");
+  expect_caught({"scatter_add/collisions", "--op", "scatter_add"}, "it must be exact");
 }
 
 TEST(Faults, ADeterministicRowThatIsNot) {
@@ -197,7 +153,7 @@ TEST(Faults, ADeterministicRowThatIsNot) {
           honest.run(a);
           if (++*runs % 2 == 0) a.out(0)[0] = std::nextafter(a.out(0)[0], INFINITY);
         });
-  expect_caught({"linear/small"}, "two runs differ");
+  expect_caught({"linear/small", "--op", "linear"}, "two runs differ");
 }
 
 TEST(Faults, ALibraryErrorFailsItsCaseAndTheRunGoesOn) {
@@ -229,8 +185,8 @@ TEST(Faults, ANetworkChecksOptimiserStateInElementsThatAreNotSampled) {
     honest.run(a);
     if (call.outputs[1].count() > 12345) a.out(1)[12345] += 1e-4F;
   });
-  expect_caught({"mlp.batch8/free"}, "[norm, signed sum] of fc1.weight.m");
-  expect_caught({"mlp.batch8/isolated"}, "fc1.weight.m in step1: 1 of 401408");
+  expect_caught({"mlp.batch8/free", "--op", "network"}, "[norm, signed sum] of fc1.weight.m");
+  expect_caught({"mlp.batch8/isolated", "--op", "network"}, "fc1.weight.m in step1: 1 of 401408");
 }
 
 TEST(Faults, ARunThatChangesWhenItIsWatched) {
@@ -240,7 +196,7 @@ TEST(Faults, ARunThatChangesWhenItIsWatched) {
           honest.run(a);
           if (++*calls == 10) a.out(0)[0] = std::nextafter(a.out(0)[0], INFINITY);
         });
-  expect_caught({"xor.batch32/unobserved"}, "look for a race");
+  expect_caught({"xor.batch32/unobserved", "--op", "network"}, "look for a race");
 }
 
 Prepared decline(const Call&) { return Declined{"not today"}; }
@@ -249,8 +205,8 @@ TEST(Coverage, ACaseThatEveryRowDeclines) {
   plant([](std::vector<Kernel>& rows) {
     std::ranges::find(rows, "relu", &Kernel::op)->prepare = decline;
   });
-  expect_caught({"relu/small"}, "no row of planted accepts relu(f32[3,23])");
-  expect_caught({"xor"}, "planted/simd: not today");
+  expect_caught({"relu/small", "--op", "relu"}, "no row of planted accepts relu(f32[3,23])");
+  expect_caught({"xor", "--op", "network"}, "planted/simd: not today");
   EXPECT_EQ(check({"relu/small", "--kernel", "planted/simd"}).exit, 3);
 }
 

@@ -68,54 +68,6 @@ layer = [{ type = "embedding", features = 8 }, { type = "linear", features = 2, 
   expect_pass({"--cases", scratch / "cases"});
 }
 
-TEST(Honest, APlainSoftmaxWithALargeErrorInItsExponential) {
-  plant("softmax", [](const Call& call, const Arguments& a, const Plan&) {
-    const Axis axis = around_axis(call.shape(0), call.integer("axis"));
-    for (Index line = 0; line < axis.outer * axis.inner; ++line) {
-      const auto at = [&](Index k) {
-        return (line / axis.inner * axis.size + k) * axis.inner + line % axis.inner;
-      };
-      float largest = -INFINITY;
-      float total = 0;
-      for (Index k = 0; k < axis.size; ++k) largest = std::max(largest, a.in(0)[at(k)]);
-      for (Index k = 0; k < axis.size; ++k) {
-        const float off_by_an_ulp = k % 2 ? 1 + 0x1p-23F : 1 - 0x1p-23F;
-        total += a.out(0)[at(k)] = std::exp(a.in(0)[at(k)] - largest) * off_by_an_ulp;
-      }
-      for (Index k = 0; k < axis.size; ++k) a.out(0)[at(k)] *= 1 / total;
-    }
-  });
-  expect_pass({"--op", "softmax"});
-}
-
-TEST(Honest, BatchNormFoldedIntoAScaleAndAShift) {
-  plant("batch_norm", [](const Call& call, const Arguments& a, const Plan&) {
-    const Axis axis = around_axis(call.shape(0), 1);
-    for (Index i = 0; i < call.inputs[0].count(); ++i) {
-      const Index c = i / axis.inner % axis.size;
-      const float gain = a.in(1)[c] / std::sqrt(a.in(4)[c] + float(call.real("epsilon")));
-      a.out(0)[i] = a.in(0)[i] * gain + (a.in(2)[c] - a.in(3)[c] * gain);
-    }
-  });
-  expect_pass({"--op", "batch_norm"});
-}
-
-TEST(Honest, TheLastOfTiedMaxima) {
-  // Turning the whole tensor round turns each 2x2 window round.
-  plant("max_pool2d_grad", [](const Call& call, const Arguments& a, const Plan& honest) {
-    std::vector<std::vector<float>> turned;
-    std::vector<void*> inputs;
-    for (size_t i = 0; i < 3; ++i) {
-      turned.emplace_back(std::reverse_iterator(a.in(i) + call.inputs[i].count()),
-                          std::reverse_iterator(a.in(i)));
-      inputs.push_back(turned.back().data());
-    }
-    honest.run({inputs, a.outputs, a.workspace});
-    std::reverse(a.out(0), a.out(0) + call.outputs[0].count());
-  });
-  expect_pass({"max_pool2d.ties", "max_pool2d.halving"});
-}
-
 using Number = std::complex<float>;
 using Matrix = std::vector<std::vector<Number>>;
 
@@ -227,7 +179,9 @@ TEST(Honest, TransformsPassOnlyWhenTheyAreDeclared) {
       Kernel& row = *std::ranges::find(rows, "conv2d", &Kernel::op);
       row.numerics.algorithm = declared;
       row.prepare = [=, prepare = row.prepare](const Call& call) -> Prepared {
-        if (call.storage != DType::f32) return prepare(call);
+        const bool dense =
+            call.list("strides") == Shape{1, 1} && call.list("dilations") == Shape{1, 1};
+        if (call.storage != DType::f32 || !dense) return prepare(call);
         return Plan{[=](const Arguments& a) {
           transforms.convolve(window_of(call), a);
           for (Index i = 0; i < call.outputs[0].count(); ++i) a.out(0)[i] *= gain;

@@ -35,7 +35,8 @@ void plant_product(DType storage, const std::function<double(double)>& operand,
 }
 
 int deep_product(const std::string& suffix = "") {
-  return lockstep({"check", "--backend", "planted", "--suite", "full", "matmul/deep" + suffix})
+  return lockstep({"check", "--backend", "planted", "--suite", "full", "--op", "matmul",
+                   "matmul/deep" + suffix})
       .exit;
 }
 
@@ -78,29 +79,15 @@ TEST(ReducedPrecision, ANetworkGetsATf32RowOnlyIfItAsks) {
   EXPECT_THAT(asked.out + asked.err, HasSubstr("TF32 ran"));
 }
 
-TEST(ReducedPrecision, AStoreThatTruncates) {
-  plant(
-      "narrow",
-      [](const Call& call, const Arguments& a, const Plan&) {
-        for (Index i = 0; i < call.inputs[0].count(); ++i) {
-          a.out<uint16_t>(0)[i] = a.in<uint32_t>(0)[i] >> 16;
-        }
-      },
-      DType::bf16);
-  EXPECT_EQ(lockstep({"check", "--backend", "planted", "narrow/small"}).exit, 1);
-  EXPECT_EQ(lockstep({"check", "--backend", "planted", "xor.batch32.bf16/isolated"}).exit, 1);
-}
-
 class KnownDeviations : public testing::Test {
  protected:
-  Outcome check(const std::string& limit, const Fault& fault) const {
+  Outcome check(const std::string& limit, const Fault& fault, const std::string& id = "one") const {
     scratch.write("cases/tanh.toml",
                   "op = 'tanh'\n[[case]]\nname = 'one'\ninputs = { x = [9] }\ngolden = false\n");
-    scratch.write(
-        "cases/known.toml",
-        "[[deviation]]\nop = 'tanh'\nkernel = 'planted/map'\ncase = 'one'\nreason = 'it is rough'\n"
-        "seen_with = 'version 1'\n" +
-            limit);
+    scratch.write("cases/known.toml",
+                  "[[deviation]]\nop = 'tanh'\nkernel = 'planted/map'\nreason = 'it is rough'\n"
+                  "seen_with = 'version 1'\ncase = '" +
+                      id + "'\n" + limit);
     plant("tanh", fault);
     return lockstep(
         {"check", "--backend", "planted", "--cases", scratch / "cases", "--suite", "full"});
@@ -128,6 +115,11 @@ TEST_F(KnownDeviations, ExcuseOnlyTheFailureThatIsDescribed) {
   EXPECT_THAT(check("", off_by(1)).err, HasSubstr("give a 'finding' or a 'ceiling'"));
 }
 
+TEST_F(KnownDeviations, ExcuseOtherCasesOnlyIfTheySaySo) {
+  EXPECT_EQ(check("ceiling = 1e4", off_by(1e-5F), "another").exit, 1);
+  EXPECT_EQ(check("ceiling = 1e4\nany_case = true", off_by(1e-5F), "another").exit, 0);
+}
+
 TEST_F(KnownDeviations, AreFlaggedOnceTheyPass) {
   EXPECT_THAT(check("ceiling = 1e4", off_by(0)).err, HasSubstr("seen with version 1, pass here"));
 }
@@ -136,7 +128,8 @@ TEST_F(KnownDeviations, NeverListOurOwnKernels) {
   const std::vector<KnownDeviation> known = load_catalog(shipped("cases"), shipped("golden")).known;
   ASSERT_FALSE(known.empty());
   for (const KnownDeviation& deviation : known) {
-    EXPECT_THAT(deviation.kernels, testing::Each(testing::ContainsRegex("^(cuda/cu(dnn|blas)|onednn/)")));
+    EXPECT_THAT(deviation.kernels,
+                testing::Each(testing::ContainsRegex("^(cuda/cu(dnn|blas)|onednn/)")));
   }
 }
 
