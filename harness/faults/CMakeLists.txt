@@ -10,3 +10,5 @@ target_include_directories(lockstep_faults PRIVATE ${PROJECT_SOURCE_DIR}/engine/
 # A sanitizer would stop at the first planted fault, before the suite could report it.
 target_compile_options(lockstep_faults PRIVATE -O2 -fno-sanitize=all)
 add_dependencies(lockstep_modules lockstep_faults)
+
+add_subdirectory(../matcher ../matcher)

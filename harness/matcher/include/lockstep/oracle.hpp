@@ -1,0 +1,49 @@
+// Lockstep's float64 oracle and derived allowances, for tests of your own.
+// lockstep/gtest.hpp wraps this as a GoogleTest matcher.
+#pragma once
+
+#include <iterator>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep {
+
+/// A tensor's elements in row-major order, from any range of what converts to double.
+struct Elements {
+  std::vector<double> values;
+
+  template <class Range>
+    requires requires(const Range& range) { static_cast<double>(*std::begin(range)); }
+  Elements(const Range& range) {
+    for (const auto& value : range) values.push_back(static_cast<double>(value));
+  }
+  Elements(std::initializer_list<double> list) : values(list) {}
+};
+
+/// What the kernel under test admits about its arithmetic.
+struct Declared {
+  bool tf32 = false;          ///< It rounds f32 operands to 11 bits.
+  bool tensor_cores = false;  ///< Its sums of 16-bit products round towards zero.
+};
+
+/// The right results of one call, each with its own allowance. Copies share them.
+class Oracle {
+ public:
+  /// `call` is as Lockstep prints it: "softmax(f32[2,5]) axis=1". The inputs are rounded to their
+  /// types. Throws std::runtime_error, with the cause, if they do not fit the call.
+  Oracle(std::string_view call, const std::vector<Elements>& inputs, Declared declared = {});
+
+  /// What is wrong with these values of an output, or "" if nothing is. No name means the first
+  /// output, and an unknown one throws.
+  std::string objection_to(const Elements& actual, std::string_view output = "") const;
+  /// "y of softmax(f32[2,5]) axis=1"
+  std::string describe(std::string_view output = "") const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,71 @@
+#include "lockstep/oracle.hpp"
+
+#include <algorithm>
+
+#include "engine/core/text.hpp"
+#include "harness/check/call_check.hpp"
+#include "harness/model/correlation.hpp"
+
+namespace lockstep {
+
+struct Oracle::State {
+  Trial trial;
+  Numerics numerics;
+
+  const std::vector<Port>& ports() const { return find_op(trial.call.op).outputs; }
+  size_t port(std::string_view name) const {
+    std::vector<std::string> names = names_of(ports());
+    names.resize(trial.expected.size());
+    const auto found = name.empty() ? names.begin() : std::ranges::find(names, name);
+    if (found == names.end()) throw InputError(unknown_name("output", name, names));
+    return found - names.begin();
+  }
+};
+
+Oracle::Oracle(std::string_view call, const std::vector<Elements>& inputs, Declared declared) {
+  const Call parsed = parse_call(call);
+  require(inputs.size() == parsed.inputs.size(), "{} has {} inputs, but {} were given", call,
+          parsed.inputs.size(), inputs.size());
+  Inputs tensors;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const TensorType& type = parsed.inputs[i];
+    require(std::ssize(inputs[i].values) == type.count(), "'{}' is {}, but {} values were given",
+            find_op(parsed.op).inputs[i].name, to_string(type), inputs[i].values.size());
+    tensors.emplace_back(type, inputs[i].values);
+  }
+  Trial trial = make_trial(parsed, std::move(tensors));
+  // Nobody says how a user's inputs were made, and they are often constants or ramps.
+  if (trial.regime != Regime::exact) {
+    trial.regime = model::regime_of(parsed, trial.inputs, trial.expected);
+  }
+  for (Expected& output : trial.expected) {
+    const double shared = double(output.error_shared_by) * model::copies_among(output);
+    output.error_shared_by = std::min(int64_t(shared), output.count());
+  }
+  state_ = std::make_shared<State>(
+      State{std::move(trial), {.tf32 = declared.tf32, .tensor_cores = declared.tensor_cores}});
+}
+
+std::string Oracle::objection_to(const Elements& actual, std::string_view output) const {
+  const size_t port = state_->port(output);
+  const Trial& trial = state_->trial;
+  const TensorType& type = trial.call.outputs[port];
+  const std::string& name = state_->ports()[port].name;
+  if (std::ssize(actual.values) != type.count()) {
+    return fmt::format("{} is {}, but there are {} values", name, to_string(type),
+                       actual.values.size());
+  }
+  const Comparison comparison =
+      compare(trial.expected[port], Tensor(type, actual.values), state_->numerics, trial.regime);
+  if (comparison.passed()) return "";
+  std::vector<std::string> lines = comparison.explain(name);
+  if (!comparison.diagnosis.finding.empty()) lines.push_back(comparison.diagnosis.headline());
+  return join(lines, "\n");
+}
+
+std::string Oracle::describe(std::string_view output) const {
+  return fmt::format("{} of {}", state_->ports()[state_->port(output)].name,
+                     to_string(state_->trial.call));
+}
+
+}  // namespace lockstep
