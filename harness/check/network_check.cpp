@@ -32,8 +32,11 @@ void judge_call(NetworkRun& run, int64_t pass, const Node& node, const Kernel& k
   }
   for (size_t i = 0; i < expected.size(); ++i) {
     const ValueId id = node.outputs[i];
-    judgement.add(fmt::format("{} in {}", graph[id].name, run.name(pass)),
-                  compare(expected[i], executor.read(id), kernel.numerics, Regime::independent));
+    const Comparison comparison =
+        compare(expected[i], executor.read(id), kernel.numerics, Regime::independent);
+    judgement.add(fmt::format("{} in {}", graph[id].name, run.name(pass)), comparison);
+    // Later calls get the right values. A gradient that trusts y would be blamed for a wrong one.
+    if (!comparison.passed()) executor.write(id, expected[i].tensor(graph[id].type.dtype).values);
   }
   if (judgement.failed() && !result.call) {
     result.call = std::make_shared<SavedCall>(SavedCall{node.call, std::move(inputs)});

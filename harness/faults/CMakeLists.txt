@@ -11,4 +11,9 @@ target_include_directories(lockstep_faults PRIVATE ${PROJECT_SOURCE_DIR}/engine/
 target_compile_options(lockstep_faults PRIVATE -O2 -fno-sanitize=all)
 add_dependencies(lockstep_modules lockstep_faults)
 
+if(LOCKSTEP_TESTS)
+  add_test(NAME selftest COMMAND lockstep selftest --networks 2)
+  set_tests_properties(selftest PROPERTIES LABELS selftest COST 1000) # the longest starts first
+endif()
+
 add_subdirectory(../matcher ../matcher)
