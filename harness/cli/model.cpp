@@ -27,14 +27,16 @@ void add_grade(Json& entry, const Grade& grade) {
 }
 
 Json json_of(const Run& run) {
-  Json entry{{"backend", run.backend},
-             {"data", run.data},
-             {"status", run.failed()           ? "fail"
-                        : run.refusals.empty() ? "pass"
-                                               : "declined"},
-             {"notes", run.notes},
-             {"outputs", {{"error", number(run.drift)}, {"envelope", run.has_envelope}}},
-             {"nodes", Json::array()}};
+  Json entry{
+      {"backend", run.backend},
+      {"data", run.data},
+      {"status", run.failed()           ? "fail"
+                 : run.refusals.empty() ? "pass"
+                                        : "declined"},
+      {"notes", run.notes},
+      {"outputs",
+       {{"error", run.finished ? number(run.drift) : Json()}, {"envelope", run.has_envelope}}},
+      {"nodes", Json::array()}};
   add_grade(entry["outputs"], run.outputs);
   for (const NodeResult& result : run.nodes) {
     Json node{{"name", result.node->name},

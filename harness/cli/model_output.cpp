@@ -48,11 +48,15 @@ void print_failure(Console& console, const Run& run) {
   const Finding& finding = first_finding(run);
   std::vector<std::string> details = finding.details;
   const NodeResult* guilty = run.first_guilty();
+  if (!guilty && !run.finished) {
+    return console.verdict("FAIL", fmt::format("{} did not finish ({})", run.backend, run.data),
+                           details);
+  }
   if (!guilty) {
     const std::string subject =
         run.backend == stored_outputs
-            ? fmt::format("the stored output {}", finding.tensor)
-            : fmt::format("the output {} on {}", finding.tensor, run.backend);
+            ? fmt::format("the stored output '{}'", finding.tensor)
+            : fmt::format("the output '{}' on {}", finding.tensor, run.backend);
     return console.verdict(
         "FAIL", fmt::format("{} differs from the oracle ({})", subject, run.data), details);
   }
@@ -80,8 +84,9 @@ void print_no_verdict(Console& console, const ModelReport& report) {
         fmt::format("{}: {} ({}{})", op, reason, nodes[0],
                     nodes.size() > 1 ? fmt::format(" and {} more", nodes.size() - 1) : ""));
   }
-  if (!ops.empty())
+  if (!ops.empty()) {
     console.verdict("NONE", "unsupported: " + join({ops.begin(), ops.end()}), lines);
+  }
   for (const std::string& gap : report.gaps) console.verdict("NONE", gap);
 }
 
@@ -107,9 +112,13 @@ void print_run(Console& console, const Run& run, bool all_nodes) {
     parts.push_back(fmt::format("{} passed, {} failed; at most {:.0f}% of an allowance used",
                                 counted(counts["pass"], "node"), counts["fail"], 100 * used));
   }
-  parts.push_back(fmt::format(
-      "the outputs are {:.2g} from the oracle's{}", run.drift,
-      run.has_envelope ? fmt::format(", {:.3g} of their envelope", run.outputs.used) : ""));
+  if (!run.finished) {
+    parts.emplace_back("it gave no outputs");
+  } else {
+    parts.push_back(fmt::format(
+        "the outputs are {:.2g} from the oracle's{}", run.drift,
+        run.has_envelope ? fmt::format(", {:.3g} of their envelope", run.outputs.used) : ""));
+  }
   console.line("  {:<7} {}", run.backend, join(parts, "; "));
 
   std::vector<std::string> notes = run.notes;

@@ -22,6 +22,6 @@ set_target_properties(lockstep-onnxruntime PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 add_dependencies(lockstep_modules lockstep-onnxruntime)
 
-if(LOCKSTEP_TESTS)
+if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(fuzz)
 endif()

@@ -52,8 +52,9 @@ struct Traits {
     std::ranges::sort(sample);
     // One large element is enough to absorb the rest, and a sample would miss it.
     for (const double value : operand.values) {
-      if (std::isfinite(value))
+      if (std::isfinite(value)) {
         range = std::max(range, std::abs(value) / sample[sample.size() / 4]);
+      }
     }
   }
 

@@ -52,7 +52,9 @@ bool is_merely_coarse(const Baseline& baseline, const Values& stored) {
 class Checker {
  public:
   Checker(const ModelCheck& check, ModelReport& report, const Progress& progress)
-      : check_(check), report_(report), model_(*report.model), progress_(progress) {}
+      : check_(check), report_(report), model_(*report.model), progress_(progress) {
+    open_backends();
+  }
 
   void run(const DataSet& data) {
     report_.data.emplace_back(data.name, contents_of(data));
@@ -65,15 +67,15 @@ class Checker {
       note_wide_envelopes(baseline);
     };
     if (data.stored.empty()) {
-      if (data.name.starts_with("test_data_set_"))
+      if (data.name.starts_with("test_data_set_")) {
         report_.warnings.push_back(data.name + " stores no outputs");
+      }
       note_nans(baseline);
     } else {
       add_envelopes();
       judge_stored(baseline, data);
     }
 
-    if (report_.backends.empty()) open_backends();
     for (const Target& target : targets_) {
       if (target.backend) add(run_on_backend(baseline, *target.backend, progress_));
     }
@@ -101,7 +103,11 @@ class Checker {
   void open_backends() {
     std::vector<std::string> names = check_.backends.empty() ? backend_names() : check_.backends;
     const bool wants_runtime = std::erase(names, onnxruntime) > 0;
-    targets_ = open_targets(names);
+    try {
+      targets_ = open_targets(names);
+    } catch (const InputError& error) {
+      fail("{} (for a model there is also {})", error.what(), onnxruntime);
+    }
     for (const Target& target : targets_) {
       report_.backends.push_back({.name = target.name, .unavailable = target.reason});
       if (target.backend) report_.backends.back().description = target.backend->describe();
@@ -199,7 +205,7 @@ void add_gaps(const ModelCheck& check, ModelReport& report) {
     return run.has_envelope ||
            std::ranges::count(run.nodes, Placement::backend, &NodeResult::placement) > 0;
   };
-  if (report.gaps.empty() && report.refusals.empty() &&
+  if (report.gaps.empty() && report.refusals.empty() && !report.first_failed() &&
       std::ranges::none_of(report.runs, is_evidence)) {
     report.gaps.emplace_back("no node runs on a backend, and there are no stored outputs");
   }
@@ -219,8 +225,9 @@ ModelReport check_model(const ModelCheck& check, const Progress& progress) {
   report.refusals = refusals_of(*report.model);
   if (!report.refusals.empty()) return report;
 
+  const std::vector<DataSet> sets = data_for(*report.model, check);
   Checker checker(check, report, progress);
-  for (const DataSet& data : data_for(*report.model, check)) {
+  for (const DataSet& data : sets) {
     if (report.refusals.empty()) checker.run(data);
   }
   add_declined(report);

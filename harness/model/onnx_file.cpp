@@ -86,7 +86,7 @@ NodeAttribute attribute_from(onnx::AttributeProto& proto, const Node& node,
                              ExternalData& external) {
   switch (proto.type()) {
     case onnx::AttributeProto::INT:
-      return int64_t{proto.i()};
+      return proto.i();
     case onnx::AttributeProto::FLOAT:
       return double{proto.f()};
     case onnx::AttributeProto::STRING:

@@ -213,9 +213,7 @@ Run run_on_onnxruntime(const Baseline& baseline, const Provider& provider,
           "every node passes when its output is exposed, so look at the graph optimisations");
     }
   } catch (const BackendError& error) {
-    run.outputs.fail({baseline.model.outputs[0],
-                      Cause::missing,
-                      {fmt::format("missing: onnxruntime failed: {}", error.what())}});
+    run.outputs.fail({baseline.model.outputs[0], Cause::missing, {error.what()}});
   }
   return run;
 }

@@ -47,6 +47,7 @@ class NoisyMachine final : public Machine {
   std::vector<Value> run(const Call& call, const std::vector<Value>& inputs) override {
     const auto step = clean_ ? clean_->step(calls_++, call, inputs) : evaluate_step(call, inputs);
     std::vector<Value> results;
+    results.reserve(step->results.size());
     for (size_t i = 0; i < step->results.size(); ++i) results.push_back(disturbed(*step, i));
     return results;
   }
@@ -276,6 +277,7 @@ std::vector<Expectation> output_envelopes(const Model& model, const Values& inpu
         "rounding errors change this model's shapes, so its outputs have no envelope");
   }
   std::vector<Expectation> envelopes;
+  envelopes.reserve(model.outputs.size());
   for (size_t t = 0; t < model.outputs.size(); ++t) envelopes.push_back(spread.expectation(t));
   return envelopes;
 }

@@ -127,11 +127,13 @@ bool overflows(const Value& actual, const Value& oracle, ElementType range) {
 
 void judge_outputs(const Baseline& baseline, const Values& values, Run& run) {
   const Model& model = baseline.model;
-  run.has_envelope = !baseline.envelopes.empty();
+
   for (size_t i = 0; i < model.outputs.size(); ++i) {
     const std::string& name = model.outputs[i];
     const auto actual = values.find(name);
     if (actual == values.end()) continue;
+    run.finished = true;
+    run.has_envelope = !baseline.envelopes.empty();
     const Value oracle = look_up(model, baseline.trace, name);
     run.drift = std::max(run.drift, distance(actual->second, oracle));
     if (run.has_envelope) {

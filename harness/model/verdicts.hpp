@@ -53,6 +53,7 @@ struct Run {
   std::vector<NodeResult> nodes;
   /// The graph's outputs at the end.
   Grade outputs;
+  bool finished = false;
   bool has_envelope = false;
   double drift = 0;  ///< Their relative L2 distance from the oracle's.
   std::vector<Refusal> refusals;

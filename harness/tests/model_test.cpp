@@ -387,6 +387,13 @@ TEST_F(OnnxRuntime, AProviderThatItLacksIsNoPass) {
   EXPECT_THAT(outcome.out, ContainsRegex("no provider Abacus; it has .*CPU"));
 }
 
+TEST_F(Model, TheDocumentListsEverySupportedOp) {
+  const std::string document = read_file(fs::path(LOCKSTEP_TEST_DATA) / "../../../docs/onnx.md");
+  for (const std::string& op : model::supported_ops()) {
+    EXPECT_THAT(document, testing::AnyOf(HasSubstr(" " + op + ","), HasSubstr(" " + op + " |")));
+  }
+}
+
 TEST_F(Model, AMissingOnnxRuntimeIsNoPass) {
   const char* set = std::getenv("LOCKSTEP_ONNXRUNTIME");
   const std::string before = set ? set : "";

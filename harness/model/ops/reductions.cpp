@@ -85,8 +85,8 @@ Value sum_of_squares(Lowering& n) {
 Value log_sum_exp(Lowering& n) {
   const Reduction over(n);
   const Value largest = over.apply("reduce_max", n[0]);
-  std::vector<int64_t> finite;
-  for (int64_t i = 0; i < largest.count(); ++i) finite.push_back(std::isfinite(largest.number(i)));
+  std::vector<int64_t> finite(largest.count());
+  for (int64_t i = 0; i < largest.count(); ++i) finite[i] = std::isfinite(largest.number(i));
   const Value shift = n.where(integer_value(ElementType::boolean, largest.shape, finite), largest,
                               filled(largest.type, {}, 0));
   const Value total = over.apply("reduce_sum", n.map("exp", {n.map("subtract", {n[0], shift})}));

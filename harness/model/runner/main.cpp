@@ -18,7 +18,7 @@ namespace {
 
 /// Positions in ONNX Runtime's table of functions, `OrtApi`. The table only ever grows, so these
 /// serve every version, and no header is needed to build.
-enum Function : uint16_t {
+enum Function : uint8_t {
   get_error_message = 2,
   create_env = 3,
   disable_telemetry_events = 6,
@@ -148,9 +148,12 @@ void choose_provider(const Runtime& ort, const Request& request, Handle options)
   if (name == "CPU") return;
   void* exported = ort.symbol("OrtSessionOptionsAppendExecutionProvider_" + name);
   if (takes_none && exported) return ort.call(exported, options, /*device*/ 0);
-  const std::string spelled = name == "Xnnpack" ? "XNNPACK" : name == "Dml" ? "DML" : name;
-  ort(append_provider, options, spelled == "Azure" ? "AZURE" : spelled.c_str(), keys.data(),
-      values.data(), keys.size());
+  // These are asked for in capitals, though they are not listed so.
+  std::string spelled = name;
+  if (name == "Xnnpack" || name == "Dml" || name == "Azure") {
+    for (char& c : spelled) c = char(std::toupper(c));
+  }
+  ort(append_provider, options, spelled.c_str(), keys.data(), values.data(), keys.size());
 }
 
 Handle open_session(const Runtime& ort, const Request& request, const std::string& folder) {
