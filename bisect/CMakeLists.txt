@@ -11,9 +11,9 @@ target_include_directories(lockstep_bisect PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(lockstep_bisect
   PUBLIC fmt::fmt
   PRIVATE Boost::headers nlohmann_json::nlohmann_json PkgConfig::RE2 Threads::Threads)
-# These mostly wait for other programs, so optimising them would only slow the build.
+lockstep_precompile(lockstep_bisect)
 lockstep_sources(cold_sources . system git runner)
-set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS ${LOCKSTEP_COLD})
 
 if(LOCKSTEP_TESTS)
   add_library(lockstep_bisect_simulation STATIC benchmark/scenarios.cpp benchmark/simulation.cpp)

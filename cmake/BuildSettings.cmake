@@ -14,7 +14,9 @@ if(PROJECT_IS_TOP_LEVEL)
   find_program(LOCKSTEP_CCACHE ccache)
   if(LOCKSTEP_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
     # With paths relative to the checkout, the worktrees of gate and bisect share one cache.
-    set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${LOCKSTEP_CCACHE})
+    set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
+        CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+        ${LOCKSTEP_CCACHE})
   endif()
 endif()
 
@@ -28,6 +30,18 @@ function(lockstep_sources variable)
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
+# Precompiles the standard headers, and any others given. Reading them is a third of the build.
+function(lockstep_precompile target)
+  set(headers algorithm array bit chrono cmath filesystem functional map memory numeric optional
+              set span string variant vector fmt/core.h ${ARGN})
+  list(TRANSFORM headers REPLACE "(.+)" "$<$<COMPILE_LANGUAGE:CXX>:<\\1$<ANGLE-R>>")
+  target_precompile_headers(${target} PRIVATE ${headers})
+endfunction()
+
+# For code that no time is spent in, where full optimisation would only double the build.
+set(LOCKSTEP_COLD $<$<CONFIG:Release>:-Og>)
+set(LOCKSTEP_TEPID $<$<CONFIG:Release>:-O1>)
+
 # A GoogleTest program made of the sources in FOLDER, each test listed in ctest under LABEL.
 function(lockstep_tests target folder label)
   lockstep_sources(sources ${folder})
@@ -35,6 +49,7 @@ function(lockstep_tests target folder label)
   target_link_libraries(${target} PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
   # Most of a test's build time would go to optimising assertion macros.
   target_compile_options(${target} PRIVATE -O0)
+  lockstep_precompile(${target} gmock/gmock.h)
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST PROPERTIES LABELS ${label})
 endfunction()

@@ -14,6 +14,9 @@ add_library(lockstep_engine SHARED ${sources})
 target_include_directories(lockstep_engine PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_include_directories(lockstep_engine SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIR})
 target_compile_options(lockstep_engine PRIVATE -fno-semantic-interposition)
+lockstep_precompile(lockstep_engine)
+lockstep_sources(planning api graph io plugin backends/device)
+set_source_files_properties(${planning} PROPERTIES COMPILE_OPTIONS ${LOCKSTEP_TEPID})
 target_link_libraries(lockstep_engine
   PUBLIC fmt::fmt
   PRIVATE HDF5::HDF5 hwy::hwy OpenMP::OpenMP_CXX tomlplusplus::tomlplusplus ZLIB::ZLIB

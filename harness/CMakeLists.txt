@@ -5,8 +5,12 @@ find_package(nlohmann_json REQUIRED)
 lockstep_sources(sources bench compare check)
 add_library(lockstep_harness STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/commit.cpp)
 target_link_libraries(lockstep_harness PUBLIC lockstep_engine PRIVATE benchmark::benchmark)
+lockstep_precompile(lockstep_harness)
+# Only the files that touch every element are worth optimising in full.
+list(FILTER sources EXCLUDE REGEX "/(compare|call_check|envelope|generator|recipe.*)\\.cpp$")
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS ${LOCKSTEP_TEPID})
 
-foreach(part diff faults model probe)
+foreach(part diff faults matcher model probe)
   add_subdirectory(${part})
 endforeach()
 
@@ -23,7 +27,8 @@ add_library(lockstep_cli OBJECT ${commands})
 target_link_libraries(lockstep_cli
   PUBLIC lockstep_harness lockstep_bisect nlohmann_json::nlohmann_json
   PRIVATE CLI11::CLI11)
-target_compile_options(lockstep_cli PRIVATE -O1) # nothing here is hot, and it halves the build
+target_compile_options(lockstep_cli PRIVATE ${LOCKSTEP_COLD})
+lockstep_precompile(lockstep_cli nlohmann/json.hpp)
 
 add_executable(lockstep cli/main.cpp)
 target_link_libraries(lockstep PRIVATE lockstep_cli)

@@ -1,5 +1,7 @@
 lockstep_sources(sources .)
 target_sources(lockstep_harness PRIVATE ${sources})
+set_source_files_properties(${sources} TARGET_DIRECTORY lockstep_harness
+                            PROPERTIES COMPILE_OPTIONS ${LOCKSTEP_TEPID})
 
 # The wrong kernels see only the C header, and nothing links them: selftest loads them as a plug-in.
 lockstep_sources(planted planted)
@@ -15,5 +17,3 @@ if(LOCKSTEP_TESTS)
   add_test(NAME selftest COMMAND lockstep selftest --networks 2)
   set_tests_properties(selftest PROPERTIES LABELS selftest COST 1000) # the longest starts first
 endif()
-
-add_subdirectory(../matcher ../matcher)

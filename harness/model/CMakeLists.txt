@@ -10,7 +10,7 @@ target_link_libraries(lockstep_harness PRIVATE lockstep_bisect ${ONNX_PROTO_LIBR
 target_include_directories(lockstep_harness SYSTEM PRIVATE ${ONNX_INCLUDE_DIR})
 # The time goes to the engine's references, not to these files.
 set_source_files_properties(${sources} TARGET_DIRECTORY lockstep_harness PROPERTIES
-  COMPILE_DEFINITIONS "ONNX_ML=1;ONNX_NAMESPACE=onnx" COMPILE_OPTIONS -O1)
+  COMPILE_DEFINITIONS "ONNX_ML=1;ONNX_NAMESPACE=onnx" COMPILE_OPTIONS ${LOCKSTEP_TEPID})
 
 # It carries its own libstdc++, which leaves ONNX Runtime free to load the one that it was built for.
 add_executable(lockstep-onnxruntime runner/main.cpp)

@@ -4,9 +4,8 @@ pkg_check_modules(DW REQUIRED IMPORTED_TARGET GLOBAL libdw)
 lockstep_sources(sources .)
 target_sources(lockstep_harness PRIVATE ${sources})
 target_link_libraries(lockstep_harness PUBLIC lockstep_bisect PRIVATE PkgConfig::DW ${CMAKE_DL_LIBS})
-# These mostly wait for other processes, so optimising them would only slow the build.
 set_source_files_properties(${sources} TARGET_DIRECTORY lockstep_harness
-                            PROPERTIES COMPILE_OPTIONS -O0)
+                            PROPERTIES COMPILE_OPTIONS ${LOCKSTEP_COLD})
 
 if(LOCKSTEP_TESTS)
   add_subdirectory(tests)

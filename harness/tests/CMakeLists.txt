@@ -3,6 +3,7 @@ set(LOCKSTEP_SHARED_DATA ${PROJECT_SOURCE_DIR}/../shared/data CACHE PATH
 find_package(hwy REQUIRED)
 
 lockstep_tests(harness_tests . harness lockstep_cli hwy::hwy)
+target_precompile_headers(harness_tests PRIVATE <nlohmann/json.hpp>)
 add_dependencies(harness_tests lockstep_modules)
 target_compile_definitions(harness_tests PRIVATE LOCKSTEP_SHARED_DATA="${LOCKSTEP_SHARED_DATA}"
                            LOCKSTEP_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")

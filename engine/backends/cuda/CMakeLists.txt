@@ -24,6 +24,8 @@ lockstep_sources(sources .)
 list(FILTER sources EXCLUDE REGEX "/(cuda|staging|trace)\\.cpp$")
 add_library(lockstep_cuda_rows OBJECT ${sources})
 set_target_properties(lockstep_cuda_rows PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_options(lockstep_cuda_rows PRIVATE ${LOCKSTEP_TEPID})
+lockstep_precompile(lockstep_cuda_rows)
 target_include_directories(lockstep_cuda_rows SYSTEM PUBLIC ${CUDNN_INCLUDE_DIR})
 target_link_libraries(lockstep_cuda_rows
   PUBLIC lockstep_engine CUDA::cublas CUDA::cudart_static ${CUDNN_LIBRARY})

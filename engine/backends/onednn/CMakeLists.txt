@@ -18,7 +18,7 @@ set_target_properties(lockstep_onednn PROPERTIES
   PREFIX "" OUTPUT_NAME lockstep-onednn CXX_VISIBILITY_PRESET hidden)
 target_include_directories(lockstep_onednn PRIVATE ../../include)
 target_include_directories(lockstep_onednn SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
-target_compile_options(lockstep_onednn PRIVATE -O1) # the library does the work
+target_compile_options(lockstep_onednn PRIVATE ${LOCKSTEP_COLD}) # the library does the work
 target_link_libraries(lockstep_onednn PRIVATE ${DNNL_LIBRARY})
 add_dependencies(lockstep_modules lockstep_onednn)
 
