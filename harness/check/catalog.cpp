@@ -97,7 +97,7 @@ Suite suite_of(const Setting& table) {
 }
 
 Catalog load_catalog(const fs::path& cases, const fs::path& golden,
-                     const std::vector<std::string>& ops) {
+                     const std::vector<std::string>& ops, Suite suite) {
   require(fs::is_directory(cases), "{}: not a folder of cases", cases.string());
   Catalog catalog{.orphans = files_below(golden, {".h5"})};
   for (const fs::path& source : files_below(cases, {".toml", ".TOML"})) {
@@ -115,7 +115,7 @@ Catalog load_catalog(const fs::path& cases, const fs::path& golden,
         CaseFile{source, (golden / source.lexically_relative(cases)).replace_extension(".h5")});
     std::erase(catalog.orphans, entry.golden);
     if (file.find("op") || file.find("case")) {
-      if (ops.empty() || has_case_of(file, ops)) entry.ops = load_op_cases(file);
+      if (ops.empty() || has_case_of(file, ops)) entry.ops = load_op_cases(file, suite);
     } else if (ops.empty() || std::ranges::count(ops, "network") > 0) {
       entry.networks = load_network_cases(source);
     }

@@ -71,13 +71,13 @@ struct Catalog {
 
 /// Reads every TOML file below `cases`. Each one's golden has the same path below `golden`.
 /// If `ops` are named, a file that has no case of theirs is left empty. "network" names the
-/// networks.
+/// networks. Cases beyond `suite` may be left out, since they are most of the time taken.
 Catalog load_catalog(const std::filesystem::path& cases, const std::filesystem::path& golden,
-                     const std::vector<std::string>& ops = {});
+                     const std::vector<std::string>& ops = {}, Suite suite = Suite::huge);
 
 /// The cases of a file with an `op`. Each forward call brings the backward calls of its gradient,
 /// and all of them come in f32, f16 and bf16.
-std::vector<OpCase> load_op_cases(const Setting& file);
+std::vector<OpCase> load_op_cases(const Setting& file, Suite suite = Suite::huge);
 /// Whether any of those calls is of one of `ops`. It is quick, since it does not expand sweeps.
 bool has_case_of(const Setting& file, const std::vector<std::string>& ops);
 

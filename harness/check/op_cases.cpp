@@ -197,8 +197,8 @@ class CaseReader {
   std::shared_ptr<Family> family_ = std::make_shared<Family>();
 };
 
-/// A `sample` has only the last value of each sweep, and only f32.
-std::vector<OpCase> read_cases(const Setting& file, bool sample) {
+/// A `sample` has only the last value of each sweep, and only f32. So has a sweep beyond `suite`.
+std::vector<OpCase> read_cases(const Setting& file, bool sample, Suite suite) {
   file.allow_only({"op", "defaults", "case"});
   std::vector<OpCase> cases;
   for (const Setting& table : file.at("case").items()) {
@@ -207,9 +207,11 @@ std::vector<OpCase> read_cases(const Setting& file, bool sample) {
     const std::string& name = table.at("name").identifier();
     const Setting* sweep = table.find("sweep");
     const bool pinned = table.flag_or("golden", sweep == nullptr);
+    const bool sampled = sample || (sweep && suite_of(table) > suite);
+    const bool only_f32 = sampled || (sweep && !pinned && suite == Suite::quick);
     const auto append = [&](const Setting& instance, const std::string& id) {
       for (const DType storage : {DType::f32, DType::f16, DType::bf16}) {
-        if (sample && storage != DType::f32) break;
+        if (only_f32 && storage != DType::f32) break;
         CaseReader(file, instance, id, storage).append_to(cases, pinned);
       }
     };
@@ -218,7 +220,7 @@ std::vector<OpCase> read_cases(const Setting& file, bool sample) {
       continue;
     }
     std::vector<int64_t> values = sweep_values(*sweep);
-    if (sample) values = {values.back()};
+    if (sampled) values = {values.back()};
     for (const int64_t n : values) {
       Setting instance = table;
       if (!substitute(instance, n)) sweep->reject("the case has a sweep, but no \"n\" to replace");
@@ -231,10 +233,12 @@ std::vector<OpCase> read_cases(const Setting& file, bool sample) {
 
 }  // namespace
 
-std::vector<OpCase> load_op_cases(const Setting& file) { return read_cases(file, false); }
+std::vector<OpCase> load_op_cases(const Setting& file, Suite suite) {
+  return read_cases(file, false, suite);
+}
 
 bool has_case_of(const Setting& file, const std::vector<std::string>& ops) {
-  return std::ranges::any_of(read_cases(file, true), [&](const OpCase& test) {
+  return std::ranges::any_of(read_cases(file, true, Suite::quick), [&](const OpCase& test) {
     return std::ranges::count(ops, test.call.op) > 0;
   });
 }

@@ -22,6 +22,7 @@ struct CatalogOptions {
   std::string cases;
   std::string golden;
   PluginOptions plugins;
+  Suite suite = Suite::huge;  ///< Cases beyond it need not be loaded.
 
   void declare(Options& options);
   /// Loads the plug-ins too. See `load_catalog` for `ops`.

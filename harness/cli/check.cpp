@@ -25,12 +25,14 @@ struct CheckCommand {
   bool exact_buffers = false;
 
   /// A filter that matches nothing is a mistake even beside one that matches.
-  void require_matches(const Catalog& catalog) const {
+  void require_matches(const Catalog& catalog, Console& console) {
     const std::vector<std::string> selected = selected_ids(catalog, selection);
-    const std::vector<std::string> all = selected_ids(catalog, {.suite = Suite::huge});
     for (const std::string& filter : selection.filters) {
       const auto matching = [&](const std::string& id) { return matches(id, {filter}); };
       if (std::ranges::any_of(selected, matching)) continue;
+      catalog_options.suite = Suite::huge;
+      const std::vector<std::string> all =
+          selected_ids(load_cases(console), {.suite = Suite::huge});
       if (std::ranges::none_of(all, matching)) throw Unavailable(unmatched_filter(filter, all));
       fail<Unavailable>("the filter '{}' matches no case in the {} suite{}; try --suite {}", filter,
                         suite,
@@ -84,13 +86,14 @@ struct CheckCommand {
     selection.filters = catalog_options.filters;
     selection.suite = Suite(std::ranges::find(suite_names(), suite) - suite_names().begin());
     for (const std::string& dtype : dtypes) selection.precisions.push_back(parse_precision(dtype));
+    catalog_options.suite = selection.suite;
     selection.guard_zones = !exact_buffers;
     if (is_worker()) {
       catalog_options.plugins.load(console);
       start_crew(console);
     }
     const Catalog catalog = load_cases(console);
-    require_matches(catalog);
+    require_matches(catalog, console);
     if (!shard.empty()) take_shard(catalog, document);
     if (list) {
       document["cases"] = selected_ids(catalog, selection);
