@@ -5,6 +5,7 @@
 
 #include "engine/core/device_features.hpp"
 #include "engine/core/error.hpp"
+#include "engine/core/pairer.hpp"
 
 namespace lockstep {
 namespace {
@@ -57,13 +58,54 @@ Executor::Executor(Backend& backend, const Graph& graph, Store& store,
     for (const ValueId id : node.inputs) step.inputs.push_back(buffers_[id].get());
     for (const ValueId id : node.outputs) step.outputs.push_back(buffers_[id].get());
   }
-  allocate_workspace();
+  allocate_workspaces();
 }
 
-void Executor::allocate_workspace() {
+std::optional<size_t> Executor::forward_call_of(size_t gradient) const {
+  const Node& node = graph_.nodes()[gradient];
+  if (!node.call.op.ends_with("_grad")) return std::nullopt;
+  const std::vector<ValueId> inputs(node.inputs.begin() + 1, node.inputs.end());
+  const auto is_input = [&](ValueId written) {
+    return std::ranges::any_of(
+        inputs, [&](ValueId input) { return graph_[input].storage == graph_[written].storage; });
+  };
+  for (size_t i = gradient; i-- > 0;) {
+    const Node& earlier = graph_.nodes()[i];
+    if (std::ranges::any_of(earlier.outputs, is_input)) break;
+    if (earlier.call.op + "_grad" == node.call.op && earlier.inputs == inputs &&
+        earlier.call.attributes == node.call.attributes) {
+      return i;
+    }
+  }
+  return std::nullopt;
+}
+
+void Executor::allocate_workspaces() {
+  auto* pairer = dynamic_cast<Pairer*>(&backend_);
+  for (Step& step : steps_) step.workspace = nullptr;
+  for (size_t i = 0; pairer && i < steps_.size(); ++i) {
+    const std::optional<size_t> first = forward_call_of(i);
+    if (!first) continue;
+    Step& forward = steps_[*first];
+    Step& gradient = steps_[i];
+    if (forward.workspace || forward.kernel->path != gradient.kernel->path) continue;
+    std::optional<PairedPlans> plans =
+        pairer->pair(forward.kernel->path, graph_.nodes()[*first].call, graph_.nodes()[i].call);
+    if (!plans) continue;
+    forward.plan = std::move(plans->forward);
+    gradient.plan = std::move(plans->gradient);
+    forward.workspace = gradient.workspace =
+        backend_.allocate(std::max(forward.plan.workspace_bytes, gradient.plan.workspace_bytes));
+  }
+
   size_t bytes = 0;
-  for (const Step& step : steps_) bytes = std::max(bytes, step.plan.workspace_bytes);
-  if (bytes > 0) workspace_ = backend_.allocate(bytes);
+  for (const Step& step : steps_) {
+    if (!step.workspace) bytes = std::max(bytes, step.plan.workspace_bytes);
+  }
+  const Buffer shared = bytes > 0 ? backend_.allocate(bytes) : nullptr;
+  for (Step& step : steps_) {
+    if (!step.workspace) step.workspace = shared;
+  }
 }
 
 void Executor::place(const Placement& rows) {
@@ -73,16 +115,16 @@ void Executor::place(const Placement& rows) {
   for (size_t i = 0; i < steps_.size(); ++i) {
     const Node& node = graph_.nodes()[i];
     const auto row = rows.find(to_string(node.call));
-    if (row == rows.end()) continue;
-    auto [kernel, plan] = choose_row(backend_, node, graph_.precision().tf32, row->second);
-    require(kernel->path == row->second, "{} has no row {} that accepts {}", backend_.name(),
-            row->second, row->first);
-    require(!kernel->numerics.tf32 || graph_.precision().tf32, "{} needs --dtype tf32",
-            row->second);
+    // Every call, so that no half of a pair is left behind.
+    const std::string path = row == rows.end() ? steps_[i].kernel->path : row->second;
+    auto [kernel, plan] = choose_row(backend_, node, graph_.precision().tf32, path);
+    require(kernel->path == path, "{} has no row {} that accepts {}", backend_.name(), path,
+            to_string(node.call));
+    require(!kernel->numerics.tf32 || graph_.precision().tf32, "{} needs --dtype tf32", path);
     steps_[i].kernel = kernel;
     steps_[i].plan = std::move(plan);
   }
-  allocate_workspace();
+  allocate_workspaces();
 }
 
 void Executor::run() {

@@ -30,7 +30,7 @@ class Executor {
   Executor(Backend& backend, const Graph& graph, Store& store,
            std::string_view preferred_path = "");
 
-  /// Plans these calls again. Throws InputError if a row is unknown or declines its call.
+  /// Moves these calls to their rows. Throws InputError if a row is unknown or declines its call.
   void place(const Placement& rows);
 
   /// Issues every call. It allocates nothing and does not wait for the device. A backend that can
@@ -53,16 +53,19 @@ class Executor {
     Plan plan;
     std::vector<void*> inputs;
     std::vector<void*> outputs;
+    Buffer workspace;
   };
 
-  void issue(const Step& step) { step.plan.run({step.inputs, step.outputs, workspace_.get()}); }
-  void allocate_workspace();
+  void issue(const Step& step) { step.plan.run({step.inputs, step.outputs, step.workspace.get()}); }
+  /// Pairs each gradient with its forward call where the backend can. The rest share a workspace.
+  void allocate_workspaces();
+  /// The earlier call whose gradient this is, if its inputs are still as they were.
+  std::optional<size_t> forward_call_of(size_t gradient) const;
 
   Backend& backend_;
   const Graph& graph_;
   std::vector<Buffer> buffers_;
   std::vector<Step> steps_;
-  Buffer workspace_;
   std::vector<std::byte> staging_;
   int64_t runs_ = 0;
   std::function<void()> replay_;

@@ -7,12 +7,13 @@
 #include "engine/backends/cpu/host_program.hpp"
 #include "engine/backends/cpu/simd.hpp"
 #include "engine/backends/cpu/storage.hpp"
+#include "engine/backends/device/pairs.hpp"
 #include "engine/core/machine.hpp"
 
 namespace lockstep::cpu {
 namespace {
 
-class CpuBackend final : public HostBackend {
+class CpuBackend final : public HostBackend, public Pairer {
  public:
   CpuBackend() : HostBackend("cpu"), blas_(describe_blas()) {
     std::set<std::string> tuned;
@@ -32,6 +33,12 @@ class CpuBackend final : public HostBackend {
             {"blas", blas_},
             {"vectors", describe_simd()},
             {"threads", std::to_string(thread_count())}};
+  }
+
+  std::optional<PairedPlans> pair(const std::string& path, const Call& forward,
+                                  const Call& gradient) override {
+    if (forward.storage != DType::f32) return std::nullopt;  // those rows are wrapped
+    return pair_rows(host_program(), path, forward, gradient);
   }
 
  private:

@@ -6,6 +6,7 @@
 #include "engine/backends/cpu/cpu.hpp"
 #include "engine/backends/cpu/lstm_simd.hpp"
 #include "engine/backends/cpu/simd.hpp"
+#include "engine/backends/device/pairs.hpp"
 
 namespace lockstep::cpu {
 namespace {
@@ -15,14 +16,15 @@ enum Gradient : uint8_t { dx, dw, dr, dbias, dh0, dc0, dpeepholes };
 
 /// A call's sizes, and where its arrays are in the workspace.
 struct Layout {
-  explicit Layout(const Call& call)
+  Layout(const Call& call, bool in_pair)
       : first(call.op == "lstm" ? 0 : 1),
         batch(call.shape(first)[0]),
         steps(call.shape(first)[1]),
         width(call.shape(first)[2]),
         directions(call.shape(first + h0)[0]),
         size(call.shape(first + h0)[2]),
-        last_only(call.flag("last_only")) {}
+        last_only(call.flag("last_only")),
+        paired(in_pair) {}
 
   Index take(Index count) { return std::exchange(floats, floats + ceil_div(count, 16) * 16); }
   static Index packed_size(Index depth, Index columns) {
@@ -32,21 +34,23 @@ struct Layout {
   size_t first;  ///< The port of x. In a gradient's call, dy comes before it.
   Index batch, steps, width, directions, size;
   bool last_only;
+  bool paired;
   bool is_gradient = first > 0;
+  bool keeps = is_gradient || paired;  ///< What the backward pass needs.
   Index rows = batch * steps;
   Index sums = 4 * size;
   int parts = threads_for(batch, steps * size * (size + width) / 2);
 
   Index floats = 0;
-  Index gates = take(rows * sums);
+  Index gates = take((paired ? directions : 1) * rows * sums);
   Index packed_r = take(packed_size(size, sums));
-  Index packed_r_back = take(is_gradient ? packed_size(sums, size) : 0);
-  Index states = take(is_gradient ? 2 * batch * size : 0);
-  Index clean_x = take(is_gradient ? rows * width : 0);
-  Index h_before = take(is_gradient ? rows * size : 0);
-  Index c_before = take(is_gradient ? rows * size : 0);
+  Index packed_r_back = take(keeps ? packed_size(sums, size) : 0);
+  Index states = take(keeps ? 2 * batch * size : 0);
+  Index clean_x = take(keeps ? directions * rows * width : 0);
+  Index h_before = take(keeps ? directions * rows * size : 0);
+  Index c_before = take(keeps ? directions * rows * size : 0);
   Index partial_size = ceil_div(7 * size, 16) * 16;  ///< dbias and dpeepholes, for one thread
-  Index partials = take(is_gradient ? parts * partial_size : 0);
+  Index partials = take(keeps ? parts * partial_size : 0);
 };
 
 /// Element (k, j) of the matrix is b[k * depth_stride + j * column_stride].
@@ -69,6 +73,10 @@ class Pass : Layout {
  public:
   Pass(const Layout& layout, const Arguments& a, Index direction)
       : Layout(layout), a_(a), direction_(direction) {
+    if (paired) gates += direction * rows * sums;
+    clean_x += direction * rows * width;
+    h_before += direction * rows * size;
+    c_before += direction * rows * size;
     const Index state = batch * size;
     h_ = is_gradient ? at(states) : a.out(1) + direction * state;
     c_ = is_gradient ? at(states) + state : a.out(2) + direction * state;
@@ -77,10 +85,11 @@ class Pass : Layout {
   }
 
   void run() {
-    pack(input(r, sums * size), size, sums, 1, size, at(packed_r));
+    const bool goes_forward = !is_gradient || !paired;
+    if (goes_forward) pack(input(r, sums * size), size, sums, 1, size, at(packed_r));
     if (is_gradient) pack(input(r, sums * size), sums, size, size, 1, at(packed_r_back));
     for_parts(parts, batch, [&](int part, Index begin, Index end) {
-      forward(begin, end);
+      if (goes_forward) forward(begin, end);
       if (is_gradient) backward(part, begin, end);
     });
     if (is_gradient) weight_gradients();
@@ -129,7 +138,7 @@ class Pass : Layout {
     };
     float* h = h_ + example * size;
     float* c = c_ + example * size;
-    if (is_gradient) {
+    if (keeps) {
       keep(a_.in(first) + row * width, width, at(clean_x) + row * width);
       keep(h, size, at(h_before) + row * size);
       keep(c, size, at(c_before) + row * size);
@@ -193,17 +202,26 @@ class Pass : Layout {
   float* c_;
 };
 
-Prepared prepare(const Call& call) {
-  const Layout layout(call);
-  if (auto refusal = too_large_for_blas({layout.rows, layout.sums, layout.width})) return *refusal;
-  return Plan{[layout](const Arguments& a) {
-                for (Index direction = 0; direction < layout.directions; ++direction) {
-                  Pass(layout, a, direction).run();
-                }
-              },
-              size_t(layout.floats) * sizeof(float)};
+Plan plan_of(const Layout& layout) {
+  return {[layout](const Arguments& a) {
+            for (Index direction = 0; direction < layout.directions; ++direction) {
+              Pass(layout, a, direction).run();
+            }
+          },
+          size_t(layout.floats) * sizeof(float)};
 }
 
+Prepared prepare(const Call& call) {
+  const Layout layout(call, false);
+  if (auto refusal = too_large_for_blas({layout.rows, layout.sums, layout.width})) return *refusal;
+  return plan_of(layout);
+}
+
+PairedPlans prepare_pair(const Device&, const Call& forward, const Call& gradient) {
+  return {plan_of({forward, true}), plan_of({gradient, true})};
+}
+
+const Register<PairedRows> pair(PairedRows{"lstm", "packed", prepare_pair});
 const Register<Row> kernels({{"lstm", "packed", prepare}, {"lstm_grad", "packed", prepare}});
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include "engine/backends/cuda/staging.hpp"
 #include "engine/backends/cuda/trace.hpp"
 #include "engine/backends/cuda/vendor.hpp"
-#include "engine/backends/device/device.hpp"
+#include "engine/backends/device/pairs.hpp"
 #include "engine/core/device_features.hpp"
 #include "engine/core/error.hpp"
 
@@ -52,7 +52,11 @@ cudaDeviceProp find_device() {
   return device;
 }
 
-class CudaBackend final : public Backend, public DeviceClock, public Recorder, DeviceProgram {
+class CudaBackend final : public Backend,
+                          public DeviceClock,
+                          public Pairer,
+                          public Recorder,
+                          DeviceProgram {
  public:
   CudaBackend() : Backend("cuda"), device_(find_device()) {
     cudaStream_t stream = nullptr;
@@ -151,6 +155,11 @@ class CudaBackend final : public Backend, public DeviceClock, public Recorder, D
     return [this, step = Owned<CUgraphExec_st>(runnable, cudaGraphExecDestroy)] {
       check(cudaGraphLaunch(step.get(), stream_.get()), "launching a recorded step");
     };
+  }
+
+  std::optional<PairedPlans> pair(const std::string& path, const Call& forward,
+                                  const Call& gradient) override {
+    return pair_rows(*this, path, forward, gradient);
   }
 
   Launcher launcher(const std::string& function, DType storage) override {

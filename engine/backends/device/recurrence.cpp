@@ -1,3 +1,4 @@
+#include "engine/backends/device/pairs.hpp"
 #include "engine/backends/device/stages.hpp"
 
 namespace lockstep {
@@ -19,6 +20,10 @@ class Recurrence {
         directions_(call.shape(first_ + h0)[0]),
         size_(call.shape(first_ + h0)[2]),
         gates_((lstm_ ? 4 : 3) * size_) {
+    // First, so that they lie alike in a call and in its gradient.
+    for (Index direction = 0; direction < directions_; ++direction) {
+      kept_.push_back(stages_.reserve(rows_ * (lstm_ ? 7 : 6) * size_));
+    }
     for (size_t port = 0; port < call.inputs.size(); ++port) inputs_.push_back(stages_.load(port));
     for (const TensorType& output : call.outputs) {
       outputs_.push_back(stages_.filled(output.count(), 0));
@@ -30,16 +35,14 @@ class Recurrence {
               .size = size_,
               .y_row = directions_ * size_,
               .reset_after = !lstm_ && call.flag("reset_after") ? 1 : 0,
-              .lengths = input(lengths),
-              .gates = stages_.reserve(rows_ * 4 * size_),
-              .h_before = stages_.reserve(rows_ * size_),
-              .c_before = stages_.reserve(rows_ * size_),
-              .c_after = stages_.reserve(lstm_ ? rows_ * size_ : 0)};
+              .lengths = input(lengths)};
   }
 
-  Plan plan() {
+  /// With `forward_is_done`, the workspace already holds what the forward pass keeps.
+  Plan plan(bool forward_is_done = false) {
     for (direction_ = 0; direction_ < directions_; ++direction_) {
-      forward();
+      begin_direction();
+      if (!forward_is_done) forward();
       if (first_ > 0) backward();
     }
     for (size_t port = 0; port < outputs_.size(); ++port) {
@@ -86,11 +89,18 @@ class Recurrence {
   Walk whole_state(Index place) const { return walk_of({cells_.batch * size_}, {1}, place); }
   bool last_only() const { return call_.flag("last_only"); }
 
-  void forward() {
+  void begin_direction() {
+    cells_.gates = kept_[direction_];
+    cells_.h_before = cells_.gates + rows_ * 4 * size_;
+    cells_.c_before = cells_.h_before + rows_ * size_;
+    cells_.c_after = cells_.c_before + rows_ * size_;
     cells_.bias = input(b);
     cells_.peepholes = input(peepholes);
     cells_.h = input(h0);
     cells_.c = input(c0);
+  }
+
+  void forward() {
     cells_.y = first_ > 0 || last_only() ? -1 : outputs_[0] + direction_ * size_;
     stages_.multiply({rows_, gates_, steps_.inner}, {input(x), steps_.inner},
                      Matrix{input(w), steps_.inner}.flipped(), all_gates());
@@ -161,12 +171,19 @@ class Recurrence {
   Index size_;
   Index gates_;
   Index direction_ = 0;
+  std::vector<Index> kept_;
   std::vector<Index> inputs_;
   std::vector<Index> outputs_;
   Cells cells_{};
 };
 
 Plan recurrence(const Device& device, const Call& call) { return Recurrence(device, call).plan(); }
+
+PairedPlans paired(const Device& device, const Call& forward, const Call& gradient) {
+  return {Recurrence(device, forward).plan(), Recurrence(device, gradient).plan(true)};
+}
+
+const Register<PairedRows> pairs({{"lstm", "staged", paired}, {"gru", "staged", paired}});
 
 const Register<SharedKernel> rows({
     {"lstm", "staged", recurrence},

@@ -1,7 +1,7 @@
 // The opencl backend: the shared device kernels, built at run time, on one in-order queue.
 
 #include "engine/backends/backends.hpp"
-#include "engine/backends/device/device.hpp"
+#include "engine/backends/device/pairs.hpp"
 #include "engine/backends/opencl/log.hpp"
 #include "engine/core/error.hpp"
 
@@ -12,7 +12,7 @@ std::string_view device_program_source();
 namespace opencl {
 namespace {
 
-class OpenClBackend final : public Backend, public DeviceClock, DeviceProgram {
+class OpenClBackend final : public Backend, public DeviceClock, public Pairer, DeviceProgram {
  public:
   OpenClBackend()
       : Backend("opencl"),
@@ -75,6 +75,11 @@ class OpenClBackend final : public Backend, public DeviceClock, DeviceProgram {
     synchronize();
     return seconds_at(after, CL_PROFILING_COMMAND_END) -
            seconds_at(before, CL_PROFILING_COMMAND_END);
+  }
+
+  std::optional<PairedPlans> pair(const std::string& path, const Call& forward,
+                                  const Call& gradient) override {
+    return pair_rows(*this, path, forward, gradient);
   }
 
   Launcher launcher(const std::string& function, DType storage) override {
