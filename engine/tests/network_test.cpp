@@ -89,19 +89,24 @@ layer = [
 ]
 )";
 
-void expect_finite_differences(const char* text, size_t parameters) {
-  const Network network = parse_network("net", text, "net.toml");
-  const Model model = build_model(network, {.batch = 4, .precision = {DType::f64}});
-  const Graph& graph = model.graph;
-  const auto backend = open_backend("ref");
+Batch random_batch(const Network& network, int seed) {
   Batch batch = network.make_batch(4);
-  Random random(0, 0);
+  Random random(seed, 0);
   for (size_t i = 0; i < batch.size(); ++i) {
     const int64_t below = network.fields[i].below;
     for (double& value : batch[i].values) {
       value = below > 0 ? double(random.below(below)) : random.normal();
     }
   }
+  return batch;
+}
+
+void expect_finite_differences(const char* text, size_t parameters) {
+  const Network network = parse_network("net", text, "net.toml");
+  const Model model = build_model(network, {.batch = 4, .precision = {DType::f64}});
+  const Graph& graph = model.graph;
+  const auto backend = open_backend("ref");
+  const Batch batch = random_batch(network, 0);
   const auto step = [&](ValueId parameter, int64_t index, double shift, ValueId wanted) {
     Store store;
     Executor executor(*backend, graph, store);
@@ -128,6 +133,44 @@ void expect_finite_differences(const char* text, size_t parameters) {
 TEST(Network, GradientsMatchFiniteDifferences) {
   expect_finite_differences(small_network, 8);
   expect_finite_differences(sequence_network, 34);
+}
+
+// In a network a recurrence's gradient starts from what its forward call left, and alone it does not.
+TEST(Network, PairedGradientsAreThoseOfTheRowsAlone) {
+  const Network network = parse_network("net", sequence_network, "net.toml");
+  const Model model = build_model(network, {.batch = 4});
+  const auto backend = open_backend("cpu");
+  Store store;
+  Executor executor(*backend, model.graph, store);
+  int paired = 0;
+  const auto compare = [&](const Node& node, const Kernel& kernel, const auto& issue) {
+    issue();
+    if (node.call.op != "lstm_grad" && node.call.op != "gru_grad") return;
+    ++paired;
+    std::vector<Buffer> buffers;
+    const auto buffer = [&](size_t bytes) {
+      return buffers.emplace_back(backend->allocate(bytes)).get();
+    };
+    std::vector<void*> inputs;
+    std::vector<void*> outputs;
+    for (const ValueId id : node.inputs) {
+      inputs.push_back(buffer(model.graph[id].type.bytes()));
+      backend->upload(executor.read(id).encode(), inputs.back());
+    }
+    for (const TensorType& type : node.call.outputs) outputs.push_back(buffer(type.bytes()));
+    const Plan alone = std::get<Plan>(backend->prepare(kernel, node.call));
+    alone.run({inputs, outputs, buffer(alone.workspace_bytes)});
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      EXPECT_EQ(executor.read(node.outputs[i]).values,
+                backend->read(outputs[i], node.call.outputs[i]).values)
+          << node.layer << ", output " << i;
+    }
+  };
+  for (const int seed : {0, 1}) {
+    write_batch(executor, model, random_batch(network, seed));
+    executor.run(compare);
+  }
+  EXPECT_EQ(paired, 6);
 }
 
 TEST(Network, MistakesWithFieldsAndSequencesAreNamed) {
