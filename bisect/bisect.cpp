@@ -1,6 +1,7 @@
 #include "bisect/bisect.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "bisect/runner/workshop.hpp"
@@ -78,6 +79,7 @@ class Driver {
       report_.findings.verdict = Verdict::inconclusive;
       report_.findings.open.push_back({Ending::always_fails});
     }
+    if (report_.findings.verdict == Verdict::no_regression) weigh_lost_runs(journal);
     if (!hunt_.next()) journal.finish();
     return report_;
   }
@@ -112,6 +114,32 @@ class Driver {
       note(fmt::format("{} cannot be tested: {}", report_.range.commits[commit].short_hash(),
                        entry.problem));
     }
+  }
+
+  /// Only runs with a value are compared, so a bad end that often crashes could look as good.
+  void weigh_lost_runs(const Journal& journal) {
+    std::array<int, 2> runs{};
+    std::array<int, 2> lost{};
+    std::string problem;
+    for (const Entry& entry : journal.entries()) {
+      const int commit = entry.run.step.commit;
+      const bool is_bad = commit == report_.range.bad;
+      if (!is_bad && commit != report_.range.good) continue;
+      ++runs[is_bad];
+      if (entry.run.value) continue;
+      ++lost[is_bad];
+      problem = entry.problem;
+    }
+    if (lost[0] + lost[1] == 0) return;
+    report_.warnings.push_back(
+        fmt::format("{} of {} runs gave no value at the good end, and {} of {} at the bad end: {}",
+                    lost[0], runs[0], lost[1], runs[1], problem));
+    // By the normal approximation, at about 95%.
+    const double rate = double(lost[0] + lost[1]) / (runs[0] + runs[1]);
+    const double error = std::sqrt(rate * (1 - rate) * (1.0 / runs[0] + 1.0 / runs[1]));
+    if (double(lost[1]) / runs[1] - double(lost[0]) / runs[0] <= 1.65 * error) return;
+    report_.findings.verdict = Verdict::inconclusive;
+    report_.findings.open.push_back({Ending::loses_values});
   }
 
   void check_ends() {

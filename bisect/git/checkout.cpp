@@ -30,7 +30,7 @@ struct Submodule {
   std::string commit;
 };
 
-void write_files(const Source& source, const std::string& commit, const fs::path& tree) {
+void write_history(const Source& source, const std::string& commit, const fs::path& tree) {
   fs::create_directories(tree);
   const Git own{tree, {}, {"GIT_DEFAULT_REF_FORMAT=files"}};
   constexpr size_t sha1_length = 40;
@@ -48,7 +48,6 @@ void write_files(const Source& source, const std::string& commit, const fs::path
       git.run({"for-each-ref", "--format=%(objectname) %(refname)", "refs/tags"});
   if (!tags.empty()) File::create(folder / "packed-refs").write(tags + "\n");
   File::create(folder / "HEAD").write(commit + "\n");
-  git.run({"read-tree", "--reset", "-u", "--no-recurse-submodules", commit});
 }
 
 std::vector<Submodule> submodules_in(const fs::path& tree) {
@@ -108,7 +107,8 @@ std::optional<std::string> fetch(const Source& source, const Submodule& submodul
 
 std::optional<std::string> check_out(const Source& source, const std::string& commit,
                                      const fs::path& tree) {
-  write_files(source, commit, tree);
+  write_history(source, commit, tree);
+  source.writing_to(tree).run({"read-tree", "--reset", "-u", "--no-recurse-submodules", commit});
   for (const Submodule& submodule : submodules_in(tree)) {
     const std::optional<Source> copy = local_copy(source, submodule, tree);
     std::optional<std::string> problem =
@@ -124,6 +124,15 @@ std::optional<std::string> check_out(const Source& source, const std::string& co
 std::optional<std::string> check_out(const Repository& repository, const std::string& commit,
                                      const fs::path& tree) {
   return check_out(Source{repository.git_folder(), repository.top()}, commit, tree);
+}
+
+void lend_history(const Repository& repository, const fs::path& tree) {
+  fs::remove_all(tree / ".git");
+  const auto commit = Git{repository.top()}.attempt({"rev-parse", "--verify", "HEAD"});
+  if (!commit) return;
+  const Source source{repository.git_folder(), repository.top()};
+  write_history(source, *commit, tree);
+  source.writing_to(tree).run({"read-tree", "--no-recurse-submodules", *commit});
 }
 
 }  // namespace lockstep::bisect

@@ -11,4 +11,7 @@ namespace lockstep::bisect {
 std::optional<std::string> check_out(const Repository& repository, const std::string& commit,
                                      const fs::path& tree);
 
+/// Makes `tree` such a repository at the user's HEAD, and leaves its files as they are.
+void lend_history(const Repository& repository, const fs::path& tree);
+
 }  // namespace lockstep::bisect

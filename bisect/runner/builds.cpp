@@ -67,6 +67,7 @@ Build Builds::of_commit(const std::string& hash, Process process) const {
 Build Builds::of_working_tree(Process process) const {
   const fs::path tree = checkouts_ / "working";
   mirror_working_tree(repository_, tree, folder_);
+  lend_history(repository_, tree);
   return {tree, run_command(tree, std::move(process))};
 }
 

@@ -84,17 +84,21 @@ std::optional<Footprint> FootprintWatch::finish() const {
   return footprint;
 }
 
+std::optional<fs::path> installed_namesake(const Footprint& footprint, const std::string& command) {
+  for (const std::string& word : split(command, " \t\n;&|()<>'\"`")) {
+    if (!footprint.unused_programs.contains(fs::path(word).filename())) continue;
+    if (std::optional<fs::path> installed = installed_program(word)) return installed;
+  }
+  return std::nullopt;
+}
+
 std::optional<std::string> same_program_warning(const Footprint& good, const Footprint& bad,
                                                 const std::string& command) {
-  for (const std::string& word : split(command, " \t\n;&|()<>'\"`")) {
-    const std::string name = fs::path(word).filename();
-    if (!good.unused_programs.contains(name) || !bad.unused_programs.contains(name)) continue;
-    if (const std::optional<fs::path> installed = installed_program(word)) {
-      return fmt::format(
-          "both ends run the same program: {} is installed, and the {} in each checkout is not "
-          "used",
-          installed->string(), name);
-    }
+  const std::optional<fs::path> installed = installed_namesake(good, command);
+  if (installed && installed == installed_namesake(bad, command)) {
+    return fmt::format(
+        "both ends run the same program: {} is installed, and the {} in each checkout is not used",
+        installed->string(), installed->filename().string());
   }
   if (good.inputs != bad.inputs) return std::nullopt;
   return fmt::format(

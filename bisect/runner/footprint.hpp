@@ -31,6 +31,9 @@ class FootprintWatch {
   std::vector<fs::path> programs_;
 };
 
+/// A program outside the checkout that `command` names, while the checkout's own went unused.
+std::optional<fs::path> installed_namesake(const Footprint& footprint, const std::string& command);
+
 /// A warning, if `command` seems not to run what the two checkouts hold.
 std::optional<std::string> same_program_warning(const Footprint& good, const Footprint& bad,
                                                 const std::string& command);

@@ -15,6 +15,7 @@ enum class Ending : uint8_t {
   unclear_gap,     ///< Many runs did not settle whether it is.
   untestable_end,  ///< One of the ends gives no value.
   always_fails,    ///< Both ends give values, but only from runs that fail.
+  loses_values,    ///< The values are alike, but the bad end more often gives none.
   inseparable,     ///< The commits that would tell the suspects apart cannot be tested.
   unconfirmed,     ///< The chief suspect is no worse than its parent.
   gradual,         ///< The commits that are worse than their parents explain next to nothing.

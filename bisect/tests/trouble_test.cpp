@@ -101,6 +101,30 @@ TEST_F(Trouble, GivesAnAllClearWithoutAWarningIfTheProgramsDiffer) {
   EXPECT_THAT(report.warnings, IsEmpty());
 }
 
+TEST_F(Trouble, GivesNoAllClearIfTheBadEndOftenGivesNoValue) {
+  repo.commit({{"value", "nan"}});
+  request.run = "if [ $((LOCKSTEP_RUN % 5)) -lt 2 ]; then cat value; else echo 10; fi";
+  request.metric = R"(regex:\w+)";
+  const Report report = hunt();
+  EXPECT_EQ(report.findings.verdict, Verdict::inconclusive);
+  EXPECT_THAT(report.warnings, testing::Contains(HasSubstr("gave no value at the good end")));
+}
+
+TEST_F(Trouble, BuildsOfAnotherScriptOrGoodEndAreNotUsedAgain) {
+  const std::string second = repo.commit({{"value", "11"}});
+  repo.pad(1);
+  request.run = "cat data";
+  request.metric = R"(regex:\d+)";
+  request.build = fmt::format("sh '{}'", repo.beside("build").string());
+  File::create(repo.beside("build")).write("echo 1 >data");
+  EXPECT_EQ(hunt().findings.verdict, Verdict::no_regression);
+  File::create(repo.beside("build")).write(R"(cp "$LOCKSTEP_GOOD_CHECKOUT/value" data)");
+  repo.pad(1);
+  EXPECT_EQ(hunt().findings.verdict, Verdict::no_regression);
+  request.good = second;
+  EXPECT_EQ(hunt().findings.verdict, Verdict::no_regression);
+}
+
 class StaleProgram : public RealHunt {
  protected:
   StaleProgram() {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "engine/core/random.hpp"
 #include "harness/bench/stopwatch.hpp"
@@ -29,6 +30,7 @@ class TrainingStep final : public Workload {
     run_.write_inputs(0);
     work = work_of(run_.graph(0));
     label = fmt::format("batch {}, {}", test_.batch, test_.precision.name());
+    first_choices_ = TrainingStep::calls(false);
   }
 
   void run() override { run_.executor(0).run(); }
@@ -39,13 +41,20 @@ class TrainingStep final : public Workload {
   Judgement verify() override {
     NetworkCase test = test_;
     test.batch = std::ranges::max(file_.networks, {}, &NetworkCase::batch).batch;
+    std::set<std::string> preferred{""};
+    const std::vector<CallProfile> placed = calls(false);
+    for (size_t i = 0; i < placed.size(); ++i) {
+      if (placed[i].kernel != first_choices_[i].kernel) preferred.insert(placed[i].kernel);
+    }
     const Group no_golden;
-    for (Result& result : check_isolated({backend_, test, no_golden, ""})) {
-      if (!result.judgement.failed()) continue;
-      std::vector<std::string>& details = result.judgement.details;
-      details.insert(details.begin(),
-                     fmt::format("layer {} ({}) on {}", result.layer, result.op, result.kernel));
-      return result.judgement;
+    for (const std::string& row : preferred) {
+      for (Result& result : check_isolated({backend_, test, no_golden, row})) {
+        if (!result.judgement.failed()) continue;
+        std::vector<std::string>& details = result.judgement.details;
+        details.insert(details.begin(),
+                       fmt::format("layer {} ({}) on {}", result.layer, result.op, result.kernel));
+        return result.judgement;
+      }
     }
     return {};
   }
@@ -82,6 +91,7 @@ class TrainingStep final : public Workload {
   Backend& backend_;
   NetworkCase test_;
   NetworkRun run_;
+  std::vector<CallProfile> first_choices_;  ///< Before any plan has moved them.
 };
 
 }  // namespace

@@ -42,7 +42,7 @@ class Workload {
   std::string label;
 };
 
-constexpr const char* all_declined = "nothing was timed: the backend declines it";
+constexpr const char* all_declined = "it is declined or skipped";
 
 /// Something to time.
 struct Subject {

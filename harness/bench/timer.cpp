@@ -6,6 +6,7 @@
 #include <cmath>
 #include <sstream>
 
+#include "engine/core/device_features.hpp"
 #include "harness/bench/stopwatch.hpp"
 
 namespace lockstep {
@@ -29,6 +30,7 @@ struct Pace {
 Pace warm_up(Backend& backend, Workload& workload, double seconds) {
   // The first run also pays for page faults, threads and the device's compiler.
   const double first = time_batch(backend, workload, 1).steady;
+  if (dynamic_cast<Recorder*>(&backend)) time_batch(backend, workload, 1);  // records the step
   if (first > 4 * seconds) return {1, least_laps};
   int64_t runs = 1;
   double lap = 0;

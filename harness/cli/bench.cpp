@@ -93,6 +93,9 @@ struct BenchCommand {
       console.line("{:<48} declined: {}", subject.name, reason.what());
       return Status::declined;
     }
+    if (!plan_file.empty() && workload->executor()) {
+      follow_plan(plan_file, *subject.backend, *workload->executor(), console);
+    }
     const Judgement judgement =
         guarded([&] { return unverified ? Judgement{} : workload->verify(); });
     if (judgement.failed()) {
@@ -100,9 +103,6 @@ struct BenchCommand {
                       judgement.details);
       timer.refuse(subject.name, "wrong results: " + join(judgement.details, "; "));
       return Status::fail;
-    }
-    if (!plan_file.empty() && workload->executor()) {
-      follow_plan(plan_file, *subject.backend, *workload->executor(), console);
     }
     const std::vector<CallProfile> profile = workload->calls(layers);
     if (!profile.empty()) calls[subject.name] = to_json(profile, layers);

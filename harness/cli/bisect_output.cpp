@@ -51,6 +51,9 @@ std::string reason_for(const OpenQuestion& open, const Report& report) {
       return "the bad end cannot be tested";
     case Ending::always_fails:
       return "every run fails at both ends";
+    case Ending::loses_values:
+      return "the values are alike, but the bad end more often gives none; hunt for that with "
+             "--metric exit";
     case Ending::inseparable:
       return "there is a change, but the commits that would pin it down cannot be tested";
     case Ending::unconfirmed:

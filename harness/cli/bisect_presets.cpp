@@ -96,7 +96,7 @@ gate::Location BisectPreset::locate(const bisect::Report& report, int culprit) c
   const gate::Program guilty = program_in(report.checkout(culprit));
   const gate::Timing step{fmt::format("train_step/{}/{}", accuracy + speed, backend), backend,
                           "f32", thread_count(), "passive"};
-  if (!busy.empty()) return guilty.watch_device(busy, backend, data).location;
+  if (!busy.empty()) return gate::locate_idleness(guilty, busy, backend, data);
   if (!speed.empty()) return gate::locate_slowdown(parent, guilty, step);
   if (!accuracy.empty()) return gate::locate_new_values(parent, guilty, step);
 

@@ -19,6 +19,15 @@ namespace fs = std::filesystem;
 
 const std::vector<std::string> all_sections{"error", "accuracy", "speed", "busy"};
 
+/// The first of `names` that is not among `others`, or "".
+std::string first_missing(const std::vector<std::string>& names,
+                          const std::vector<std::string>& others) {
+  for (const std::string& name : names) {
+    if (std::ranges::count(others, name) == 0) return name;
+  }
+  return "";
+}
+
 struct GateCommand {
   CatalogOptions catalog_options;
   gate::Settings settings;
@@ -52,6 +61,30 @@ struct GateCommand {
     }
   }
 
+  /// A gate may ask for less than the baseline holds, and a new baseline for more.
+  void require_same_scope(const gate::Scope& stored) const {
+    const gate::Scope& scope = settings.scope;
+    if (!accept) {
+      std::string lacking = first_missing(scope.sections, stored.sections);
+      if (lacking.empty() && !stored.backends.empty())
+        lacking = first_missing(scope.backends, stored.backends);
+      require(lacking.empty(), "{}: it holds nothing of {}", baseline, lacking);
+      return;
+    }
+    const auto rank = [](const std::string& suite) {
+      return std::ranges::find(suite_names(), suite);
+    };
+    const bool narrows = !first_missing(stored.sections, scope.sections).empty() ||
+                         !first_missing(stored.backends, scope.backends).empty() ||
+                         !first_missing(stored.filters, scope.filters).empty() ||
+                         (stored.filters.empty() && !scope.filters.empty()) ||
+                         rank(scope.suite) < rank(stored.suite);
+    require(!narrows,
+            "{}: it holds more than these options select, which would be lost; leave them out, or "
+            "delete it first",
+            baseline);
+  }
+
   /// What was not asked for is as in the baseline, and otherwise the default.
   void complete_settings(const gate::Scope& stored, Console& console) {
     gate::Scope& scope = settings.scope;
@@ -65,10 +98,6 @@ struct GateCommand {
     fill(scope.sections, all_sections);
     require(!only_times || scope.sections == std::vector<std::string>{"speed"},
             "--bench and --current give only times");
-    for (const std::string& section : accept ? std::vector<std::string>() : scope.sections) {
-      require(stored.sections.empty() || std::ranges::count(stored.sections, section) > 0,
-              "{}: it holds nothing of {}", baseline, section);
-    }
     fill(scope.backends, stored.backends);
     const bool plugged = !catalog_options.plugins.libraries.empty();
     if (scope.backends.empty() && !only_times && !plugged) scope.backends = timed_backend_names();
@@ -76,6 +105,9 @@ struct GateCommand {
     fill(scope.suite, "quick");
     if (!scope.data.empty()) scope.data = fs::absolute(scope.data);
     fill(scope.data, stored.data);
+    require(scope.data.empty() || fs::exists(scope.data), "{}: there is no such data; give --data",
+            scope.data);
+    if (!stored.sections.empty()) require_same_scope(stored);
     settings.min_slowdown = min_slowdown.value_or(settings.min_slowdown);
     settings.min_accuracy_drop = min_accuracy_drop.value_or(settings.min_accuracy_drop);
     settings.seeds = seeds.value_or(settings.seeds);

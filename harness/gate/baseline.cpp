@@ -47,6 +47,10 @@ std::string in_lines(const Json& json) {
   return text + (json.is_array() ? " ]" : " }");
 }
 
+std::filesystem::path folder_of(const std::filesystem::path& file) {
+  return std::filesystem::absolute(file).lexically_normal().parent_path();
+}
+
 void validate(const Record& record) {
   for (const auto& [name, training] : record.trainings) {
     require(training.curves.size() > 1 && training.epochs > 0, "'{}' has too few curves", name);
@@ -83,7 +87,10 @@ Record read_record(const std::filesystem::path& file) {
   const std::string text = to_utf8(read_text(file));
   if (!calls_itself_baseline(text)) return parse_benchmarks(text, file);
   try {
-    return parse_baseline(Json::parse(text));
+    Record record = parse_baseline(Json::parse(text));
+    std::string& data = record.scope.data;
+    if (!data.empty()) data = (folder_of(file) / data).lexically_normal();
+    return record;
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
     fail("{}: this baseline is damaged: {}", file.string(), message.substr(message.find(' ') + 1));
@@ -103,10 +110,20 @@ void write_baseline(const std::filesystem::path& file, const Record& record) {
     checks.push_back({row.case_id, row.backend, row.kernel, row.op, row.layer, row.status,
                       std::round(1e4 * row.used) / 1e4});
   }
-  const std::vector<std::pair<std::string, Json>> members{
-      {"format", format_name},         {"schema", format_version},  {"commit", record.commit},
-      {"environment", record.machine}, {"scope", record.scope},     {"timings", record.timings},
-      {"trainings", record.trainings}, {"goldens", record.goldens}, {"checks", std::move(checks)}};
+  // Relative, so that a baseline and its data can be checked out anywhere.
+  Scope scope = record.scope;
+  if (!scope.data.empty()) {
+    scope.data = std::filesystem::path(scope.data).lexically_proximate(folder_of(file));
+  }
+  const std::vector<std::pair<std::string, Json>> members{{"format", format_name},
+                                                          {"schema", format_version},
+                                                          {"commit", record.commit},
+                                                          {"environment", record.machine},
+                                                          {"scope", scope},
+                                                          {"timings", record.timings},
+                                                          {"trainings", record.trainings},
+                                                          {"goldens", record.goldens},
+                                                          {"checks", std::move(checks)}};
   std::string text = "{";
   for (const auto& [key, value] : members)
     text += fmt::format("\n \"{}\": {},", key, in_lines(value));

@@ -46,7 +46,8 @@ double seconds_of(const Json& run) {
 
 void add_iteration(const Json& run, Timing& timing) {
   if (run.value("error_occurred", false) || run.value("skipped", false)) {
-    timing.error = run.value("error_message", run.value("skip_message", "it was skipped"));
+    timing.error = run.value("error_occurred", false) ? run.value("error_message", "it failed")
+                                                      : std::string(all_declined);
     return;
   }
   // A loop that the compiler removed takes no time, which has no logarithm.
@@ -104,30 +105,47 @@ void add_own_keys(const Json& document, Record& record) {
   }
 }
 
+Record parse_report(const Json& document, std::string& place) {
+  require(
+      document.is_object() && document.contains("benchmarks") && document["benchmarks"].is_array(),
+      "it is neither a baseline nor Google Benchmark's JSON, with a list of 'benchmarks'");
+  Record record{.machine = machine_of(document), .scope = {.sections = {"speed"}}};
+  size_t position = 0;
+  for (const Json& run : document["benchmarks"]) {
+    place = fmt::format("benchmarks[{}]: ", position++);
+    add_run(run, record);
+  }
+  place.clear();
+  if (document.value("command", "") == "bench") add_own_keys(document, record);
+  for (auto& [name, timing] : record.timings) {
+    if (!timing.seconds.empty()) timing.summary.reset();
+    if (timing.seconds.empty() && !timing.summary && timing.error.empty()) {
+      timing.error = "it has neither a time nor a mean";
+    }
+  }
+  return record;
+}
+
+/// Takes the first report off `text`. A program may print lines of its own around it.
+Json take_report(std::string& text) {
+  std::istringstream stream(text.substr(text.starts_with('{') ? 0 : text.find("\n{") + 1));
+  Json document;
+  stream >> document;
+  text.assign(std::istreambuf_iterator<char>(stream), {});
+  return document;
+}
+
 }  // namespace
 
 Record parse_benchmarks(const std::string& text, const std::string& origin) {
   std::string place;
   try {
-    // A program may print lines of its own around the report.
-    const size_t start = text.starts_with('{') ? 0 : text.find("\n{") + 1;
-    Json document;
-    std::istringstream(strict_json(text.substr(start))) >> document;
-    require(document.is_object() && document.contains("benchmarks") &&
-                document["benchmarks"].is_array(),
-            "it is neither a baseline nor Google Benchmark's JSON, with a list of 'benchmarks'");
-    Record record{.machine = machine_of(document), .scope = {.sections = {"speed"}}};
-    size_t position = 0;
-    for (const Json& run : document["benchmarks"]) {
-      place = fmt::format("benchmarks[{}]: ", position++);
-      add_run(run, record);
-    }
-    place.clear();
-    if (document.value("command", "") == "bench") add_own_keys(document, record);
-    for (auto& [name, timing] : record.timings) {
-      if (!timing.seconds.empty()) timing.summary.reset();
-      if (timing.seconds.empty() && !timing.summary && timing.error.empty()) {
-        timing.error = "it has neither a time nor a mean";
+    std::string rest = strict_json(text);
+    Record record = parse_report(take_report(rest), place);
+    for (int number = 2; rest.find("\"benchmarks\"") != std::string::npos; ++number) {
+      for (auto& [name, timing] : parse_report(take_report(rest), place).timings) {
+        const bool taken = record.timings.contains(name);
+        record.timings[taken ? fmt::format("{} (report {})", name, number) : name] = timing;
       }
     }
     return record;

@@ -13,7 +13,7 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-std::map<std::string, std::string> golden_digests(const fs::path& folder, const Names& filters) {
+std::map<std::string, std::string> golden_digests(const fs::path& folder) {
   std::map<std::string, std::string> digests;
   if (!fs::is_directory(folder)) return digests;
   for (const auto& entry : fs::recursive_directory_iterator(folder)) {
@@ -29,8 +29,15 @@ std::map<std::string, std::string> golden_digests(const fs::path& folder, const 
       continue;  // `check` reports it, and its cases count as rewritten
     }
   }
-  std::erase_if(digests, [&](const auto& digest) { return !matches(digest.first, filters); });
   return digests;
+}
+
+/// One golden serves all the ways in which a network is checked, and a filter may name one of them.
+bool is_selected(const std::string& golden, const Record& record, const Scope& scope) {
+  return matches(golden, scope.filters) ||
+         std::ranges::any_of(record.checks.results, [prefix = golden + "/"](const Checked& row) {
+           return row.case_id.starts_with(prefix);
+         });
 }
 
 void add_placement(const Checks& base, const Checks& head, Comparisons& all) {
@@ -53,7 +60,7 @@ Comparison compare_goldens(const Side& base, const Side& head, const Settings& s
   Names rewritten;
   for (const auto& [id, digest] : base.record.goldens) {
     const auto now = head.record.goldens.find(id);
-    if (!matches(id, settings.scope.filters)) continue;
+    if (!is_selected(id, base.record, settings.scope)) continue;
     if (now == head.record.goldens.end() || now->second != digest) rewritten.push_back(id);
   }
   if (rewritten.empty()) return {"golden", "goldens", Outcome::pass, "none was rewritten"};
@@ -66,8 +73,9 @@ Comparison compare_goldens(const Side& base, const Side& head, const Settings& s
       head.program->judged_by(*base.program).check(rewritten, settings.scope.backends, "huge");
   const Comparisons failures = failed_checks(checks);
   if (failures.empty()) {
-    result.outcome = Outcome::pass;
-    result.summary += "; the base's still hold";
+    const bool checked = std::ranges::any_of(checks.results, &Checked::ran);
+    result.outcome = checked ? Outcome::pass : Outcome::inconclusive;
+    result.summary += checked ? "; the base's still hold" : "; the base's could not be checked";
     return result;
   }
   result.details = failures[0].details;
@@ -82,7 +90,7 @@ void run_checks(Side& side, const Settings& settings) {
   settings.on_activity("checking");
   const Program& program = *side.program;
   const Scope& scope = settings.scope;
-  side.record.goldens = golden_digests(program.golden_folder(), scope.filters);
+  side.record.goldens = golden_digests(program.golden_folder());
   // The other filters are for trainings and benchmarks.
   Names filters = scope.filters;
   try {
@@ -97,6 +105,8 @@ void run_checks(Side& side, const Settings& settings) {
   if (filters.empty() == scope.filters.empty()) {
     side.record.checks = program.check(filters, scope.backends, scope.suite);
   }
+  std::erase_if(side.record.goldens,
+                [&](const auto& digest) { return !is_selected(digest.first, side.record, scope); });
 }
 
 Comparisons failed_checks(const Checks& checks) {

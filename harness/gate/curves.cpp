@@ -68,6 +68,9 @@ struct Trial {
 
 Comparisons judge(const std::string& name, const Training& base, const Training& head, int seeds,
                   const Trial& trial, double least) {
+  if (2 * diverged(base, seeds) > seeds) {
+    return {{"accuracy", name, Outcome::inconclusive, "the base's training does not stay finite"}};
+  }
   const Badness before(base, seeds);
   const Badness after(head, seeds);
   Comparisons all{trial.judge(before.error_rate, after.error_rate, least),
@@ -88,8 +91,14 @@ Comparisons judge(const std::string& name, const Training& base, const Training&
     each.summary = fmt::format("{} {:.4f} -> {:.4f}, over {} seeds", measures[i], *each.before,
                                *each.after, seeds);
     if (each.outcome == Outcome::inconclusive) {
-      each.details = {"the seeds differ too much to tell; try more --seeds"};
+      each.details = {"the seeds differ too much to tell; give --base or --accept more --seeds"};
     }
+  }
+  // That is a fault and not noise, as a failed check is.
+  if (diverged(base, seeds) == 0 && diverged(head, seeds) > 0) {
+    all[2].outcome = Outcome::fail;
+    all[2].details = {fmt::format("{} of them stop being finite, and none of the base's does",
+                                  diverged(head, seeds))};
   }
   const auto [low, high] = std::ranges::minmax(after.error_rate);
   const auto [old_low, old_high] = std::ranges::minmax(before.error_rate);
@@ -99,6 +108,12 @@ Comparisons judge(const std::string& name, const Training& base, const Training&
 }
 
 }  // namespace
+
+int diverged(const Training& training, int seeds) {
+  return int(
+      std::count_if(training.curves.begin(), training.curves.begin() + seeds,
+                    [&](const Curve& curve) { return std::ssize(curve.loss) < training.epochs; }));
+}
 
 int most_seeds(const Settings& settings) { return std::max(20, settings.seeds); }
 

@@ -148,10 +148,10 @@ Comparisons compare(Side& base, Side& head, const Settings& settings) {
   prepare(base, settings);
   try {
     list(head, settings);
+    if (head.program) follow(base.record, head);
   } catch (const RunFailure& failure) {
     return {{"coverage", "this revision", Outcome::fail, failure.what()}};
   }
-  if (head.program) follow(base.record, head);
 
   Comparisons all;
   if (settings.wants("error")) {
@@ -194,6 +194,11 @@ Comparisons measure(Side& head, const Settings& settings) {
   std::erase_if(head.record.timings,
                 [](const auto& entry) { return entry.second.error == all_declined; });
   Comparisons failures;
+  for (const auto& [name, training] : head.record.trainings) {
+    const int seeds = int(training.curves.size());
+    if (2 * diverged(training, seeds) <= seeds) continue;
+    failures.push_back({"accuracy", name, Outcome::fail, "its training does not stay finite"});
+  }
   for (const auto& [name, timing] : head.record.timings) {
     if (!timing.error.empty()) failures.push_back({"speed", name, Outcome::fail, timing.error});
   }

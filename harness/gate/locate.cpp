@@ -82,6 +82,15 @@ Location locate_slowdown(const Program& before, const Program& after, const Timi
   return slower_calls(was, now);
 }
 
+Location locate_idleness(const Program& program, const std::string& network,
+                         const std::string& backend, const std::string& data) {
+  try {
+    return program.watch_device(network, backend, data).location;
+  } catch (const RunFailure& failure) {
+    return {.details = {fmt::format("its layers could not be traced: {}", failure.what())}};
+  }
+}
+
 std::optional<Location> locate_failure(const Program& program, const Program& judge,
                                        const std::string& filter, const std::string& backend) {
   const Checks checks = program.judged_by(judge).check({filter}, {backend}, "full");

@@ -15,4 +15,8 @@ std::optional<Location> locate_failure(const Program& program, const Program& ju
 /// The first call of the step whose outputs moved.
 Location locate_new_values(const Program& before, const Program& after, const Timing& step);
 
+/// The call that leaves the device idle.
+Location locate_idleness(const Program& program, const std::string& network,
+                         const std::string& backend, const std::string& data);
+
 }  // namespace lockstep::gate

@@ -8,30 +8,13 @@
 #include "engine/backends/backends.hpp"
 #include "engine/io/file.hpp"
 #include "harness/gate/benchmark_json.hpp"
+#include "harness/gate/result_file.hpp"
 
 namespace lockstep::gate {
 namespace {
 
 using Json = nlohmann::json;
 using Arguments = std::vector<std::string>;
-
-/// A file for a child's results, which lasts as long as this does.
-class ResultFile {
- public:
-  ResultFile() {
-    std::string name = fs::temp_directory_path() / "lockstep-gate-XXXXXX";
-    require(mkdtemp(name.data()) != nullptr, "{}: cannot make this folder", name);
-    path = fs::path(name) / "result.json";
-  }
-  ResultFile(const ResultFile&) = delete;
-  ResultFile& operator=(const ResultFile&) = delete;
-  ~ResultFile() {
-    std::error_code gone;
-    fs::remove_all(path.parent_path(), gone);
-  }
-
-  fs::path path;
-};
 
 void add_each(Arguments& arguments, const char* flag, const std::vector<std::string>& values) {
   for (const std::string& value : values) {
@@ -196,25 +179,6 @@ Utilised Program::watch_device(const std::string& network, const std::string& ba
     use.location.details.push_back(finding.at("text"));
   }
   return use;
-}
-
-Record Program::run_bench_command() const {
-  const ResultFile result;
-  const bisect::File output = bisect::File::in_memory();
-  const bisect::File errors = bisect::File::in_memory();
-  const bisect::Termination termination =
-      bisect::run_process({{"sh", "-c", bench_command},
-                           folder,
-                           {"BENCHMARK_OUT=" + result.path.string(), "BENCHMARK_OUT_FORMAT=json",
-                            "PWD=" + fs::absolute(folder).string()},
-                           time_limit,
-                           on_wait},
-                          output, errors);
-  if (!termination.succeeded()) {
-    fail<RunFailure>("`{}` {}", bench_command, failure_in(termination, errors));
-  }
-  return parse_benchmarks(fs::exists(result.path) ? read_file(result.path) : output.read(),
-                          fmt::format("the output of `{}`", bench_command));
 }
 
 fs::path own_executable() { return library_folder().parent_path() / "bin/lockstep"; }

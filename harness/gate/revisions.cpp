@@ -2,7 +2,33 @@
 
 #include <algorithm>
 
+#include "bisect/runner/footprint.hpp"
+
 namespace lockstep::gate {
+namespace {
+
+/// Otherwise both sides would time one program, such as a stale installed build, and always agree.
+void require_own_benchmarks(const Program& program) {
+  const bisect::FootprintWatch watch(program.folder);
+  try {
+    program.run_bench_command();
+  } catch (const RunFailure&) {
+    return;  // the comparison reports it
+  }
+  const std::optional<bisect::Footprint> footprint = watch.finish();
+  if (!footprint) return;
+  if (const auto installed = bisect::installed_namesake(*footprint, program.bench_command)) {
+    fail<Unavailable>("--bench runs {} for both revisions, and not their own; give a relative path",
+                      installed->string());
+  }
+  if (footprint->inputs.empty()) {
+    fail<Unavailable>(
+        "--bench opens no file of a revision's checkout, so both would run the same program; give "
+        "a relative path");
+  }
+}
+
+}  // namespace
 
 Revisions::Revisions(const fs::path& repository, const fs::path& work, const std::string& build,
                      const Settings& settings, Program like)
@@ -37,6 +63,7 @@ Program Revisions::program_of(const std::string& revision, std::string_view role
   program.cases = in_tree(like_.cases, build.tree);
   program.golden = in_tree(like_.golden, build.tree);
   for (std::string& plugin : program.plugins) plugin = in_tree(plugin, build.tree);
+  if (!program.bench_command.empty()) require_own_benchmarks(program);
   return program;
 }
 

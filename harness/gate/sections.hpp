@@ -17,6 +17,8 @@ Comparison compare_placement(const std::string& name, const std::vector<CallProf
 
 /// Trains with further seeds until there are `seeds` curves.
 void add_curves(Side& side, const std::string& name, int seeds, const Settings& settings);
+/// How many of the first seeds stopped being finite.
+int diverged(const Training& training, int seeds);
 /// How many seeds settle a doubt.
 int most_seeds(const Settings& settings);
 Comparisons compare_curves(Side& base, Side& head, const std::string& name,

@@ -114,11 +114,10 @@ const Timing& timing_of(const Side& side, const std::string& name) {
   return found == side.record.timings.end() ? absent : found->second;
 }
 
-Utilised watch_device(const Side& side, const Timing& timing, const Settings& settings) {
+/// Of "util/NETWORK/BACKEND".
+const std::string& network_file_of(const Side& side, const Timing& timing) {
   const size_t start = timing.benchmark.find('/') + 1;
-  const std::string network = timing.benchmark.substr(start, timing.benchmark.rfind('/') - start);
-  return side.program->watch_device(side.listing.file_of(network), timing.backend,
-                                    settings.scope.data);
+  return side.listing.file_of(timing.benchmark.substr(start, timing.benchmark.rfind('/') - start));
 }
 
 /// Turns a comparison of seconds for each busy second into one of busy shares.
@@ -143,7 +142,9 @@ void add_causes(const Side& base, const Side& head, const Settings& settings, Co
     const Timing& before = timing_of(base, name);
     if (before.is_busy_time()) as_busy_time(all[i]);
     if (all[i].kind == "busy" && all[i].outcome == Outcome::fail && head.program) {
-      blame(watch_device(head, before, settings).location, all[i]);
+      blame(locate_idleness(*head.program, network_file_of(head, before), before.backend,
+                            settings.scope.data),
+            all[i]);
     }
     if (before.calls.empty() || all[i].kind != "speed") continue;
     if (all[i].outcome == Outcome::fail && base.program) {
@@ -165,7 +166,10 @@ void add_times(Side& side, const std::vector<std::string>& names, const Settings
   try {
     if (timings.at(names[0]).is_busy_time()) {
       constexpr double least = 1e-6;
-      const double busy = watch_device(side, timings.at(names[0]), settings).busy;
+      const Timing& how = timings.at(names[0]);
+      const double busy =
+          side.program->watch_device(network_file_of(side, how), how.backend, settings.scope.data)
+              .busy;
       run.record.timings[names[0]].seconds = {1 / std::max(busy, least)};
     } else if (side.program->bench_command.empty()) {
       run.record.timings[names[0]] = side.program->time(timings.at(names[0]));

@@ -21,6 +21,10 @@ Timeline trace_steps(const StepLoop& loop, DeviceClock& clock, int64_t steps, bo
   // In a long run, each batch but the first is fetched while the device works on the last.
   loop.fetch_batch(0);
   timeline.device = clock.trace([&] {
+    // The tracer's own start-up would count as idleness.
+    loop.send_batch();
+    loop.executor.run();
+    loop.backend.synchronize();
     timeline.start = host_seconds();
     for (int64_t step = 0; step < steps; ++step) {
       note(HostSpan::Kind::send, -1, loop.send_batch);
@@ -35,6 +39,8 @@ Timeline trace_steps(const StepLoop& loop, DeviceClock& clock, int64_t steps, bo
       note(HostSpan::Kind::fetch, -1, [&] { loop.fetch_batch(step + 1); });
     }
   });
+  std::erase_if(timeline.device,
+                [&](const Activity& each) { return each.issued < timeline.start; });
   timeline.end = timeline.host.back().end;
   for (const Activity& activity : timeline.device) {
     if (activity.kind != Activity::Kind::wait) timeline.end = std::max(timeline.end, activity.end);

@@ -108,6 +108,13 @@ TEST(GateFiles, ABenchmarkThatVanishesOrBreaksIsLostCoverage) {
   EXPECT_EQ(gate_files(before, broken).changes(), Words{"coverage: y"});
 }
 
+TEST(GateFiles, ABenchmarkThatBothSidesSkipIsLeftOut) {
+  const std::string timed = benchmarks({{"x", steady}, {"y", {1}}});
+  const std::string skipped = replaced(timed, R"("name": "y")", R"("skipped": true, "name": "y")");
+  EXPECT_EQ(gate_files(skipped, skipped).exit, 0);
+  EXPECT_EQ(gate_files(timed, skipped).changes(), Words{"coverage: y"});
+}
+
 TEST(GateFiles, ReadsAggregatesAndFilesAsWindowsSavesThem) {
   const std::string aggregates = R"({"benchmarks": [
     {"name": "x_mean", "run_name": "x", "aggregate_name": "mean", "repetitions": 10, "real_time": 120},
@@ -160,6 +167,32 @@ TEST_F(GateRepository, RunsAnotherProjectsBenchmarksOnUncommittedWork) {
   std::filesystem::remove(path() / "time");
   EXPECT_EQ(gate(base, commands).changes(), Words{"build: this revision"});
   EXPECT_THAT(gate(base, {}).err, HasSubstr("nothing of this repository would be measured"));
+}
+
+TEST_F(GateRepository, JudgesEachOfSeveralProgramsAndOnlyTheRevisionsOwn) {
+  const std::string base = commit({{"a", "100"}, {"b", "100"}, {"bench", R"(echo "{
+      \"benchmarks\": [{\"name\": \"$1\", \"real_time\": $(cat "${0%/*}/$1")}]}" >$BENCHMARK_OUT)"}});
+  write_file(path() / "a", "300");
+  const Words both{"--build", "git describe --always", "--bench", "sh ./bench a && sh ./bench b"};
+  EXPECT_EQ(gate(base, both).changes(), Words{"speed: a"});
+  const Gated stale = gate(base, {"--bench", fmt::format("sh '{}/bench' a", path().string())});
+  EXPECT_EQ(stale.exit, 3);
+  EXPECT_THAT(stale.out + stale.err, HasSubstr("both would run the same program"));
+  write_file(path() / "bench", "exit 1");
+  EXPECT_EQ(gate(base, both).changes(), Words{"coverage: this revision"});
+}
+
+TEST_F(GateRepository, ATrainingThatIsNotFiniteFailsAndIsNoBaseline) {
+  set_network();
+  git({"add", "--all"});
+  const std::string base = commit();
+  set_network("learning_rate = 0.1", "learning_rate = 1e30");
+  Words options{"--cases", path() / "cases", "--only", "accuracy"};
+  EXPECT_THAT(gate(base, options).out, HasSubstr("stop being finite, and none of the base's does"));
+  git({"add", "--all"});
+  EXPECT_EQ(gate(commit(), options).exit, 3);
+  options.insert(options.begin(), {"gate", "--baseline", beside("baseline.json"), "--accept"});
+  EXPECT_EQ(lockstep(options).exit, 1);
 }
 
 TEST_F(GateRepository, SeesWorseLearningBehindRewrittenGoldens) {
@@ -220,19 +253,29 @@ TEST(GateBaseline, ReportsEachKindOfDriftFromWhatWasAccepted) {
   const Gated same = run(gate);
   EXPECT_EQ(same.exit, 0) << same.out;
 
+  const auto with = [&](const Words& more) {
+    Words words = gate;
+    words.insert(words.end(), more.begin(), more.end());
+    return run(words);
+  };
+  EXPECT_THAT(with({"--backend", "ref"}).err, HasSubstr("it holds nothing of ref"));
+  EXPECT_THAT(with({"--accept", "--only", "error"}).err, HasSubstr("would be lost"));
+  EXPECT_THAT(with({"--accept", "softmax"}).err, HasSubstr("would be lost"));
+  EXPECT_EQ(with({"--data", scratch / "nowhere"}).exit, 2);
+
   Json baseline = Json::parse(read_file(file));
   for (Json& row : baseline["checks"]) {
     row[6] = 0.0;
     if (row[4] == "relu1") row[2] = "cpu/faster";
   }
-  baseline["checks"].push_back(
-      {"softmax/gone", "cpu", "cpu/simd", "softmax", "", "pass", 0});
-  baseline["goldens"].begin().value() = "0";
+  baseline["checks"].push_back({"softmax/gone", "cpu", "cpu/simd", "softmax", "", "pass", 0});
+  baseline["goldens"]["network/xor.batch32"] = "0";
   write_file(file, baseline.dump());
   EXPECT_THAT(
       run(gate).changes(),
       testing::IsSupersetOf({"error: softmax on cpu/simd", "coverage: softmax on cpu/simd",
                              "placement: network/xor.batch32/isolated on cpu", "golden: goldens"}));
+  EXPECT_THAT(with({"network/xor.batch32/free"}).changes(), testing::Contains("golden: goldens"));
 
   write_file(file, "notes");
   EXPECT_THAT(lockstep(accept).err, HasSubstr("it is not a baseline, so it is not replaced"));

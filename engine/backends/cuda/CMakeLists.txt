@@ -31,6 +31,8 @@ target_link_libraries(lockstep_cuda_rows
   PUBLIC lockstep_engine CUDA::cublas CUDA::cudart_static ${CUDNN_LIBRARY})
 
 lockstep_backend_module(cuda cuda.cpp staging.cpp trace.cpp)
+# NVIDIA's own installer keeps CUPTI apart.
+target_include_directories(lockstep_cuda SYSTEM PRIVATE ${CUDAToolkit_BIN_DIR}/../extras/CUPTI/include)
 foreach(storage f32 f16 bf16)
   set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/device_program_${storage}.fatbin)
   add_custom_command(OUTPUT ${fatbin}

@@ -137,16 +137,19 @@ class CudaBackend final : public Backend,
 
   std::function<void()> record(const std::function<void()>& issue) override {
     check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeThreadLocal), "recording");
-    bool issued = true;
+    std::string problem;
     try {
       issue();
-    } catch (const BackendError&) {
-      issued = false;  // a fault that is not the recording's shows again when the calls are issued
+    } catch (const std::exception& error) {
+      problem = error.what();  // a fault that is not the recording's shows again without it
     }
     cudaGraph_t graph = nullptr;
     const cudaError_t status = cudaStreamEndCapture(stream_.get(), &graph);
     const std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> owner(graph, cudaGraphDestroy);
-    if (!issued || status != cudaSuccess) {
+    if (!problem.empty() || status != cudaSuccess) {
+      fmt::print(stderr,
+                 "warning: each call is launched alone, since the step cannot be recorded: {}\n",
+                 problem.empty() ? cudaGetErrorString(status) : problem.c_str());
       cudaGetLastError();  // clears it
       return {};
     }

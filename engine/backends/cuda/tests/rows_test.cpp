@@ -145,7 +145,12 @@ TEST(SharedKernels, LaunchesMatchWhatNvccCompiled) {
   for (size_t at = 0; (at = ptx.find(".entry ", at + 1)) != std::string_view::npos;) ++functions;
   EXPECT_GT(functions, 20);
   EXPECT_EQ(device.launched.size(), functions);
-  EXPECT_EQ(ptx.find("mul.f64"), std::string_view::npos) << "a literal lacks its f suffix";
+  // CUDA's own sinf and cosf scale a huge argument by pi / 2^65, in double precision.
+  for (size_t at = 0; (at = ptx.find("mul.f64", at + 1)) != std::string_view::npos;) {
+    EXPECT_THAT(std::string(ptx.substr(at, ptx.find(';', at) - at)),
+                testing::EndsWith("0d3BF921FB54442D19"))
+        << "a literal lacks its f suffix";
+  }
 }
 
 }  // namespace

@@ -1,0 +1,51 @@
+// Runs another project's benchmarks.
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "bisect/system/process.hpp"
+#include "engine/io/file.hpp"
+#include "harness/gate/benchmark_json.hpp"
+#include "harness/gate/program.hpp"
+#include "harness/gate/result_file.hpp"
+
+namespace lockstep::gate {
+
+Record Program::run_bench_command() const {
+  // A pipe, since each of several programs would overwrite the last one's file.
+  const ResultFile result;
+  require(mkfifo(result.path.c_str(), S_IRUSR | S_IWUSR) == 0, "{}: cannot make this pipe",
+          result.path.string());
+  const bisect::File pipe(result.path, O_RDWR | O_NONBLOCK);
+  fcntl(pipe.descriptor(), F_SETPIPE_SZ, 1 << 20);
+  std::string reports;
+  const auto drain = [&] {
+    std::array<char, 8192> block{};
+    for (ssize_t size = 0; (size = read(pipe.descriptor(), block.data(), block.size())) > 0;) {
+      reports.append(block.data(), size);
+    }
+    if (on_wait) on_wait();
+  };
+  const bisect::File output = bisect::File::in_memory();
+  const bisect::File errors = bisect::File::in_memory();
+  const bisect::Termination termination =
+      bisect::run_process({{"sh", "-c", bench_command},
+                           folder,
+                           {"BENCHMARK_OUT=" + result.path.string(), "BENCHMARK_OUT_FORMAT=json",
+                            "PWD=" + fs::absolute(folder).string()},
+                           time_limit,
+                           drain},
+                          output, errors);
+  if (!termination.succeeded()) {
+    fail<RunFailure>("`{}` {}", bench_command, failure_in(termination, errors));
+  }
+  drain();
+  if (fs::is_regular_file(result.path)) reports += read_file(result.path);  // moved into its place
+  return parse_benchmarks(reports.empty() ? output.read() : reports,
+                          fmt::format("the output of `{}`", bench_command));
+}
+
+}  // namespace lockstep::gate
