@@ -1,12 +1,17 @@
 // Convolution as one matrix product for each image and group. A thread takes whole images, so its
 // matrix of patches stays in its own cache.
 
+#include <cstring>
+
 #include "engine/backends/cpu/blas.hpp"
 #include "engine/backends/cpu/cpu.hpp"
 #include "engine/backends/cpu/simd.hpp"
 
 namespace lockstep::cpu {
 namespace {
+
+/// Runs are short, so they are moved in blocks of a fixed size, which need no loop of their own.
+constexpr Index block = 8;
 
 /// One group of one image is a task: y[filters, positions] = w[filters, taps] patches[taps,
 /// positions].
@@ -32,17 +37,22 @@ struct Convolution {
   /// Calls run(offset in x, offset in the patches, length) for each row of each tap, less padding.
   template <class Run>
   void for_each_run(Run run) const {
-    for (Index q = 0; q < g.kernel_width; ++q) {
-      const Index left = q * g.dilation_x - g.pad_left;
-      const auto [j0, j1] = windows_inside(left, g.stride_x, g.width, g.out_width);
-      for (Index p = 0; j0 < j1 && p < g.kernel_height; ++p) {
-        const Index top = p * g.dilation_y - g.pad_top;
-        const auto [i0, i1] = windows_inside(top, g.stride_y, g.height, g.out_height);
-        for (Index c = 0; c < channels; ++c) {
-          const Index tap = (c * g.kernel_height + p) * g.kernel_width + q;
+    // Copies, since the compiler must assume that `run` changes any member.
+    const Window w = g;
+    const Index plane = w.height * w.width;
+    const Index per_channel = w.kernel_height * w.kernel_width * positions;
+    const Index end = channels * plane;
+    for (Index q = 0; q < w.kernel_width; ++q) {
+      const Index left = q * w.dilation_x - w.pad_left;
+      const auto [j0, j1] = windows_inside(left, w.stride_x, w.width, w.out_width);
+      for (Index p = 0; j0 < j1 && p < w.kernel_height; ++p) {
+        const Index top = p * w.dilation_y - w.pad_top;
+        const auto [i0, i1] = windows_inside(top, w.stride_y, w.height, w.out_height);
+        const Index corner = top * w.width + left + j0 * w.stride_x;
+        Index tap = (p * w.kernel_width + q) * positions + j0;
+        for (Index channel = 0; channel < end; channel += plane, tap += per_channel) {
           for (Index i = i0; i < i1; ++i) {
-            run((c * g.height + top + i * g.stride_y) * g.width + left + j0 * g.stride_x,
-                tap * positions + i * g.out_width + j0, j1 - j0);
+            run(channel + corner + i * w.stride_y * w.width, tap + i * w.out_width, j1 - j0);
           }
         }
       }
@@ -51,15 +61,24 @@ struct Convolution {
 
   void gather(const float* __restrict x, float* __restrict patches) const {
     if (padded()) std::fill_n(patches, patches_size(), 0.0F);
-    for_each_run([&, stride = g.stride_x](Index from, Index to, Index length) {
-      for (Index j = 0; j < length; ++j) patches[to + j] = x[from + j * stride];
+    for_each_run([=, stride = g.stride_x](Index from, Index to, Index length) {
+      Index j = 0;
+      for (; stride == 1 && j + block <= length; j += block) {
+        std::memcpy(patches + to + j, x + from + j, block * sizeof(float));
+      }
+      for (; j < length; ++j) patches[to + j] = x[from + j * stride];
     });
   }
 
   void scatter(const float* __restrict patches, float* __restrict x) const {
     std::fill_n(x, x_size(), 0.0F);
-    for_each_run([&, stride = g.stride_x](Index to, Index from, Index length) {
-      for (Index j = 0; j < length; ++j) x[to + j * stride] += patches[from + j];
+    for_each_run([=, stride = g.stride_x](Index to, Index from, Index length) {
+      Index j = 0;
+      for (; stride == 1 && j + block <= length; j += block) {
+#pragma omp simd
+        for (Index k = 0; k < block; ++k) x[to + j + k] += patches[from + j + k];
+      }
+      for (; j < length; ++j) x[to + j * stride] += patches[from + j];
     });
   }
 };

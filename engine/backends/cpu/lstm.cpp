@@ -46,8 +46,9 @@ struct Layout {
   Index packed_r = take(packed_size(size, sums));
   Index packed_r_back = take(keeps ? packed_size(sums, size) : 0);
   Index states = take(keeps ? 2 * batch * size : 0);
-  Index clean_x = take(keeps ? directions * rows * width : 0);
-  Index h_before = take(keeps ? directions * rows * size : 0);
+  /// Each row has x and then the h before it, so that one product gives both weights' gradients.
+  Index sources = take(keeps ? directions * rows * (width + size) : 0);
+  Index dweights = take(keeps ? sums * (width + size) : 0);
   Index c_before = take(keeps ? directions * rows * size : 0);
   Index partial_size = ceil_div(7 * size, 16) * 16;  ///< dbias and dpeepholes, for one thread
   Index partials = take(keeps ? parts * partial_size : 0);
@@ -74,8 +75,7 @@ class Pass : Layout {
   Pass(const Layout& layout, const Arguments& a, Index direction)
       : Layout(layout), a_(a), direction_(direction) {
     if (paired) gates += direction * rows * sums;
-    clean_x += direction * rows * width;
-    h_before += direction * rows * size;
+    sources += direction * rows * (width + size);
     c_before += direction * rows * size;
     const Index state = batch * size;
     h_ = is_gradient ? at(states) : a.out(1) + direction * state;
@@ -139,8 +139,8 @@ class Pass : Layout {
     float* h = h_ + example * size;
     float* c = c_ + example * size;
     if (keeps) {
-      keep(a_.in(first) + row * width, width, at(clean_x) + row * width);
-      keep(h, size, at(h_before) + row * size);
+      keep(a_.in(first) + row * width, width, at(sources) + row * (width + size));
+      keep(h, size, at(sources) + row * (width + size) + width);
       keep(c, size, at(c_before) + row * size);
     }
     if (is_active) {
@@ -182,11 +182,14 @@ class Pass : Layout {
 
   void weight_gradients() const {
     for_parts(threads_for(sums, rows * (width + size) / 8), sums, [&](int, Index top, Index end) {
-      const Matrix dsums{at(gates) + top, sums, true};
-      gemm(end - top, width, rows, dsums, {at(clean_x), width},
-           gradient(dw, sums * width) + top * width, width, false);
-      gemm(end - top, size, rows, dsums, {at(h_before), size},
-           gradient(dr, sums * size) + top * size, size, false);
+      const Index both = width + size;
+      gemm(end - top, both, rows, {at(gates) + top, sums, true}, {at(sources), both},
+           at(dweights) + top * both, both, false);
+      for (Index sum = top; sum < end; ++sum) {
+        const float* line = at(dweights) + sum * both;
+        std::copy_n(line, width, gradient(dw, sums * width) + sum * width);
+        std::copy_n(line + width, size, gradient(dr, sums * size) + sum * size);
+      }
     });
     float* total = at(partials);
     for (int part = 1; part < parts; ++part) {
@@ -213,7 +216,8 @@ Plan plan_of(const Layout& layout) {
 
 Prepared prepare(const Call& call) {
   const Layout layout(call, false);
-  if (auto refusal = too_large_for_blas({layout.rows, layout.sums, layout.width})) return *refusal;
+  if (auto refusal = too_large_for_blas({layout.rows, layout.sums, layout.width + layout.size}))
+    return *refusal;
   return plan_of(layout);
 }
 

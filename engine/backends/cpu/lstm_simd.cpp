@@ -14,16 +14,16 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
-/// With two vectors a row, the sums of this many rows fill AVX2's registers.
-constexpr int64_t tile_rows = 6;
+/// With two vectors a row, the sums of six rows fill AVX2's registers. AVX-512 has more.
+constexpr int tile_rows = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 ? 8 : 6;
 
 template <int rows>
 void add_tile(const PackedProduct& p, const float* a, const float* panel, float* y, int64_t width) {
   const hn::ScalableTag<float> d;
   const auto lanes = int64_t(hn::Lanes(d));
   // Each has a name, since a vector of unknown width cannot be in an array.
-  auto l0 = hn::Zero(d), l1 = l0, l2 = l0, l3 = l0, l4 = l0, l5 = l0;
-  auto r0 = l0, r1 = l0, r2 = l0, r3 = l0, r4 = l0, r5 = l0;
+  auto l0 = hn::Zero(d), l1 = l0, l2 = l0, l3 = l0, l4 = l0, l5 = l0, l6 = l0, l7 = l0;
+  auto r0 = l0, r1 = l0, r2 = l0, r3 = l0, r4 = l0, r5 = l0, r6 = l0, r7 = l0;
   const auto each_row = [&](auto work) HWY_ATTR {
     work(0, l0, r0);
     if constexpr (rows > 1) work(1, l1, r1);
@@ -31,6 +31,8 @@ void add_tile(const PackedProduct& p, const float* a, const float* panel, float*
     if constexpr (rows > 3) work(3, l3, r3);
     if constexpr (rows > 4) work(4, l4, r4);
     if constexpr (rows > 5) work(5, l5, r5);
+    if constexpr (rows > 6) work(6, l6, r6);
+    if constexpr (rows > 7) work(7, l7, r7);
   };
   const int64_t a_stride = p.a_stride;
   for (int64_t k = 0, depth = p.depth; k < depth; ++k, panel += 2 * lanes) {
@@ -42,7 +44,7 @@ void add_tile(const PackedProduct& p, const float* a, const float* panel, float*
       right_sum = hn::MulAdd(factor, right, right_sum);
     });
   }
-  std::array<float, 2 * tile_rows * HWY_LANES(float)> sums;
+  std::array<float, size_t(2 * rows) * HWY_LANES(float)> sums;
   each_row([&](int64_t row, auto& left_sum, auto& right_sum) HWY_ATTR {
     hn::StoreU(left_sum, d, &sums[2 * row * lanes]);
     hn::StoreU(right_sum, d, &sums[(2 * row + 1) * lanes]);
@@ -59,8 +61,14 @@ void add_tile(const PackedProduct& p, const float* a, const float* panel, float*
 int64_t panel_width() { return 2 * int64_t(hn::Lanes(hn::ScalableTag<float>())); }
 
 void add_product(const PackedProduct& p) {
-  constexpr std::array tiles{add_tile<1>, add_tile<2>, add_tile<3>,
-                             add_tile<4>, add_tile<5>, add_tile<6>};
+  constexpr std::array tiles{add_tile<1>,
+                             add_tile<2>,
+                             add_tile<3>,
+                             add_tile<4>,
+                             add_tile<5>,
+                             add_tile<6>,
+                             add_tile<std::min(7, tile_rows)>,
+                             add_tile<tile_rows>};
   const int64_t count = (p.rows + tile_rows - 1) / tile_rows;
   for (int64_t left = 0; left < p.columns; left += panel_width()) {
     // Even tiles, since a thin one would wait for its own sums.
