@@ -55,7 +55,8 @@ class Driver {
         hunt_(report_.range.history, report_.range.good, report_.range.bad, request.worse, 0) {}
 
   Report run() {
-    const Journal::Settings settings = settings_of(request_, report_.range);
+    Journal::Settings settings = settings_of(request_, report_.range);
+    settings.insert({"builds", workshop_.builds().checkouts().filename()});
     report_.journal = workshop_.builds().folder() / journal_name(settings);
     report_.checkouts = workshop_.builds().checkouts();
     Journal journal(report_.journal, settings, report_.range, request_.fresh);

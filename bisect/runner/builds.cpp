@@ -7,6 +7,7 @@
 
 #include "bisect/git/checkout.hpp"
 #include "bisect/git/mirror.hpp"
+#include "bisect/runner/build_identity.hpp"
 #include "bisect/system/error.hpp"
 #include "bisect/system/text.hpp"
 
@@ -34,11 +35,12 @@ fs::path make_folder(const fs::path& folder) {
 
 }  // namespace
 
-Builds::Builds(const Repository& repository, const fs::path& work, std::string command)
+Builds::Builds(const Repository& repository, const fs::path& work, std::string command,
+               const std::string& good)
     : repository_(repository),
       command_(std::move(command)),
       folder_(make_folder(work.empty() ? default_folder(repository) : work)),
-      checkouts_(folder_ / ("builds-" + digest(command_))),
+      checkouts_(folder_ / ("builds-" + digest(build_identity(command_, good)))),
       lock_(folder_ / "hunt.lock", O_RDWR | O_CREAT) {
   if (!lock_.try_lock()) {
     throw Error("{}: another hunt is at work there; wait for it, or give this one its own --work",

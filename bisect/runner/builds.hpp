@@ -11,11 +11,13 @@ struct Build {
   bool cached = false;
 };
 
-/// Built checkouts in a work folder, which it locks. They are kept by commit and build command.
+/// Built checkouts in a work folder, which it locks. They are kept by commit and `build_identity`.
 class Builds {
  public:
   /// An empty `work` stands for a folder in the user's cache. There need be no command.
-  Builds(const Repository& repository, const fs::path& work, std::string command);
+  /// `good` is the commit whose checkout the command may use.
+  Builds(const Repository& repository, const fs::path& work, std::string command,
+         const std::string& good = "");
 
   const fs::path& folder() const { return folder_; }
   /// Holds a checkout for each commit, under its hash.

@@ -19,7 +19,7 @@ Workshop::Workshop(const Request& request, const Repository& repository, const R
     : request_(request),
       range_(range),
       metric_(Metric::parse(request.metric)),
-      builds_(repository, request.work, request.build) {}
+      builds_(repository, request.work, request.build, range.commits[range.good].hash) {}
 
 Entry Workshop::perform(const Step& step, int run_number, const OnActivity& on_activity) {
   // The commands may rely on the good checkout, and it may have been deleted before a resume.
