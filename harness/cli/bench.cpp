@@ -60,8 +60,7 @@ struct BenchCommand {
     const std::vector<std::string> names = names_of(subjects);
     for (const std::string& filter : catalog_options.filters) {
       if (std::ranges::none_of(names, [&](const auto& name) { return matches(name, {filter}); })) {
-        fail<Unavailable>(
-            "the filter '{}' matches no benchmark; `lockstep bench --list` shows them", filter);
+        throw Unavailable(unmatched_filter(filter, names, "benchmark", "bench"));
       }
     }
     std::erase_if(subjects, [&](const Subject& subject) {

@@ -59,7 +59,8 @@ std::string CatalogOptions::flags() const {
          (golden.empty() ? "" : " --golden " + shell_word(golden)) + plugins.flags();
 }
 
-std::string unmatched_filter(const std::string& filter, const std::vector<std::string>& ids) {
+std::string unmatched_filter(const std::string& filter, const std::vector<std::string>& ids,
+                             std::string_view kind, std::string_view command) {
   std::set<std::string> words(ids.begin(), ids.end());
   for (const std::string& id : ids) {
     for (size_t start = 0, end = 0; end != std::string::npos; start = end + 1) {
@@ -68,8 +69,8 @@ std::string unmatched_filter(const std::string& filter, const std::vector<std::s
     }
   }
   const std::string guess = nearest(filter, {words.begin(), words.end()});
-  return fmt::format("the filter '{}' matches no case; {}", filter,
-                     guess.empty() ? "`lockstep check --list` shows them all"
+  return fmt::format("the filter '{}' matches no {}; {}", filter, kind,
+                     guess.empty() ? fmt::format("`lockstep {} --list` shows them all", command)
                                    : fmt::format("did you mean '{}'?", guess));
 }
 

@@ -32,7 +32,9 @@ struct CatalogOptions {
 };
 
 /// Says that a filter matches none of `ids`, and suggests a word that they do contain.
-std::string unmatched_filter(const std::string& filter, const std::vector<std::string>& ids);
+/// `command --list` shows them.
+std::string unmatched_filter(const std::string& filter, const std::vector<std::string>& ids,
+                             std::string_view kind = "case", std::string_view command = "check");
 
 Progress progress_on(Console& console);
 

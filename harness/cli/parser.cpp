@@ -16,7 +16,7 @@ namespace {
 
 class ParserOptions final : public Options {
  public:
-  ParserOptions(CLI::App& app, std::vector<const std::string*>& files) : app_(app), files_(files) {}
+  ParserOptions(CLI::App& app, std::vector<std::string>& files) : app_(app), files_(files) {}
 
   /// Takes what follows "--" untouched. CLI11 would split a word such as [a,b].
   std::vector<std::string>* command_line = nullptr;
@@ -41,14 +41,16 @@ class ParserOptions final : public Options {
 
   void file(const std::string& name, std::string& value, const std::string& help) override {
     text(name, value, help, {});
-    files_.push_back(&value);
+    protect(app_.get_option(name));
   }
 
   void texts(const std::string& name, std::vector<std::string>& values,
              const std::string& help) override {
     if (name == "CMD") command_line = &values;
     // An option takes one value each time, or it would swallow the filters that follow it.
-    app_.add_option(name, values, help)->allow_extra_args(!name.starts_with('-'));
+    CLI::Option* option = app_.add_option(name, values, help);
+    option->allow_extra_args(!name.starts_with('-'));
+    if (name == "FILE") protect(option);
   }
 
   void number(const std::string& name, std::optional<int>& value, int min,
@@ -80,20 +82,51 @@ class ParserOptions final : public Options {
   }
 
  private:
+  void protect(CLI::Option* option) {
+    option->each([&files = files_](const std::string& file) { files.push_back(file); });
+  }
+
   CLI::App& app_;
-  std::vector<const std::string*>& files_;
+  std::vector<std::string>& files_;
 };
+
+/// Throws for the first word that looks like a flag, and that the parser left over.
+void reject_unknown_flags(const CLI::App& app) {
+  const std::vector<CLI::App*> chosen = app.get_subcommands();
+  const CLI::App& command = chosen.empty() ? app : *chosen[0];
+  std::vector<std::string> flags;
+  for (const CLI::Option* option : command.get_options()) {
+    flags.insert(flags.end(), option->get_lnames().begin(), option->get_lnames().end());
+  }
+  for (const std::string& word : command.remaining()) {
+    const size_t start = word.find_first_not_of('-');
+    if (start == 0 || start == std::string::npos) continue;
+    const std::string name = word.substr(start, word.find('=') - start);
+    std::string guess = nearest(name, flags);
+    for (const std::string& flag : flags) {
+      if (guess.empty() && name.size() > 2 && flag.starts_with(name)) guess = flag;
+    }
+    fail("unknown flag '{}'; {}", word,
+         guess.empty() ? "see --help" : fmt::format("did you mean '--{}'?", guess));
+  }
+}
 
 }  // namespace
 
 std::optional<Invocation> parse(const std::vector<std::string>& arguments, Console& console) {
+  if (!arguments.empty() && arguments[0] == "help") {
+    std::vector<std::string> rest(arguments.begin() + 1, arguments.end());
+    rest.emplace_back("--help");
+    return parse(rest, console);
+  }
   CLI::App app("Lockstep finds where backends disagree, and why.", "lockstep");
   app.set_version_flag("--version",
                        fmt::format("lockstep {} ({})", build_version(), build_commit()));
   app.require_subcommand(1);
+  app.footer("Example: lockstep check --help");
   Invocation invocation;
   std::map<std::string, Action> actions;
-  std::vector<const std::string*> files;
+  std::vector<std::string> files;
   std::vector<std::string>* command_line = nullptr;
   const auto& commands = registered<Command>();
   for (const Command& command : commands) {
@@ -115,9 +148,15 @@ std::optional<Invocation> parse(const std::vector<std::string>& arguments, Conso
   const auto own_end = command_line ? std::ranges::find(arguments, "--") : arguments.end();
   try {
     app.parse(std::vector<std::string>(std::reverse_iterator(own_end), arguments.rend()));
+  } catch (const InputError&) {
+    reject_unknown_flags(app);  // whose value may have been taken for another argument
+    throw;
   } catch (const CLI::ParseError& error) {
     if (arguments.empty()) fail("a command is needed\n\n{}", app.help());
-    if (error.get_exit_code() != 0) fail("{}; see --help", error.what());
+    if (error.get_exit_code() != 0) {
+      reject_unknown_flags(app);
+      fail("{}; see --help", error.what());
+    }
     std::ostringstream help;
     app.exit(error, help);
     console.line("{}", help.str().substr(0, help.str().find_last_not_of('\n') + 1));
@@ -128,9 +167,9 @@ std::optional<Invocation> parse(const std::vector<std::string>& arguments, Conso
     command_line->assign(own_end + 1, arguments.end());
   }
   if (is_worker()) invocation.json_file = invocation.junit_file = "";  // its parent writes them
-  for (const std::string* file : files) {
-    require(!same_file(*file, invocation.json_file), "{}: --json would overwrite it", *file);
-    require(!same_file(*file, invocation.junit_file), "{}: --junit would overwrite it", *file);
+  for (const std::string& file : files) {
+    require(!same_file(file, invocation.json_file), "{}: --json would overwrite it", file);
+    require(!same_file(file, invocation.junit_file), "{}: --junit would overwrite it", file);
   }
   require(!same_file(invocation.json_file, invocation.junit_file),
           "{}: --json and --junit name the same file", invocation.json_file);

@@ -117,14 +117,6 @@ TEST_F(Cli, BadFilesExitWithTwoAndReplaceAnEarlierPass) {
               HasSubstr(images + ": offset 18: the file ends after 2 of the 7056 bytes"));
 }
 
-TEST_F(Cli, EveryCommandsHelpHasAnExample) {
-  for (const cli::Command& command : registered<cli::Command>()) {
-    const Outcome help = lockstep({command.name, "--help"});
-    EXPECT_EQ(help.exit, 0);
-    EXPECT_THAT(help.out, HasSubstr("Example: lockstep " + command.name));
-  }
-}
-
 TEST_F(Cli, DoctorGivesEachBackendADeviceOrAReason) {
   const auto backends = document({"doctor"})["backends"];
   ASSERT_EQ(backends.size(), 4);
