@@ -18,15 +18,17 @@ Journal::Settings settings_of(const Request& request, const Range& range) {
     return limit ? fmt::format("{}", *limit) : "";
   };
   const char* worse = request.worse == Worse::higher ? "higher" : "lower";
-  return {{"good", range.commits[range.good].hash},
-          {"bad", range.commits[range.bad].hash},
-          {"build", request.build},
-          {"run", request.run},
-          {"metric", request.metric},
-          {"worse", request.worse == Worse::unknown ? "" : worse},
-          {"parents", request.first_parent ? "first" : "all"},
-          {"timeout", seconds(request.timeout)},
-          {"build_timeout", seconds(request.build_timeout)}};
+  Journal::Settings settings{{"good", range.commits[range.good].hash},
+                             {"bad", range.commits[range.bad].hash},
+                             {"build", request.build},
+                             {"run", request.run},
+                             {"metric", request.metric},
+                             {"worse", request.worse == Worse::unknown ? "" : worse},
+                             {"parents", request.first_parent ? "first" : "all"},
+                             {"timeout", seconds(request.timeout)},
+                             {"build_timeout", seconds(request.build_timeout)}};
+  if (!request.launcher.empty()) settings.insert({"launcher", request.launcher});
+  return settings;
 }
 
 std::string journal_name(const Journal::Settings& settings) {

@@ -16,6 +16,8 @@ struct Request {
   /// Both go through `sh -c` in a checkout of the commit. There need be no build.
   std::string build;
   std::string run;
+  /// A command such as `srun -p gpu`, through which each build and run is started.
+  std::string launcher;
   std::string metric = "exit";
   Worse worse = Worse::unknown;
   bool first_parent = false;

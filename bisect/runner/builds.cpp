@@ -8,6 +8,7 @@
 #include "bisect/git/checkout.hpp"
 #include "bisect/git/mirror.hpp"
 #include "bisect/system/error.hpp"
+#include "bisect/system/launcher.hpp"
 #include "bisect/system/text.hpp"
 
 namespace lockstep::bisect {
@@ -34,11 +35,13 @@ fs::path make_folder(const fs::path& folder) {
 
 }  // namespace
 
-Builds::Builds(const Repository& repository, const fs::path& work, std::string command)
+Builds::Builds(const Repository& repository, const fs::path& work, std::string command,
+               std::string launcher)
     : repository_(repository),
       command_(std::move(command)),
+      launcher_(std::move(launcher)),
       folder_(make_folder(work.empty() ? default_folder(repository) : work)),
-      checkouts_(folder_ / ("builds-" + digest(command_))),
+      checkouts_(folder_ / ("builds-" + digest(command_ + launcher_))),
       lock_(folder_ / "hunt.lock", O_RDWR | O_CREAT) {
   if (!lock_.try_lock()) {
     throw Error("{}: another hunt is at work there; wait for it, or give this one its own --work",
@@ -77,7 +80,7 @@ std::string Builds::run_command(const fs::path& tree, Process process) const {
   process.environment.push_back("PWD=" + tree.string());
   const fs::path log_file = beside(tree, ".log");
   const File log = File::create(log_file);
-  const Termination termination = run_process(process, log, log);
+  const Termination termination = launch(launcher_, process, log, log);
   if (termination.succeeded()) return "";
   return fmt::format("the build {}; see {}", failure_in(termination, log), log_file.string());
 }

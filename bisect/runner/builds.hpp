@@ -15,7 +15,8 @@ struct Build {
 class Builds {
  public:
   /// An empty `work` stands for a folder in the user's cache. There need be no command.
-  Builds(const Repository& repository, const fs::path& work, std::string command);
+  Builds(const Repository& repository, const fs::path& work, std::string command,
+         std::string launcher = "");
 
   const fs::path& folder() const { return folder_; }
   /// Holds a checkout for each commit, under its hash.
@@ -32,6 +33,7 @@ class Builds {
 
   const Repository& repository_;
   std::string command_;
+  std::string launcher_;
   fs::path folder_;
   fs::path checkouts_;
   File lock_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bisect/system/error.hpp"
+#include "bisect/system/launcher.hpp"
 
 namespace lockstep::bisect {
 namespace {
@@ -19,7 +20,7 @@ Workshop::Workshop(const Request& request, const Repository& repository, const R
     : request_(request),
       range_(range),
       metric_(Metric::parse(request.metric)),
-      builds_(repository, request.work, request.build) {}
+      builds_(repository, request.work, request.build, request.launcher) {}
 
 Entry Workshop::perform(const Step& step, int run_number, const OnActivity& on_activity) {
   // The commands may rely on the good checkout, and it may have been deleted before a resume.
@@ -43,10 +44,12 @@ Entry Workshop::perform(const Step& step, int run_number, const OnActivity& on_a
   const File errors = File::create(beside(process.folder, ".err"));
   std::optional<FootprintWatch> watch;
   const bool is_end = step.commit == range_.good || step.commit == range_.bad;
-  if (is_end && !footprints_.contains(step.commit)) watch.emplace(process.folder);
+  // What another machine opens cannot be seen from here.
+  if (is_end && request_.launcher.empty() && !footprints_.contains(step.commit))
+    watch.emplace(process.folder);
 
   metric_->prepare(process.folder);
-  const Termination termination = run_process(process, output, errors);
+  const Termination termination = launch(request_.launcher, process, output, errors);
   if (watch) footprints_[step.commit] = watch->finish();
   const Reading reading = metric_->read({termination, process.folder, output, errors});
   entry.run.value = reading.value;

@@ -45,13 +45,18 @@ struct BisectCommand {
     request.max_runs = max_runs.value_or(request.max_runs);
   }
 
+  gate::Location locate(const bisect::Report& report, int culprit) const {
+    if (request.launcher.empty()) return preset.locate(report, culprit);
+    return {.details = {"to name the layer, bisect this commit on a node, without --launcher"}};
+  }
+
   Exit run(Console& console, Json& document) {
     try {
       complete_request();
       const bisect::Report report = bisect::find_culprits(request, listener_for(console));
       Locations locations;
       for (const bisect::Culprit& culprit : report.findings.culprits) {
-        if (preset.chosen()) locations[culprit.commit] = preset.locate(report, culprit.commit);
+        if (preset.chosen()) locations[culprit.commit] = locate(report, culprit.commit);
       }
       print_report(report, locations, request.metric, console);
       describe_report(report, locations, document);
@@ -71,6 +76,8 @@ Action define(Options& options) {
   options.text("--repo", command->repository, "The git repository");
   options.text("--build", request.build, "A shell command that builds a commit, in its checkout");
   options.text("--run", request.run, "A shell command that measures it; exit 125 skips the commit");
+  options.text("--launcher", request.launcher,
+               "Start each build and run through this, such as 'srun --gpus 1'");
   options.text("--metric", request.metric, "exit, time, regex:PATTERN or json:FILE#POINTER");
   command->preset.declare(options);
   options.text("--worse", command->worse, "Which way is worse (default: as the ends differ)",
