@@ -21,7 +21,7 @@ add_custom_target(lockstep_commit
 add_dependencies(lockstep_harness lockstep_commit)
 
 # Objects and not an archive, since each command registers itself.
-lockstep_sources(commands cli gate)
+lockstep_sources(commands cli gate merge)
 list(FILTER commands EXCLUDE REGEX "/main\\.cpp$")
 add_library(lockstep_cli OBJECT ${commands})
 target_link_libraries(lockstep_cli

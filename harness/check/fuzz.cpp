@@ -96,7 +96,9 @@ class Fuzzer {
     while (!finished()) {
       // Each shard takes whole rounds, so that it meets every op.
       const int64_t round = draws_ / std::ssize(ops_) * plan_.shard.count + plan_.shard.index - 1;
-      const int64_t place = draws_++ % std::ssize(ops_);
+      // Each starts at another op, or a few calls would all go to the first ones.
+      const int64_t first = std::ssize(ops_) * (plan_.shard.index - 1) / plan_.shard.count;
+      const int64_t place = (first + draws_++) % std::ssize(ops_);
       const int64_t number = round * std::ssize(ops_) + place;
       const std::string& op = ops_[place];
       ++idle_draws_;

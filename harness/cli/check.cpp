@@ -1,12 +1,14 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "bisect/system/text.hpp"
 #include "engine/backends/backends.hpp"
-#include "engine/core/hash.hpp"
 #include "engine/core/text.hpp"
+#include "harness/check/coverage.hpp"
 #include "harness/check/saved_call.hpp"
 #include "harness/cli/catalog_options.hpp"
 #include "harness/cli/check_output.hpp"
+#include "harness/cli/shard_keys.hpp"
 #include "harness/cli/worker_options.hpp"
 
 namespace lockstep::cli {
@@ -56,13 +58,24 @@ struct CheckCommand {
     return command + catalog_options.flags() + workers.flags();
   }
 
-  void take_shard(const Catalog& catalog, Json& document) {
-    const std::vector<std::string> whole = selected_ids(catalog, selection);
-    selection.shard = parse_shard(shard);
-    // Shards belong together only if they divide the same list.
-    document["shard"] = {{"index", selection.shard.index},
-                         {"count", selection.shard.count},
-                         {"whole", fmt::format("{:016x}", Hash().add(join(whole)).value())}};
+  void describe_shard(const Catalog& catalog, const CheckReport& report, const Crew& crew,
+                      Json& document) const {
+    Selection whole = selection;
+    whole.shard = {};
+    add_shard_keys(document, selection.shard, catalog_options,
+                   {{"suite", suite},
+                    {"filters", sorted_set(selection.filters)},
+                    {"ops", sorted_set(selection.ops)},
+                    {"dtypes", sorted_set(dtypes)},
+                    {"case_ids", bisect::digest(join(selected_ids(catalog, whole)))}},
+                   {{"require", sorted_set(selection.required)}, {"kernel", selection.kernel}});
+    if (selection.shard.count == 1) return;
+    // Each of these fails in the merge, unless it has run in another shard.
+    CheckReport idle{.results = coverage_gaps(catalog, selection, crew.targets(), report)};
+    std::erase_if(idle.results, [](const Result& gap) { return gap.kernel.empty(); });
+    Json rows;
+    add_to_json(rows, idle, {}, [&](const Result& gap) { return rerun("lockstep", gap); });
+    document["shard"]["idle_rows"] = std::move(rows["results"]);
   }
 
   Catalog load_cases(Console& console) const {
@@ -94,7 +107,7 @@ struct CheckCommand {
     }
     const Catalog catalog = load_cases(console);
     require_matches(catalog, console);
-    if (!shard.empty()) take_shard(catalog, document);
+    if (!shard.empty()) selection.shard = parse_shard(shard);
     if (list) {
       document["cases"] = selected_ids(catalog, selection);
       for (const std::string& id : selected_ids(catalog, selection)) console.line("{}", id);
@@ -110,6 +123,7 @@ struct CheckCommand {
     print_report(console, report, crew.targets(), command);
     add_to_json(document, report, crew.targets(), command);
     name_mishaps(report.results, document);
+    describe_shard(catalog, report, crew, document);
     return Exit(report.verdict());
   }
 };

@@ -7,6 +7,7 @@
 #include "engine/backends/backends.hpp"
 #include "engine/core/text.hpp"
 #include "harness/cli/check_output.hpp"
+#include "harness/cli/shard_keys.hpp"
 #include "harness/cli/worker_options.hpp"
 
 namespace lockstep::cli {
@@ -120,9 +121,14 @@ struct FuzzCommand {
         fuzz(kernels.catalog.load(console, plan.ops), plan, crew, progress_on(console));
     document.update(
         Json{{"seed", plan.seed}, {"calls", report.calls}, {"ops", report.calls_of_op}});
-    if (!shard.empty()) {
-      document["shard"] = {{"index", plan.shard.index}, {"count", plan.shard.count}};
-    }
+    add_shard_keys(document, plan.shard, kernels.catalog,
+                   {{"seed", plan.seed},
+                    {"ops", sorted_set(plan.ops)},
+                    {"dtypes", sorted_set(dtypes)},
+                    {"calls", plan.calls.value_or(0)},
+                    {"seconds", plan.seconds.value_or(0)},
+                    {"max_elements", plan.max_elements}},
+                   {{"kernel", plan.kernel}, {"order_of_ops", plan.ops}});
 
     std::vector<std::string> idle;
     for (const auto& [op, count] : report.calls_of_op) {

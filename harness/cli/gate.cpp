@@ -3,13 +3,17 @@
 #include <nlohmann/json.hpp>
 
 #include "bisect/system/error.hpp"
+#include "bisect/system/text.hpp"
 #include "engine/core/machine.hpp"
 #include "engine/core/text.hpp"
 #include "engine/io/file.hpp"
 #include "harness/cli/catalog_options.hpp"
 #include "harness/cli/gate_output.hpp"
+#include "harness/cli/shard_keys.hpp"
+#include "harness/cli/worker_options.hpp"
 #include "harness/gate/baseline.hpp"
 #include "harness/gate/revisions.hpp"
+#include "harness/gate/share.hpp"
 #include "harness/probe/build_info.hpp"
 
 namespace lockstep::cli {
@@ -30,6 +34,8 @@ struct GateCommand {
   std::string build;
   std::string bench;
   std::string work;
+  std::string shard;
+  gate::Share share;
   std::optional<double> min_slowdown;
   std::optional<double> min_accuracy_drop;
   std::optional<int> seeds;
@@ -45,6 +51,8 @@ struct GateCommand {
     require(!base.empty() || (head.empty() && build.empty()), "--head and --build go with --base");
     require(current.empty() || (bench.empty() && !accept),
             "--current goes with neither --bench nor --accept");
+    require(shard.empty() || (!accept && current.empty() && bench.empty()),
+            "--shard goes with none of --accept, --current and --bench");
     for (const std::string& section : settings.scope.sections) {
       if (std::ranges::count(all_sections, section) == 0) {
         throw InputError(unknown_name("value of --only", section, all_sections));
@@ -136,7 +144,7 @@ struct GateCommand {
     } else {
       after.record = gate::read_record(current);
     }
-    const gate::Comparisons comparisons = gate::compare(before, after, settings);
+    const gate::Comparisons comparisons = gate::compare(before, after, settings, share);
     const Exit exit = report_gate(before.record, after.record, comparisons, console, document);
     if (exit == Exit::mismatch && gate::is_baseline(baseline) && current.empty()) {
       console.line("if that is intended: {} gate --baseline {} --accept{}{}",
@@ -157,17 +165,59 @@ struct GateCommand {
       return report_gate({}, {}, {{"build", "this revision", gate::Outcome::fail, failure.what()}},
                          console, document);
     }
-    const gate::Comparisons comparisons = gate::compare(before, after, settings);
+    const gate::Comparisons comparisons = gate::compare(before, after, settings, share);
     return report_gate(before.record, after.record, comparisons, console, document);
+  }
+
+  /// A digest that stands for the repository's files as they are, committed or not.
+  std::string working_tree() const {
+    const bisect::Git git{repository};
+    return bisect::digest(git.attempt({"rev-parse", "HEAD"}).value_or("") +
+                          git.attempt({"diff", "--no-ext-diff", "--binary", "HEAD"}).value_or(""));
+  }
+
+  Json selection() const {
+    const gate::Scope& scope = settings.scope;
+    Json json{{"filters", sorted_set(scope.filters)},
+              {"sections", sorted_set(scope.sections)},
+              {"suite", scope.suite},
+              {"seeds", settings.seeds},
+              {"min_accuracy_drop", settings.min_accuracy_drop},
+              {"min_slowdown", settings.min_slowdown}};
+    if (base.empty()) return json;
+    const bisect::Repository revisions(repository);
+    json["base"] = revisions.resolve(base, "base");
+    json["head"] = head.empty() ? working_tree() : revisions.resolve(head, "head");
+    return json;
+  }
+
+  Exit judge(Console& console, Json& document) {
+    const Shard part = shard.empty() ? Shard{} : parse_shard(shard);
+    share = {part.index, part.count};
+    const Exit exit =
+        base.empty() ? against_baseline(console, document) : against_revision(console, document);
+    Json setup{{"threads", settings.threads}, {"data", settings.scope.data}};
+    if (part.count > 1) {
+      if (base.empty()) setup["baseline"] = bisect::digest(read_file(baseline));
+      setup["plan"] = bisect::digest(share.plan);
+      document["shard"] = {{"alarm", share.alarm}, {"trainings", Json::object()}};
+    }
+    for (const auto& [name, dealt] : share.trainings) {
+      document["shard"]["trainings"][name] = {
+          {"seeds", dealt.own}, {"of", dealt.of}, {"epochs", dealt.epochs}};
+    }
+    // With --base, each revision builds its own plug-ins.
+    if (!base.empty()) catalog_options.plugins.libraries.clear();
+    add_shard_keys(document, part, catalog_options, selection(), std::move(setup));
+    return exit;
   }
 
   Exit run(Console& console, Json& document) {
     validate();
     document["changes"] = Json::array();
     try {
-      if (!base.empty()) return against_revision(console, document);
-      if (current.empty() && bench.empty()) warn_if_stale(console);
-      return accept ? accept_baseline(console, document) : against_baseline(console, document);
+      if (base.empty() && current.empty() && bench.empty()) warn_if_stale(console);
+      return accept ? accept_baseline(console, document) : judge(console, document);
     } catch (const bisect::Error& error) {
       throw InputError(error.what());
     } catch (const gate::RunFailure& failure) {
@@ -190,6 +240,7 @@ Action define(Options& options) {
   options.text("--build", command->build, "A shell command that builds a revision");
   options.text("--bench", command->bench, "A shell command that runs your own Google Benchmarks");
   options.text("--work", command->work, "The folder for builds (default: under ~/.cache/lockstep)");
+  options.text("--shard", command->shard, "Only part I of N of the work, given as I/N; see merge");
   options.texts("--only", scope.sections, "error, accuracy, speed or busy (default: all)");
   options.texts("--backend", scope.backends, "Default: cpu, and those that have a GPU");
   options.text("--suite", scope.suite, "The cases to check (default: quick)", suite_names());

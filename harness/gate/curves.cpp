@@ -6,6 +6,7 @@
 
 #include "bisect/stats/numbers.hpp"
 #include "harness/gate/sections.hpp"
+#include "harness/gate/share.hpp"
 
 namespace lockstep::gate {
 namespace {
@@ -98,6 +99,35 @@ Comparisons judge(const std::string& name, const Training& base, const Training&
   return all;
 }
 
+/// Has each side train, and returns the comparison that says why one could not.
+template <class Train>
+Comparisons train_both(Side& base, Side& head, const std::string& name, Train train) {
+  try {
+    train(base);
+  } catch (const RunFailure& failure) {
+    return {
+        {"accuracy", name, Outcome::inconclusive, "the base cannot train it", {failure.what()}}};
+  }
+  try {
+    train(head);
+  } catch (const RunFailure& failure) {
+    return {{"accuracy", name, Outcome::fail, "it no longer trains", {failure.what()}}};
+  }
+  return {};
+}
+
+Curve train_seed(const Side& side, const std::string& name, int seed, const Settings& settings) {
+  const Training& training = side.record.trainings.at(name);
+  if (!side.program) return training.curves.at(seed - 1);
+  settings.on_activity(fmt::format("{}, seed {}", name, seed));
+  return side.program->train(side.listing.file_of(training.network), training, settings.scope.data,
+                             seed);
+}
+
+int seeds_on_offer(const Side& base, const std::string& name, const Settings& settings) {
+  return base.program ? most_seeds(settings) : int(base.record.trainings.at(name).curves.size());
+}
+
 }  // namespace
 
 int most_seeds(const Settings& settings) { return std::max(20, settings.seeds); }
@@ -105,29 +135,35 @@ int most_seeds(const Settings& settings) { return std::max(20, settings.seeds); 
 void add_curves(Side& side, const std::string& name, int seeds, const Settings& settings) {
   Training& training = side.record.trainings.at(name);
   if (!side.program) return;
-  const std::string& file = side.listing.file_of(training.network);
-  for (int64_t seed = std::ssize(training.curves) + 1; seed <= seeds; ++seed) {
-    settings.on_activity(fmt::format("{}, seed {}", name, seed));
-    training.curves.push_back(side.program->train(file, training, settings.scope.data, seed));
+  for (int seed = int(training.curves.size()) + 1; seed <= seeds; ++seed) {
+    training.curves.push_back(train_seed(side, name, seed, settings));
   }
+}
+
+Comparisons train_share(Side& base, Side& head, const std::string& name, const Settings& settings,
+                        Share& share) {
+  const Training& planned = base.record.trainings.at(name);
+  Share::Seeds& seeds = share.trainings[name];
+  seeds = {.of = seeds_on_offer(base, name, settings), .epochs = planned.epochs};
+  for (int seed = 1; seed <= seeds.of; ++seed) {
+    if (share.takes(fmt::format("{} {} {}", name, planned.examples, seed)))
+      seeds.own.push_back(seed);
+  }
+  return train_both(base, head, name, [&](Side& side) {
+    std::vector<Curve> curves(seeds.own.size());
+    std::ranges::transform(seeds.own, curves.begin(),
+                           [&](int seed) { return train_seed(side, name, seed, settings); });
+    side.record.trainings.at(name).curves = std::move(curves);
+  });
 }
 
 Comparisons compare_curves(Side& base, Side& head, const std::string& name,
                            const Settings& settings, double alarm) {
   const Training& before = base.record.trainings.at(name);
-  const int most = base.program ? most_seeds(settings) : int(before.curves.size());
+  const int most = seeds_on_offer(base, name, settings);
   for (int seeds = std::min(settings.seeds, most);; seeds = most) {
-    try {
-      add_curves(base, name, seeds, settings);
-    } catch (const RunFailure& failure) {
-      return {
-          {"accuracy", name, Outcome::inconclusive, "the base cannot train it", {failure.what()}}};
-    }
-    try {
-      add_curves(head, name, seeds, settings);
-    } catch (const RunFailure& failure) {
-      return {{"accuracy", name, Outcome::fail, "it no longer trains", {failure.what()}}};
-    }
+    const auto train = [&](Side& side) { add_curves(side, name, seeds, settings); };
+    if (Comparisons failure = train_both(base, head, name, train); !failure.empty()) return failure;
     Comparisons all = judge(name, before, head.record.trainings.at(name), seeds,
                             {alarm, seeds == most}, settings.min_accuracy_drop);
     const auto passed = std::ranges::count(all, Outcome::pass, &Comparison::outcome);

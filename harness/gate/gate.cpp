@@ -4,6 +4,7 @@
 
 #include "engine/backends/backends.hpp"
 #include "harness/gate/sections.hpp"
+#include "harness/gate/share.hpp"
 
 namespace lockstep::gate {
 namespace {
@@ -128,14 +129,15 @@ void require_matches(const Record& record, const Settings& settings) {
   }
 }
 
-void prepare(Side& side, const Settings& settings) {
+/// The shards that do not check cannot know what a filter matches.
+void prepare(Side& side, const Settings& settings, bool checks = true) {
   if (side.program) {
     list(side, settings);
     plan(side, settings);
-    if (settings.wants("error")) run_checks(side, settings);
+    if (checks && settings.wants("error")) run_checks(side, settings);
   }
   keep_selected(side.record, settings);
-  require_matches(side.record, settings);
+  if (checks) require_matches(side.record, settings);
 }
 
 }  // namespace
@@ -144,8 +146,9 @@ bool Settings::wants(std::string_view section) const {
   return std::ranges::count(scope.sections, section) > 0;
 }
 
-Comparisons compare(Side& base, Side& head, const Settings& settings) {
-  prepare(base, settings);
+Comparisons compare(Side& base, Side& head, const Settings& settings, Share& share) {
+  const bool checks = share.takes("checks");
+  prepare(base, settings, checks);
   try {
     list(head, settings);
   } catch (const RunFailure& failure) {
@@ -154,7 +157,7 @@ Comparisons compare(Side& base, Side& head, const Settings& settings) {
   if (head.program) follow(base.record, head);
 
   Comparisons all;
-  if (settings.wants("error")) {
+  if (checks && settings.wants("error")) {
     run_checks(head, settings);
     all = compare_checks(base, head, settings);
   }
@@ -162,12 +165,27 @@ Comparisons compare(Side& base, Side& head, const Settings& settings) {
   const double alarm =
       false_alarm_rate /
       double(planned.timings.size() + comparisons_per_training * planned.trainings.size());
+  share.alarm = alarm;
   for (const auto& entry : planned.trainings) {
-    append(all, compare_curves(base, head, entry.first, settings, alarm));
+    append(all, share.count > 1 ? train_share(base, head, entry.first, settings, share)
+                                : compare_curves(base, head, entry.first, settings, alarm));
+  }
+  if (!share.trainings.empty()) {
+    all.push_back({awaiting_merge, fmt::format("{}/{}", share.index, share.count),
+                   Outcome::inconclusive, "`lockstep merge` judges the seeds of all shards"});
+  }
+  // Dealt first, so that the plan does not depend on the machine.
+  std::vector<std::vector<std::string>> runs;
+  for (const std::vector<std::string>& names : runs_of(planned, head)) {
+    if (share.takes(names[0])) {
+      runs.push_back(names);
+    } else {
+      for (Side* side : {&base, &head}) side->record.timings.erase(names[0]);
+    }
   }
   const std::string difference =
       machine_difference(planned.machine, head.record.machine, settings.any_host);
-  if (!planned.timings.empty() && !difference.empty()) {
+  if (!runs.empty() && !difference.empty()) {
     all.push_back({"speed",
                    "times",
                    Outcome::inconclusive,
@@ -175,7 +193,7 @@ Comparisons compare(Side& base, Side& head, const Settings& settings) {
                    {difference, "use --base REV, or accept a baseline on this machine"}});
     return all;
   }
-  for (const std::vector<std::string>& names : runs_of(planned, head)) {
+  for (const std::vector<std::string>& names : runs) {
     append(all, compare_times(base, head, names, settings, alarm));
   }
   return all;

@@ -29,9 +29,6 @@ struct Settings {
 /// The chance that noise alone fails a report. Its noisy comparisons share it equally.
 constexpr double false_alarm_rate = 0.01;
 
-/// Measures what is missing of each side, and compares them.
-Comparisons compare(Side& base, Side& head, const Settings& settings);
-
 /// Measures all that a baseline holds. Returns the failures, which must not be accepted.
 Comparisons measure(Side& head, const Settings& settings);
 

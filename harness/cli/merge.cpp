@@ -1,0 +1,135 @@
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "engine/core/error.hpp"
+#include "harness/cli/gate_output.hpp"
+#include "harness/cli/merge_output.hpp"
+#include "harness/merge/gates.hpp"
+#include "harness/merge/results.hpp"
+
+namespace lockstep::cli {
+namespace {
+
+using Runs = std::vector<merge::Run>;
+
+/// In the order of the exit codes.
+constexpr std::array verdicts{"pass", "fail", "error", "inconclusive"};
+
+void add_sources(const merge::Run& run, const std::string& verdict, Json& document) {
+  std::set<std::string> listed;
+  for (const merge::Part& part : run) {
+    document["shards"].push_back({{"file", part.file},
+                                  {"index", part.index},
+                                  {"count", part.count},
+                                  {"device", part.device},
+                                  {"verdict", part.document["verdict"]}});
+    if (!listed.insert(part.device).second) continue;
+    document["devices"].push_back({{"label", part.device},
+                                   {"verdict", verdict},
+                                   {"environment", part.document["environment"]}});
+  }
+}
+
+Exit merge_results(const Runs& runs, bool labelled, Console& console, Json& document) {
+  Json all;
+  for (const merge::Run& run : runs) {
+    Json joined = merge::join_results(run, labelled);
+    add_sources(run, joined["verdict"], document);
+    if (all.is_null()) {
+      all = std::move(joined);
+    } else {
+      merge::add_results(all, joined);
+    }
+  }
+  const std::string verdict = all["verdict"];
+  all.erase("verdict");  // it follows from the exit code, and must not outlast an error
+  document.update(all);
+  print_merged(console, document, verdict);
+  return Exit(std::ranges::find(verdicts, verdict) - verdicts.begin());
+}
+
+std::string verdict_of(const gate::Comparisons& comparisons) {
+  const auto count = [&](gate::Outcome outcome) {
+    return std::ranges::count(comparisons, outcome, &gate::Comparison::outcome);
+  };
+  if (count(gate::Outcome::fail) > 0) return "fail";
+  return comparisons.empty() || count(gate::Outcome::inconclusive) > 0 ? "inconclusive" : "pass";
+}
+
+void add_record(gate::Record& all, const gate::Record& more, const std::string& ending) {
+  if (all.commit.empty()) all = {.commit = more.commit, .machine = more.machine};
+  for (const auto& [name, training] : more.trainings) all.trainings[name + ending] = training;
+  for (const auto& [name, timing] : more.timings) all.timings[name + ending] = timing;
+}
+
+Exit merge_gates(const Runs& runs, bool labelled, Console& console, Json& document) {
+  merge::JoinedGate all;
+  for (const merge::Run& run : runs) {
+    merge::JoinedGate joined = merge::join_gate(run);
+    add_sources(run, verdict_of(joined.comparisons), document);
+    if (joined.comparisons.empty() && runs.size() > 1) {
+      joined.comparisons = {
+          {"coverage", "gate", gate::Outcome::inconclusive, "it compared nothing"}};
+      joined.devices = {run[0].device};
+    }
+    const std::string ending = runs.size() > 1 ? " on " + run[0].device : "";
+    add_record(all.base, joined.base, ending);
+    add_record(all.head, joined.head, ending);
+    for (gate::Comparison& each : joined.comparisons) {
+      each.name += ending;
+      all.comparisons.push_back(std::move(each));
+    }
+    all.devices.insert(all.devices.end(), joined.devices.begin(), joined.devices.end());
+  }
+  const Exit exit = report_gate(all.base, all.head, all.comparisons, console, document);
+  for (size_t i = 0, changes = 0; labelled && i < all.devices.size(); ++i) {
+    document["comparisons"][i]["device"] = all.devices[i];
+    if (all.comparisons[i].outcome != gate::Outcome::fail) continue;
+    document["changes"][changes++]["device"] = all.devices[i];
+  }
+  return exit;
+}
+
+struct MergeCommand {
+  std::vector<std::string> files;
+  bool any_device = false;
+
+  Exit run(Console& console, Json& document) const {
+    const Runs runs = merge::read_runs(files, any_device);
+    const merge::Part& first = runs[0][0];
+    const bool labelled = runs.size() > 1 || std::ranges::any_of(runs[0], [&](const auto& part) {
+                            return part.device != first.device;
+                          });
+    // Only a finished merge reaches the document, so that a damaged file leaves no results in it.
+    Json merged;
+    for (const char* key : {"command", "environment", "selection", "setup"}) {
+      merged[key] = first.document[key];
+    }
+    try {
+      const auto join = merged["command"] == "gate" ? merge_gates : merge_results;
+      const Exit exit = join(runs, labelled, console, merged);
+      document.update(merged);
+      return exit;
+    } catch (const Json::exception& error) {
+      const std::string_view message = error.what();
+      fail("{}{} is damaged: {}", first.file, files.size() > 1 ? " or a file beside it" : "",
+           message.substr(message.find(' ') + 1));
+    }
+  }
+};
+
+Action define(Options& options) {
+  auto command = std::make_shared<MergeCommand>();
+  options.texts("FILE", command->files, "What check, fuzz or gate wrote with --json");
+  options.flag("--any-device", command->any_device,
+               "The files are one run's shards, even if they come from unlike devices");
+  return [command](Console& console, Json& document) { return command->run(console, document); };
+}
+
+const Register<Command> registration(Command{
+    "merge", "Join the shards of a run, or the results of several devices",
+    "lockstep merge shard-1.json shard-2.json --json all.json", define, true});
+
+}  // namespace
+}  // namespace lockstep::cli
