@@ -4,6 +4,7 @@ project(Lockstep VERSION 0.1.0 LANGUAGES C CXX) # FindHDF5 needs C
 option(LOCKSTEP_CUDA "Build the cuda backend if CUDA and cuDNN are installed" ON)
 option(LOCKSTEP_OPENCL "Build the opencl backend if OpenCL is installed" ON)
 option(LOCKSTEP_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(BuildSettings)
@@ -17,5 +18,8 @@ endif()
 
 add_subdirectory(bisect)
 add_subdirectory(engine)
-add_subdirectory(examples)
 add_subdirectory(harness)
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(examples)
+endif()
+include(Install)
