@@ -1,0 +1,64 @@
+# Fails a pull request whose accuracy, error or speed has drifted from the branch that it targets.
+name: Gate
+
+on:
+  workflow_call:
+    inputs:
+      setup:
+        description: Shell commands that put lockstep on the path
+        type: string
+        required: true
+      arguments:
+        description: More arguments for lockstep gate, as a shell reads them
+        type: string
+        default: ''
+
+permissions:
+  contents: read
+
+jobs:
+  gate:
+    runs-on: ubuntu-latest
+    container: debian:12
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - name: Install git
+        run: |
+          apt-get update -qq
+          apt-get install -y -qq --no-install-recommends ca-certificates git jq zstd
+          git config --global --add safe.directory "*"
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/ccache
+          key: ccache-${{ github.job }}-${{ github.sha }}
+          restore-keys: ccache-
+      - name: Install Lockstep
+        env:
+          SETUP: ${{ inputs.setup }}
+        run: bash -ec "$SETUP"
+      # A pull request is checked out as a merge, whose first parent is the target branch.
+      - name: Gate
+        id: gate
+        env:
+          ARGUMENTS: ${{ inputs.arguments }}
+        run: |
+          out=$RUNNER_TEMP/lockstep
+          eval "set -- $ARGUMENTS"
+          lockstep gate --base HEAD^ --json "$out/gate.json" --junit "$out/gate.xml" "$@"
+      - name: Summarise
+        if: ${{ !cancelled() && steps.gate.outcome != 'skipped' }}
+        run: |
+          cd "$RUNNER_TEMP/lockstep"
+          lockstep report ./*.json --html report.html --markdown summary.md || [ -s summary.md ]
+          cat summary.md >>"$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: lockstep-gate
+          path: ${{ runner.temp }}/lockstep
