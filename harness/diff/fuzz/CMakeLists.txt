@@ -1,3 +1,8 @@
+# Never built: it gives clang-tidy a command for the source.
+add_library(fuzz_parsers_lint OBJECT EXCLUDE_FROM_ALL parsers.cpp)
+target_link_libraries(fuzz_parsers_lint PRIVATE lockstep_harness)
+target_compile_definitions(fuzz_parsers_lint PRIVATE LOCKSTEP_FUZZ_PARSER=npy)
+
 # `fuzz_parsers` builds and runs a libFuzzer program for each parser. No other target needs it.
 # Clang compiles only the parsers, so the rest of the build may use any compiler.
 find_program(LOCKSTEP_FUZZ_COMPILER NAMES clang++-19 clang++)

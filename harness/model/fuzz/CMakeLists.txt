@@ -1,3 +1,7 @@
+# Never built: it gives clang-tidy a command for the source.
+add_library(fuzz_models_lint OBJECT EXCLUDE_FROM_ALL importer.cpp)
+target_link_libraries(fuzz_models_lint PRIVATE lockstep_harness)
+
 # `fuzz_models` builds and runs a libFuzzer program on the importer. No other target needs it. Its
 # compiler and its duration are those of `fuzz_parsers`, and ONNX's test data seeds it.
 find_program(LOCKSTEP_FUZZ_COMPILER NAMES clang++-19 clang++)
