@@ -62,6 +62,26 @@ double agreement(const std::vector<double>& expected, const std::vector<double>&
   return judged < 3 ? 0 : near / judged;
 }
 
+/// NumPy has no bf16, so people save its bits as integers.
+Finding saved_as_bits(const std::vector<double>& reals, const std::vector<double>& integers,
+                      std::string_view side) {
+  std::vector<uint16_t> bits;
+  for (const double value : integers) {
+    if (!holds(DType::i32, value) || value < INT16_MIN || value > UINT16_MAX) return {};
+    bits.push_back(uint16_t(int32_t(value)));
+  }
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    std::vector<double> decoded(bits.size());
+    info(dtype).decode(bits.data(), decoded);
+    if (agreement(reals, decoded) < 0.85) continue;
+    return Diagnosis{Cause::reinterpreted,
+                     fmt::format("the {} values are the other side's in {}, read as integers", side,
+                                 info(dtype).name),
+                     "convert them to f32 before saving, or save them as safetensors"};
+  }
+  return {};
+}
+
 }  // namespace
 
 Finding reinterpreted(const Sample& sample) {
@@ -72,7 +92,10 @@ Finding reinterpreted(const Sample& sample) {
   const auto actual_from = [&](int64_t start, int64_t count) {
     return values_from(evidence.actual, evidence.actual_shape, start, count);
   };
-  if (agreement(expected, actual_from(first, window)) > 0.5) return {};
+  const auto actual = actual_from(first, window);
+  if (agreement(expected, actual) > 0.5) return {};
+  if (Finding found = saved_as_bits(expected, actual, "actual")) return found;
+  if (Finding found = saved_as_bits(actual, expected, "expected")) return found;
   for (const Misreading way : {Misreading{f32, f32, true},
                                {f64, f64, true},
                                {f16, f16, true},

@@ -145,6 +145,9 @@ Finding border(const Sample& sample) {
       // One edge could as well be one bad channel or example, unless it is a side of an image.
       const bool one_side = rank == 4 && axes == 2 && channels == 0;
       if (edges < (one_side ? 1 : 2) || !std::ranges::all_of(frame, thin)) continue;
+      // In a matrix, the first and last rows alone are as likely two examples of a batch.
+      const auto framed = [](const Margins& axis) { return axis.before + axis.after > 0; };
+      if (rank == 2 && !std::ranges::all_of(frame, framed)) continue;
       if (!confined_to(sample, inside)) continue;
       return Diagnosis{Cause::border, sample.extent() + ", and the interior matches",
                        "compare the padding modes"};

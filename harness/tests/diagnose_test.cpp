@@ -103,6 +103,13 @@ TEST(Diagnose, ExplainsAnotherShape) {
   EXPECT_EQ(diagnosis_of({2, 3, 5}, CHANGE(e[i]), {1, 3, 5}).cause, Cause::unknown);
 }
 
+TEST(Diagnose, TwoExamplesOfABatchAreNoBorder) {
+  EXPECT_EQ(diagnosis_of({4, 19}, CHANGE(e[i] + on_edge(e, at, 0) * noise(i))).cause,
+            Cause::unknown);
+  const Change frame = CHANGE(e[i] + (on_edge(e, at, 0) || on_edge(e, at, 1)) * noise(i));
+  EXPECT_EQ(diagnosis_of({9, 19}, frame).cause, Cause::border);
+}
+
 TEST(Diagnose, DoesNotGuessFromOneNumber) {
   EXPECT_EQ(diagnosis_of({1}, CHANGE(2 * e[i])).cause, Cause::unknown);
 }
