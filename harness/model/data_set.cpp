@@ -46,10 +46,14 @@ bool lends_its_type(const Model& model, const std::string& name) {
 Value fitted(const Model& model, const GraphInput& input, const Value& given,
              const std::string& file) {
   const auto fits = [](int64_t size, const Dimension& d) { return d.size < 0 || d.size == size; };
-  if (input.dimensions && !std::ranges::equal(given.shape, *input.dimensions, fits) &&
-      !lends_its_type(model, input.name)) {
-    fail("{}: it gives the input '{}' the shape {}, but the model takes {}", file, input.name,
-         to_string(given.shape), declared_shape(*input.dimensions));
+  if (input.dimensions && !std::ranges::equal(given.shape, *input.dimensions, fits)) {
+    require(lends_its_type(model, input.name),
+            "{}: it gives the input '{}' the shape {}, but the model takes {}", file, input.name,
+            to_string(given.shape), declared_shape(*input.dimensions));
+    // ONNX Runtime would refuse it all the same.
+    Shape shape;
+    for (const Dimension& d : *input.dimensions) shape.push_back(d.size < 0 ? 1 : d.size);
+    return filled(input.type, shape, 0);
   }
   Value value = converted(given, input.type);
   for (int64_t i = 0; !value.real() && i < value.count(); ++i) {

@@ -147,8 +147,9 @@ std::vector<size_t> maybe_unrounded(const Node& node, const std::vector<Value>& 
   return positions;
 }
 
-void judge_exposed(const Baseline& baseline, const Provider& provider, runner::Reply& reply,
-                   Run& run, const Progress& progress) {
+/// Returns the graph's outputs.
+Values judge_exposed(const Baseline& baseline, const Provider& provider, runner::Reply& reply,
+                     Run& run, const Progress& progress) {
   std::map<std::string, runner::WireTensor*> tensors;
   for (runner::WireTensor& tensor : reply.outputs) tensors[tensor.name] = &tensor;
   std::map<std::string, std::string> providers;
@@ -182,11 +183,23 @@ void judge_exposed(const Baseline& baseline, const Provider& provider, runner::R
     }
     return outputs;
   };
-  judge_nodes(baseline, judge, run, progress);
-  if (read_wider == 0) return;
-  run.notes.push_back(
-      fmt::format("{} nodes pass only if their inputs were wider than the 16 bits that it exposed",
-                  read_wider));
+  Values outputs = judge_nodes(baseline, judge, run, progress);
+  if (read_wider > 0) {
+    run.notes.push_back(fmt::format(
+        "{} nodes pass only if their inputs were wider than the 16 bits that it exposed",
+        read_wider));
+  }
+  return outputs;
+}
+
+/// Why an output is wrong although no node is.
+std::string blame_for_outputs(const Baseline& baseline, const Values& exposed_outputs) {
+  Run exposed;
+  judge_outputs(baseline, exposed_outputs, exposed);
+  return exposed.outputs.failure
+             ? "every node passes and it differs without optimisations too, so the model magnifies "
+               "small errors; --nodes shows where"
+             : "every node passes when its output is exposed, so look at the graph optimisations";
 }
 
 }  // namespace
@@ -199,18 +212,18 @@ Run run_on_onnxruntime(const Baseline& baseline, const Provider& provider,
     runner::Reply untouched = exchange(request_for(baseline, provider, false), progress);
     description = {{"device", provider.name + " provider"}, {"onnxruntime", untouched.version}};
     run.notes.push_back("untouched: " + placement_of(untouched, provider));
+    Values exposed_outputs;
     {
       runner::Reply exposed = exchange(request_for(baseline, provider, true), progress);
       run.notes.push_back("exposed: " + placement_of(exposed, provider));
-      judge_exposed(baseline, provider, exposed, run, progress);
+      exposed_outputs = judge_exposed(baseline, provider, exposed, run, progress);
     }
     Values outputs;
     for (const runner::WireTensor& y : untouched.outputs) outputs[y.name] = value_of(y);
     if (!run.first_guilty()) add_envelopes();
     judge_outputs(baseline, outputs, run);
     if (run.outputs.failure && !run.first_guilty()) {
-      run.outputs.failure->details.emplace_back(
-          "every node passes when its output is exposed, so look at the graph optimisations");
+      run.outputs.failure->details.push_back(blame_for_outputs(baseline, exposed_outputs));
     }
   } catch (const BackendError& error) {
     run.outputs.fail({baseline.model.outputs[0], Cause::missing, {error.what()}});

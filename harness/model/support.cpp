@@ -63,6 +63,8 @@ std::string objection_to(const Node& node, int64_t opset,
   }
   for (const auto& [name, value] : node.attributes) {
     if (std::string objection = objection_to(op, name, value); !objection.empty()) return objection;
+    const auto* taps = name == "kernel_shape" ? std::get_if<Shape>(&value) : nullptr;
+    if (taps && taps->size() > 2) return fmt::format("windows of {} dimensions", taps->size());
   }
   for (size_t i = op.outputs; i < node.outputs.size(); ++i) {
     if (!node.outputs[i].empty()) return fmt::format("output {}", i);

@@ -124,6 +124,16 @@ TEST_F(Model, AnOverflowOfTheModelsOwnTypeIsReported) {
   EXPECT_THAT(outcome.out, HasSubstr("NaN or infinity first appears in make_huge (Mul)"));
 }
 
+TEST_F(Model, ASumInsideANodeMayExceedSixteenBits) {
+  for (const char* op : {"ReduceL2", "ReduceLogSum"}) {
+    OnnxModel model;
+    model.input("x", {2, 500}).weight("mean", {}, {200}).node("Add", {"x", "mean"}, {"large"});
+    model.node("Cast", {"large"}, {"half"}, {{"to", onnx::TensorProto::FLOAT16}});
+    const Outcome outcome = check(model.node(op, {"half"}, {"y"}, {{"axes", Shape{1}}}));
+    EXPECT_EQ(outcome.exit, 0) << outcome.out << outcome.err;
+  }
+}
+
 TEST_F(Model, NothingCheckedIsNoPass) {
   EXPECT_EQ(check(OnnxModel().input("x", {3}).node("Identity", {"x"}, {"y"})).exit, 3);
   OnnxModel all_nan;
@@ -186,10 +196,11 @@ TEST_F(Model, AllUnsupportedOpsAreListedAtOnce) {
   model.node("Resize", {"b"}, {"c"}, {{"mode", "cubic"}}).node("Relu", {"c"}, {"d"}, {{"new", 1}});
   model.node("Tanh", {"d"}, {"e"}).node("Add", {"e", "e"}, {"y"});
   model.graph().mutable_node(4)->set_domain("com.example");
+  model.node("MaxPool", {"y"}, {"z"}, {{"kernel_shape", Shape{2, 2, 2}}});
   const Outcome outcome = check(model);
   EXPECT_EQ(outcome.exit, 3);
   EXPECT_THAT(outcome.out, AllOf(HasSubstr("Loop: control flow"), HasSubstr("mode = cubic")));
-  EXPECT_THAT(json(), HasSubstr(R"(["Loop","RandomNormalLike","Relu","Resize","Tanh"])"));
+  EXPECT_THAT(json(), HasSubstr(R"(["Loop","MaxPool","RandomNormalLike","Relu","Resize","Tanh"])"));
   EXPECT_EQ(check(OnnxModel(22).input("x", {2}).node("Relu", {"x"}, {"y"})).exit, 3);
 }
 
@@ -362,6 +373,17 @@ TEST_F(OnnxRuntime, ItsOnePassVarianceIsFoundInANodeAndInAFusion) {
                                  HasSubstr("10 nodes passed, 0 failed")));
 }
 
+TEST_F(OnnxRuntime, NoFusionIsBlamedForWhatTheModelMagnifies) {
+  // Its sigmoid is 0 down there, which is within that node's allowance.
+  OnnxModel model;
+  model.input("x", {64}).weight("far", {}, {40}).node("Sub", {"x", "far"}, {"low"});
+  const Outcome outcome =
+      check(model.node("Sigmoid", {"low"}, {"p"}).node("Log", {"p"}, {"y"}), runtime);
+  EXPECT_EQ(outcome.exit, 1);
+  EXPECT_THAT(outcome.out, AllOf(HasSubstr("without optimisations too"),
+                                 HasSubstr("infinity first appears in make_y")));
+}
+
 TEST_F(OnnxRuntime, SixteenBitTensorsThatItKeepsWiderAreNoFault) {
   OnnxModel model;
   model.input("x", {8, 64}, onnx::TensorProto::FLOAT16).node("Exp", {"x"}, {"e"});
@@ -369,6 +391,16 @@ TEST_F(OnnxRuntime, SixteenBitTensorsThatItKeepsWiderAreNoFault) {
   const Outcome outcome = check(model, runtime);
   EXPECT_EQ(outcome.exit, 0) << outcome.out << outcome.err;
   EXPECT_THAT(outcome.out, HasSubstr("pass only if their inputs were wider"));
+}
+
+TEST_F(OnnxRuntime, AnInputThatOnlyShowsATypeMayHaveAnyShape) {
+  OnnxModel model;
+  model.input("x", {2}).input("like", {3, 4}).node("CastLike", {"x", "like"}, {"same"});
+  model.node("Exp", {"same"}, {"y"}).save(scratch);
+  store("input_0.pb", {2}, {1, 2});
+  store("input_1.pb", {1}, {0});
+  const Outcome outcome = check(scratch.path(), runtime);
+  EXPECT_EQ(outcome.exit, 0) << outcome.out << outcome.err;
 }
 
 TEST_F(OnnxRuntime, TheExportedModelsPass) {

@@ -78,18 +78,30 @@ Value minimum(Lowering& n) {
   return Reduction(n).of_integers([](int64_t a, int64_t b) { return std::min(a, b); });
 }
 
-Value sum_of_squares(Lowering& n) {
-  return Reduction(n)("reduce_sum", n.map("multiply", {n[0], n[0]}));
+/// The sum inside an op may overflow 16 bits though its result fits, so it is taken in f32.
+template <Value (*reduce)(Lowering&, const Value&)>
+Value in_wide_type(Lowering& n) {
+  const Value& x = n[0];
+  if (!x.real()) fail<Unsupported>("tensors of {}", to_string(x.type));
+  return n.cast(reduce(n, n.cast(x, element_type_of(widened(dtype_of(x.type))))), x.type);
 }
 
-Value log_sum_exp(Lowering& n) {
+Value sum_of_squares(Lowering& n, const Value& x) {
+  return Reduction(n)("reduce_sum", n.map("multiply", {x, x}));
+}
+
+Value norm(Lowering& n, const Value& x) { return n.map("sqrt", {sum_of_squares(n, x)}); }
+
+Value log_sum(Lowering& n, const Value& x) { return n.map("log", {Reduction(n)("reduce_sum", x)}); }
+
+Value log_sum_exp(Lowering& n, const Value& x) {
   const Reduction over(n);
-  const Value largest = over.apply("reduce_max", n[0]);
+  const Value largest = over.apply("reduce_max", x);
   std::vector<int64_t> finite(largest.count());
   for (int64_t i = 0; i < largest.count(); ++i) finite[i] = std::isfinite(largest.number(i));
   const Value shift = n.where(integer_value(ElementType::boolean, largest.shape, finite), largest,
                               filled(largest.type, {}, 0));
-  const Value total = over.apply("reduce_sum", n.map("exp", {n.map("subtract", {n[0], shift})}));
+  const Value total = over.apply("reduce_sum", n.map("exp", {n.map("subtract", {x, shift})}));
   return over.finish(n.map("add", {n.map("log", {total}), shift}));
 }
 
@@ -193,10 +205,10 @@ std::vector<OnnxOp> reduction_ops() {
       {"ReduceMean", axes, [](Lowering& n) { return Reduction(n)("reduce_mean", n[0]); }},
       {"ReduceL1", axes,
        [](Lowering& n) { return Reduction(n)("reduce_sum", n.map("abs", {n[0]})); }},
-      {"ReduceSumSquare", axes, sum_of_squares},
-      {"ReduceL2", axes, [](Lowering& n) { return n.map("sqrt", {sum_of_squares(n)}); }},
-      {"ReduceLogSum", axes, [](Lowering& n) { return n.map("log", {sum(n)}); }},
-      {"ReduceLogSumExp", axes, log_sum_exp},
+      {"ReduceSumSquare", axes, in_wide_type<sum_of_squares>},
+      {"ReduceL2", axes, in_wide_type<norm>},
+      {"ReduceLogSum", axes, in_wide_type<log_sum>},
+      {"ReduceLogSumExp", axes, in_wide_type<log_sum_exp>},
       {"GlobalAveragePool", "", [](Lowering& n) { return global_pool(n, "reduce_mean"); }},
       {"GlobalMaxPool", "", [](Lowering& n) { return global_pool(n, "reduce_max"); }},
       {"CumSum", "exclusive reverse", running_sum},
