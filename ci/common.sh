@@ -7,7 +7,8 @@ build_packages=(
   ccache cmake g++ git ninja-build pkgconf
   libbenchmark-dev libboost-math-dev libcli11-dev libdw-dev libfmt-dev libgmock-dev libgtest-dev
   libhdf5-dev libhwy-dev libonnx-dev libopenblas-openmp-dev libprotobuf-dev librapidcheck-dev
-  libre2-dev libtomlplusplus-dev libzip-dev nlohmann-json3-dev ocl-icd-opencl-dev zlib1g-dev
+  libre2-dev libtomlplusplus-dev libunistring-dev libzip-dev nlohmann-json3-dev
+  ocl-icd-opencl-dev zlib1g-dev
 )
 
 # Installs those of the Debian packages that are missing, and says which.

@@ -48,7 +48,7 @@ bool is_stream(const fs::path& file) {
 }
 
 bool same_file(const fs::path& a, const fs::path& b) {
-  return !a.empty() && !b.empty() && !is_stream(a) &&
+  return !a.empty() && !b.empty() && !is_stream(a) && !is_stream(b) &&
          fs::weakly_canonical(fs::absolute(a)) == fs::weakly_canonical(fs::absolute(b));
 }
 

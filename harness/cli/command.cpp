@@ -10,6 +10,7 @@
 #include "engine/io/file.hpp"
 #include "harness/cli/ci_report.hpp"
 #include "harness/cli/parser.hpp"
+#include "harness/diff/crash_guard.hpp"
 #include "harness/probe/build_info.hpp"
 
 namespace lockstep::cli {
@@ -41,6 +42,11 @@ Exit guarded(Console& console, Json& document, Work work) {
   }
 }
 
+std::string text_of(const Json& document) {
+  // A file's name need not be valid UTF-8.
+  return document.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
 Exit execute(const Invocation& invocation, Console& console) {
   if (invocation.threads) set_thread_count(*invocation.threads);
   Json document{{"schema", schema_version},
@@ -57,15 +63,16 @@ Exit execute(const Invocation& invocation, Console& console) {
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
     write_file(invocation.junit_file, junit_xml(document, time.count()));
   };
-  const auto save = [&] {
-    // A file's name need not be valid UTF-8.
-    write_file(invocation.json_file,
-               document.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
-  };
+  const auto save = [&] { write_file(invocation.json_file, text_of(document)); };
   // A bad path shows before the work, and a crash cannot leave an earlier run's pass in the file.
   const bool saves = !invocation.json_file.empty();
   if (saves && !is_stream(invocation.json_file)) save();
   if (!invocation.junit_file.empty() && !is_stream(invocation.junit_file)) save_junit();
+  CrashGuard::report_to(invocation.json_file, [document](const std::string& message) mutable {
+    document["verdict"] = "error";
+    document["error"] = message;
+    return text_of(document);
+  });
 
   const Exit exit =
       guarded(console, document, [&] { return invocation.action(console, document); });

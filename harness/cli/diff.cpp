@@ -1,5 +1,7 @@
 #include "harness/diff/diff.hpp"
 
+#include <cctype>
+
 #include "engine/core/error.hpp"
 #include "harness/cli/diff_output.hpp"
 
@@ -19,6 +21,7 @@ struct DiffCommand {
     require(
         int(allowance.exact) + int(!precision.empty()) + int(allowance.rtol || allowance.atol) <= 1,
         "--exact, --precision and --rtol or --atol each set the allowance: choose one");
+    for (char& c : precision) c = char(std::tolower(uint8_t(c)));  // as in "TF32"
     if (!precision.empty()) allowance.precision = parse_precision(precision);
     if (!map_file.empty()) options.map = read_name_map(map_file);
     const Dump expected = open_dump(expected_path);

@@ -130,6 +130,23 @@ void print_uncompared(Console& console, const DiffReport& report) {
   print_names(console, "nothing but NaN or infinity on both sides", not_finite);
 }
 
+/// Only the last is spelt out: in an earlier layer, an error that matters shows in the next.
+void print_faint(Console& console, const DiffReport& report) {
+  std::string last;
+  int64_t count = 0;
+  for (const TensorResult& result : report.tensors) {
+    const std::optional<FaintSlice>& faint = result.verdict.faint;
+    if (!faint) continue;
+    ++count;
+    last = fmt::format("in {}, slice {} along axis {} is off by {:.0f}%", result.expected->name,
+                       faint->index, faint->axis, 100 * faint->error);
+  }
+  if (count == 0) return;
+  console.line("  warning: {}, but is too small beside the rest to fail", last);
+  console.line("    if it matters, save it as a tensor of its own, or pass --rtol and --atol{}",
+               count > 1 ? fmt::format(" ({} tensors have such a slice)", count) : "");
+}
+
 void print_skipped(Console& console, const Dump& dump, bool list) {
   std::map<std::string, std::vector<std::string>> by_reason;
   for (const SkippedEntry& entry : dump.skipped) {
@@ -186,6 +203,9 @@ Json entry_of(const TensorResult& result) {
                       {"expected", json_number(double(worst->expected))},
                       {"actual", json_number(double(worst->actual))}};
   }
+  if (const auto& faint = verdict.faint) {
+    entry["faint"] = {{"axis", faint->axis}, {"index", faint->index}, {"error", faint->error}};
+  }
   if (const auto& found = verdict.diagnosis) {
     entry["cause"] = to_string(found->cause);
     entry["finding"] = found->finding;
@@ -202,6 +222,7 @@ void print_diff(Console& console, const DiffReport& report, const Dump& expected
     print_failure(console, report, *first);
   } else {
     print_pass(console, report);
+    print_faint(console, report);
   }
   print_allowances(console, report);
   if (report.tensors.size() > 1) console.line("  order: {}", report.matching.order);

@@ -25,6 +25,11 @@ bool has_hdf5_signature(ByteSource& source, int64_t size) {
   return false;
 }
 
+bool named_as_tensors(const fs::path& file) {
+  static const std::set<fs::path> endings{".npy", ".npz", ".safetensors", ".h5", ".hdf5", ".pb"};
+  return endings.contains(file.extension());
+}
+
 Kind kind_of(const fs::path& file, int64_t size) {
   const std::unique_ptr<ByteSource> source = file_source(file);
   const std::string start = source->read_string(0, std::min<int64_t>(size, 16));
@@ -38,14 +43,12 @@ Kind kind_of(const fs::path& file, int64_t size) {
     if (start.starts_with(old)) return Kind::pickle;
   }
   if (start.starts_with("\x1F\x8B")) return Kind::gzip;
-  if (size > 8 && start.substr(8).starts_with("{\"")) return Kind::safetensors;
+  // Its length is a lie. Under another ending it is text, such as {"cfg": {"a": 1}}.
+  if (size > 8 && start.substr(8).starts_with("{\"") && named_as_tensors(file)) {
+    return Kind::safetensors;
+  }
   // A TensorProto has no mark, but starts with its sizes or, if it has none, with its type.
   return start.find_first_of("\x08\x0A\x10") == 0 ? Kind::onnx : Kind::other;
-}
-
-bool named_as_tensors(const fs::path& file) {
-  static const std::set<fs::path> endings{".npy", ".npz", ".safetensors", ".h5", ".hdf5", ".pb"};
-  return endings.contains(file.extension());
 }
 
 /// `name` is the file's own, for the formats that hold one tensor.

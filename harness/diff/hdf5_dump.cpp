@@ -3,8 +3,10 @@
 #include <hdf5.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 
+#include "harness/diff/crash_guard.hpp"
 #include "harness/diff/formats.hpp"
 #include "harness/diff/hdf5_library.hpp"
 #include "harness/diff/window.hpp"
@@ -97,6 +99,25 @@ Shape checked_chunks(const Id& dataset, size_t rank) {
   return chunk;
 }
 
+/// The library reads the fill value in place of a virtual dataset's source that is gone.
+void require_sources(const Id& dataset, const std::filesystem::path& file) {
+  const Id creation(H5Dget_create_plist(dataset));
+  if (H5Pget_layout(creation) != H5D_VIRTUAL || std::getenv("HDF5_VDS_PREFIX")) return;
+  size_t count = 0;
+  checked(H5Pget_virtual_count(creation, &count));
+  for (size_t i = 0; i < count; ++i) {
+    std::string name(checked(H5Pget_virtual_filename(creation, i, nullptr, 0)), '\0');
+    checked(H5Pget_virtual_filename(creation, i, name.data(), name.size() + 1));
+    const std::filesystem::path source = name;
+    const auto is_there = [&](const std::filesystem::path& path) {
+      return exists(path) || exists(file.parent_path() / path);
+    };
+    const bool is_pattern = name.find('%') != std::string::npos;
+    require(is_pattern || is_there(source) || is_there(source.filename()),
+            "its data is in '{}', which is missing", name);
+  }
+}
+
 class DatasetSource final : public WindowedSource {
  public:
   DatasetSource(std::filesystem::path file, const Id& dataset, const Id& type, const Shape& shape,
@@ -174,6 +195,7 @@ class Walk {
     DumpTensor tensor{
         .name = name, .type = elements->type, .shape = shape, .complex = elements->complex};
     if (tensor.complex) tensor.shape.push_back(2);
+    require_sources(dataset, path_);
     // Data that was never written takes no room, so a tiny file can claim any amount.
     require_plausible(unpacked_ += double(tensor.bytes()), path_);
     tensor.open = [path = path_, file = file_, name, type = elements->in_memory, shape,

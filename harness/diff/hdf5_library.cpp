@@ -1,7 +1,5 @@
 #include "harness/diff/hdf5_library.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -23,34 +21,7 @@ size_t lzf_filter(unsigned flags, size_t value_count, const unsigned* values, si
   return size;
 }
 
-std::string last_words;
-
-void end_as_bad_input(int /*signal*/) {
-  // Nothing more is safe: the library may have spoilt the heap.
-  [[maybe_unused]] const ssize_t written =
-      write(STDERR_FILENO, last_words.data(), last_words.size());
-  _exit(2);
-}
-
 }  // namespace
-
-CrashGuard::CrashGuard(const std::filesystem::path& file) {
-  last_words = fmt::format("lockstep: {}: it is damaged in a way that crashes the HDF5 library\n",
-                           file.string());
-  // A cycle in the file's index overflows the stack, so the handler needs its own.
-  static std::vector<char> room(1 << 16);
-  const stack_t stack{.ss_sp = room.data(), .ss_size = room.size()};
-  sigaltstack(&stack, &previous_stack_);
-  struct sigaction action{};
-  action.sa_handler = end_as_bad_input;
-  action.sa_flags = SA_ONSTACK;
-  for (size_t i = 0; i < signals.size(); ++i) sigaction(signals[i], &action, &previous_[i]);
-}
-
-CrashGuard::~CrashGuard() {
-  for (size_t i = 0; i < signals.size(); ++i) sigaction(signals[i], &previous_[i], nullptr);
-  sigaltstack(&previous_stack_, nullptr);
-}
 
 void throw_error() {
   std::string reason;
@@ -61,6 +32,9 @@ void throw_error() {
         return 0;
       },
       &reason);
+  require(reason.find("unable to lock") == std::string::npos,
+          "HDF5 cannot lock it; close it in the program that writes it, or set "
+          "HDF5_USE_FILE_LOCKING=FALSE");
   require(reason.find("version") == std::string::npos,
           "it is damaged, or newer than {} reads ({}); save it without libver=\"latest\"",
           H5_PACKAGE_STRING, reason);

@@ -3,8 +3,6 @@
 
 #include <hdf5.h>
 
-#include <array>
-#include <csignal>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -31,21 +29,6 @@ class Id {
 
  private:
   hid_t id_;
-};
-
-/// The library has no checksums on its oldest format, and some damage there crashes it. While a
-/// guard lives, a crash names the file and ends the process as bad input does.
-class CrashGuard {
- public:
-  explicit CrashGuard(const std::filesystem::path& file);
-  CrashGuard(const CrashGuard&) = delete;
-  CrashGuard& operator=(const CrashGuard&) = delete;
-  ~CrashGuard();
-
- private:
-  static constexpr std::array signals{SIGSEGV, SIGBUS, SIGFPE, SIGABRT};
-  std::array<struct sigaction, signals.size()> previous_{};
-  stack_t previous_stack_{};
 };
 
 /// For reading, with h5py's LZF filter at hand.

@@ -57,6 +57,12 @@ class Scan {
         expected_(as_stored(expected, column_major_)),
         actual_(as_stored(actual, column_major_)) {}
 
+  /// An allowance as wide as that of 16 bits can hide a whole slice.
+  void watch_slices(const Allowances& allowances) {
+    if (allowances.derived(narrower_).norm < 0x1p-10) return;
+    slices_.emplace(column_major_ ? Shape(shape_.rbegin(), shape_.rend()) : shape_);
+  }
+
   /// A rule that needs no scale is applied on the way.
   void first_pass(const std::optional<Allowance>& fixed, const ReadProgress& progress) {
     if (fixed) rule_ = {fixed->absolute, fixed->element};
@@ -69,6 +75,7 @@ class Scan {
         continue;
       }
       note_kind_of_values();
+      if (slices_) slices_->add(first, block_.expected, block_.actual);
       if (error > largest_error_) std::tie(largest_error_, roughest_) = std::tie(error, block_);
       block_errors_.push_back(error);
     }
@@ -114,6 +121,10 @@ class Scan {
     verdict.passed = verdict.wrong == 0 && verdict.used <= 1;
     if (worst_.used > 0) verdict.worst = worst_;
     if (verdict.worst) verdict.worst->position = position_of(worst_index_, shape_);
+    // Below this, f32's own allowance would not have seen it either.
+    if (verdict.passed && slices_) verdict.faint = slices_->worst(0x1p-14 * sums.scale());
+    if (verdict.faint && column_major_)
+      verdict.faint->axis = shape_.size() - 1 - verdict.faint->axis;
     return verdict;
   }
 
@@ -211,6 +222,7 @@ class Scan {
   Block block_;
 
   PairSums sums_;
+  std::optional<SliceSums> slices_;
   bool whole_ = true;
   bool fits_f32_ = true;
   std::vector<double> block_errors_;
@@ -238,6 +250,7 @@ PairVerdict judge_pair(const DumpTensor& expected, const DumpTensor& actual, All
   if (same_shape || (find_cause && expected.count() == actual.count())) {
     Scan scan(expected, actual);
     const std::optional<Allowance> fixed = allowances.fixed(expected.type, actual.type);
+    if (!fixed) scan.watch_slices(allowances);
     scan.first_pass(fixed, progress);
     const Allowance allowance = fixed ? *fixed : scan.derive(allowances);
     if (!fixed) scan.second_pass(allowance);

@@ -6,6 +6,7 @@
 #include "harness/compare/diagnose.hpp"
 #include "harness/diff/allowance.hpp"
 #include "harness/diff/dump.hpp"
+#include "harness/diff/faint_slices.hpp"
 
 namespace lockstep {
 
@@ -27,6 +28,7 @@ struct PairVerdict {
   bool nothing_finite = false;  ///< It has elements, and all are NaN or infinite.
   std::optional<WorstElement> worst;
   std::optional<Diagnosis> diagnosis;
+  std::optional<FaintSlice> faint;  ///< Only if it passed.
 };
 
 /// Told of each element count as it is read.

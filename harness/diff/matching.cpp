@@ -1,6 +1,10 @@
 #include "harness/diff/matching.hpp"
 
+#include <uninorm.h>
+#include <unistr.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 
 #include "engine/core/error.hpp"
@@ -12,6 +16,20 @@ namespace {
 using Pair = Matching::Pair;
 /// A tensor's name for one way of matching, or "" if it has none.
 using Key = std::function<std::string(const DumpTensor&)>;
+
+/// Unicode's NFC. macOS stores an accent in a file's name apart from its letter, and editors do
+/// not.
+std::string composed(std::string_view name) {
+  if (std::ranges::all_of(name, [](uint8_t byte) { return byte < 0x80; })) return std::string(name);
+  const auto* bytes = reinterpret_cast<const uint8_t*>(name.data());
+  // Names in another encoding would lose the bytes that tell them apart.
+  if (u8_check(bytes, name.size())) return std::string(name);
+  size_t length = 0;
+  const std::unique_ptr<uint8_t, decltype(&std::free)> normal(
+      u8_normalize(UNINORM_NFC, bytes, name.size(), nullptr, &length), std::free);
+  if (!normal) throw std::bad_alloc();
+  return {normal.get(), normal.get() + length};
+}
 
 /// What the "*" in `pattern` stands for, if the name fits it.
 std::optional<std::string> fit(std::string_view pattern, std::string_view name) {
@@ -74,13 +92,17 @@ class Matcher {
  public:
   Matcher(const Dump& expected, const Dump& actual) : expected_(expected), actual_(actual) {
     for (const DumpTensor& tensor : expected.tensors) result_.pairs.push_back({&tensor});
-    for (const DumpTensor& tensor : actual.tensors) free_.emplace(tensor.name, &tensor);
+    for (const DumpTensor& tensor : actual.tensors) {
+      free_.emplace(tensor.name, &tensor);
+      by_composed_name_.emplace(composed(tensor.name), &tensor);
+    }
   }
 
-  void apply(const NameRule& rule) {
+  void apply(NameRule rule) {
+    rule.expected = composed(rule.expected);
     bool used = false;
     for (Pair& pair : result_.pairs) {
-      const std::optional<std::string> text = fit(rule.expected, pair.expected->name);
+      const std::optional<std::string> text = fit(rule.expected, composed(pair.expected->name));
       if (!text) continue;
       used = true;
       const size_t star = rule.actual.find('*');
@@ -90,10 +112,11 @@ class Matcher {
       } else if (rule.actual == "-") {
         pair.left_out = true;
       } else if (star == std::string::npos) {
+        rule.actual = as_saved(rule.actual);
         require_free(rule);
         join(pair, free_.at(rule.actual));
       } else {
-        const auto partner = free_.find(std::string(rule.actual).replace(star, 1, *text));
+        const auto partner = free_.find(as_saved(std::string(rule.actual).replace(star, 1, *text)));
         if (partner != free_.end()) join(pair, partner->second);
       }
     }
@@ -106,6 +129,8 @@ class Matcher {
     const Key spelling = without("");
     const size_t unmatched = free_.size();
     match(name, name, "");
+    const Key letters = [](const DumpTensor& tensor) { return composed(tensor.name); };
+    match(letters, letters, "");
     if (expected_.tensors.size() == 1 && actual_.tensors.size() == 1 &&
         (expected_.nameless || actual_.nameless)) {
       const Key any = [](const DumpTensor&) { return "the tensor"; };
@@ -152,6 +177,12 @@ class Matcher {
     const std::string close = nearest(name.substr(0, 200), names_of(dump.tensors));
     fail("{}: {} has no tensor '{:.200}'{}", rule.place, dump.path, name,
          close.empty() ? "" : fmt::format("; did you mean '{}'?", close));
+  }
+
+  /// A name as the actual dump has it.
+  std::string as_saved(const std::string& name) const {
+    const auto found = by_composed_name_.find(composed(name));
+    return free_.contains(name) || found == by_composed_name_.end() ? name : found->second->name;
   }
 
   void require_free(const NameRule& rule) const {
@@ -245,6 +276,7 @@ class Matcher {
   const Dump& expected_;
   const Dump& actual_;
   std::map<std::string_view, const DumpTensor*> free_;  ///< The actual tensors with no partner yet.
+  std::map<std::string, const DumpTensor*> by_composed_name_;
   Matching result_;
 };
 
@@ -253,7 +285,7 @@ class Matcher {
 std::string spelling_of(std::string_view name) {
   if (name.ends_with(":0")) name.remove_suffix(2);  // TensorFlow's first output of an op
   std::string spelling;
-  for (const char c : name) {
+  for (const char c : composed(name)) {
     if (std::string_view("/\\._:-| ").find(c) == std::string_view::npos) {
       spelling += c;
     } else if (!spelling.empty() && spelling.back() != '/') {

@@ -3,6 +3,8 @@
 // NumPy, h5py, safetensors and onnx wrote the files in data/dumps. Their tensors hold (i - 8) / 4
 // for i up to 23, in both byte orders and both memory orders, under gzip and LZF.
 
+#include <sys/file.h>
+#include <unistd.h>
 #include <zip.h>
 
 #include <fstream>
@@ -235,14 +237,52 @@ TEST_F(Diff, MatchesNamesButNeverDifferentLayers) {
   EXPECT_EQ(dumps(named({"a"}), named({"b"}), {"--common"}), "missing in a");
 }
 
+TEST_F(Diff, AnAccentMayBeStoredApartFromItsLetter) {
+  const Named apart = named({"cafe\u0301", "the\u0301.1"});
+  EXPECT_EQ(dumps(apart, named({"caf\u00E9", "th\u00E9/1"})), "pass");
+  EXPECT_EQ(dumps(apart, named({"cafe", "th\u00E9/1"})), "missing in cafe\u0301");
+  const std::string map = scratch.write("map", "caf\u00E9 = \u00FC\nth\u00E9.* = \u00F6*");
+  EXPECT_EQ(dumps(apart, named({"u\u0308", "o\u03081"}), {"--map", map}), "pass") << last.err;
+}
+
+TEST_F(Diff, AJsonFileBesideTheTensorsIsNoSafetensorsFile) {
+  const std::string dump = folder("dump", named({"a"}));
+  scratch.write("dump/config.json", R"({"cfg": {"layers": 2}})");
+  EXPECT_EQ(files(dump, dump), "pass") << last.err;
+  EXPECT_THAT(last.out, HasSubstr("config.json"));
+}
+
+TEST_F(Diff, WarnsOfAWrongSliceThatIsTooSmallToFail) {
+  Tensor detections = normal(1, {3, 500, 6}, 400);
+  const Tensor scores = normal(2, {1500}, 0.3);
+  for (int64_t row = 0; row < 1500; ++row) detections[6 * row + 4] = float(scores[row]);
+  Tensor narrow = as(DType::f16, detections);
+  EXPECT_EQ(pair(detections, narrow), "pass");
+  EXPECT_THAT(last.out, testing::Not(HasSubstr("warning")));
+  for (int64_t row = 0; row < 1500; ++row) narrow[6 * row + 4] /= 2;
+  EXPECT_EQ(pair(detections, narrow), "pass");
+  EXPECT_THAT(last.out, HasSubstr("warning: in t, slice 4 along axis 2 is off by 50%"));
+}
+
+TEST_F(Diff, NamesSixteenBitFloatsThatWereSavedAsIntegers) {
+  const std::string real = scratch.write("real.npy", npy(normal(1)));
+  std::string bytes = npy(as(DType::bf16, normal(1)));
+  const std::string bits = scratch.write("bits.npy", bytes.replace(bytes.find("<V2"), 3, "<i2"));
+  EXPECT_EQ(files(real, bits), "reinterpreted in real");
+  EXPECT_EQ(files(bits, real), "reinterpreted in bits");
+  EXPECT_THAT(last.out, HasSubstr("expected values are the other side's in bf16"));
+}
+
 TEST_F(Diff, TakesAMapAsEditorsSaveIt) {
   const auto with_map = [&](const std::string& text) {
     return dumps(named({"a b", "enc.1", "enc.2", "step"}), named({"é", "e1/out", "e2/out"}),
                  {"--map", scratch.write("map", text)});
   };
-  for (const char* text : {"\xEF\xBB\xBF# names\r\n'a b' = é\r\n\r\nenc.* -> e*/out \r\nstep\t-",
-                           "Expected;Actual\r\"a b\";\xE9\renc.*,e*/out\rstep: -\r",
-                           R"({"a b":"é", "enc.*": "e*/out", "step": "-"})"}) {
+  for (const char* text :
+       {"\xEF\xBB\xBF# names\r\n'a b' = é\r\n\r\nenc.* -> e*/out \r\nstep\t-",
+        "Expected;Actual\r\"a b\";\xE9\renc.*,e*/out\rstep: -\r",
+        "a b,é,\nenc.*,e*/out,\nstep,-,\n", R"({"a b":"é", "enc.*": "e*/out", "step": "-"})",
+        R"( {"a b": "\u00e9", "enc.*": "e*\/out", "step": "-"})"}) {
     EXPECT_EQ(with_map(text), "pass") << last.err;
   }
   EXPECT_EQ(with_map("* = -"), "missing in a b");
@@ -381,6 +421,7 @@ TEST_F(Diff, RefusesBadFilesAndSaysWhy) {
            {safetensors("{\"a\":" + std::string(99, '['), 0), "nests more than"},
            {safetensors("{}", 0), "no tensors"},
            {read_file(fixtures + "unwritten.h5"), "claim to hold 4e+03 GB"},
+           {read_file(fixtures + "virtual.h5"), "a: its data is in 'part.h5', which is missing"},
            {read_file(fixtures + "kinds.h5").substr(0, 9000), "damaged"},
            {"1.5,2.5\n", "not .npy, .npz"}}) {
     expect_refused(scratch.write("bad", bytes), cause);
@@ -428,11 +469,31 @@ TEST_F(Diff, DamageThatCrashesHdf5IsBadInputToo) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const std::string file = fixtures + "damaged.h5";
   const auto run = [&] {
-    last = lockstep({"diff", file, file});
+    last = lockstep({"diff", file, file, "--json", "/dev/stderr"});
     std::cerr << last.err;
     std::exit(last.exit);
   };
-  EXPECT_EXIT(run(), testing::ExitedWithCode(2), "damaged.h5: .*damaged");
+  EXPECT_EXIT(run(), testing::ExitedWithCode(2),
+              R"(damaged.h5: .*damaged.*"verdict": "error".*"error": "[^"]*damaged.h5)");
+}
+
+TEST_F(Diff, SaysThatAnHdf5FileIsStillBeingWritten) {
+  const std::string file = scratch.write("open.h5", read_file(fixtures + "kinds.h5"));
+  std::FILE* writer = std::fopen(file.c_str(), "r+");
+  flock(fileno(writer), LOCK_EX);
+  expect_refused(file, "close it in the program that writes it");
+  std::fclose(writer);
+}
+
+TEST_F(Diff, TheDocumentMayGoIntoAPipe) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  const std::string file = fixtures + "one.pb";
+  last = lockstep({"diff", file, file, "--json", fmt::format("/dev/fd/{}", ends[1])});
+  close(ends[1]);
+  EXPECT_EQ(last.exit, 0) << last.err;
+  EXPECT_THAT(read_file(fmt::format("/dev/fd/{}", ends[0])), HasSubstr(R"("verdict": "pass")"));
+  close(ends[0]);
 }
 
 TEST_F(Diff, EvalGivesTheSameCauses) {
