@@ -84,19 +84,21 @@ jobs:
           KIND=$(jq -r '.changes[0].kind' "$out/gate.json")
           name=$(jq -r '.changes[0].name | @sh' "$out/gate.json")
           case $KIND in
-            accuracy | loss | stability) ARGUMENTS+=" --only accuracy $name" ;;
-            speed | busy) ARGUMENTS+=" --only $KIND $name" ;;
-            check | error | golden) ARGUMENTS+=" --only error" ;;
+            accuracy | loss | stability) PART="--only accuracy $name" ;;
+            speed | busy) PART="--only $KIND $name" ;;
+            check | error | golden) PART="--only error" ;;
           esac
-          export KIND
+          export KIND PART
           cat >~/try-commit <<'END'
           commit=$(git rev-parse HEAD)
-          cd "$GITHUB_WORKSPACE" && eval "set -- $ARGUMENTS" || exit 125
+          cd "$GITHUB_WORKSPACE" && eval "set -- $ARGUMENTS $PART" || exit 125
           lockstep gate --base "$(cat ~/last-good)" --head "$commit" --work ~/gate \
             --json ~/tried.json "$@" && exit
           jq -e '.changes | any(.kind == env.KIND)' ~/tried.json && exit 1
           exit 125
           END
+          # Your own filters may not go with that part alone.
+          bash ~/try-commit >/dev/null || [ $? = 1 ] || PART=
           lockstep bisect --good "$(cat ~/last-good)" --bad HEAD --run 'bash ~/try-commit' \
             --timeout 7200 --json "$out/bisect.json"
       - name: Summarise
