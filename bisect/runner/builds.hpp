@@ -17,7 +17,7 @@ class Builds {
   /// An empty `work` stands for a folder in the user's cache. There need be no command.
   /// `good` is the commit whose checkout the command may use.
   Builds(const Repository& repository, const fs::path& work, std::string command,
-         const std::string& good = "");
+         const std::string& good = "", std::string launcher = "");
 
   const fs::path& folder() const { return folder_; }
   /// Holds a checkout for each commit, under its hash.
@@ -34,6 +34,7 @@ class Builds {
 
   const Repository& repository_;
   std::string command_;
+  std::string launcher_;
   fs::path folder_;
   fs::path checkouts_;
   File lock_;
