@@ -79,10 +79,14 @@ std::vector<Test> tests_of(const Json& document) {
   return tests;
 }
 
-/// XML can hold neither control characters nor broken UTF-8.
+/// XML can hold no control characters, no broken UTF-8, and neither U+FFFE nor U+FFFF.
 std::string xml_text(const std::string& text) {
-  const std::string valid =
-      Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace));
+  std::string valid = Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace));
+  for (const std::string_view banned : {"\xEF\xBF\xBE", "\xEF\xBF\xBF"}) {
+    for (size_t at = 0; (at = valid.find(banned, at)) != std::string::npos;) {
+      valid.replace(at, banned.size(), "?");
+    }
+  }
   static const std::map<char, const char*> entities{
       {'&', "&amp;"}, {'<', "&lt;"}, {'>', "&gt;"}, {'"', "&quot;"}, {'\n', "&#10;"}};
   std::string escaped;

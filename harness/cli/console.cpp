@@ -4,12 +4,39 @@
 #include <ostream>
 
 namespace lockstep::cli {
+namespace {
+
+/// Names come from other people's files and commits, and must not steer the terminal. A new line
+/// within `text` starts with `continuation`, so that it cannot pass for a verdict.
+std::string printable(std::string_view text, std::string_view continuation) {
+  std::string shown;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const auto byte = uint8_t(text[i]);
+    const bool wide_control = byte == 0xC2 && i + 1 < text.size() && uint8_t(text[i + 1]) >> 5 == 4;
+    if (byte == '\n') {
+      shown += fmt::format("\n{}", continuation);
+    } else if (wide_control) {
+      shown += fmt::format("\\x{:02x}", uint8_t(text[++i]));
+    } else if ((byte < 0x20 && byte != '\t') || byte == 0x7F) {
+      shown += fmt::format("\\x{:02x}", byte);
+    } else {
+      shown += text[i];
+    }
+  }
+  return shown;
+}
+
+constexpr std::string_view continued = "      | ";
+
+}  // namespace
 
 void Console::verdict(std::string_view label, std::string_view headline,
                       const std::vector<std::string>& details) {
   const int code = label == "PASS" ? 32 : label == "FAIL" || label == "ERROR" ? 31 : 33;
   const std::string padded = fmt::format("{:<5}", label);
-  line("{} {}", colour_ ? fmt::format("\x1b[1;{}m{}\x1b[0m", code, padded) : padded, headline);
+  end_progress();
+  out_ << (colour_ ? fmt::format("\x1b[1;{}m{}\x1b[0m", code, padded) : padded);
+  line(" {}", headline);
   for (const std::string& detail : details) line("      {}", detail);
 }
 
@@ -24,7 +51,9 @@ void Console::progress(std::string_view what, int64_t done, int64_t total) {
   constexpr int64_t width = 20;
   const std::string bar =
       total > 0 ? fmt::format("[{:<{}}] ", std::string(width * done / total, '#'), width) : "";
-  err_ << fmt::format("\r{}{}{:.44}\x1b[K", bar, count, what) << std::flush;
+  err_ << fmt::format("\r{}{}{:.44}\x1b[K", bar, count,
+                      printable(what.substr(0, what.find('\n')), ""))
+       << std::flush;
   bar_shown_ = true;
 }
 
@@ -36,7 +65,8 @@ void Console::end_progress() {
 void Console::write(std::ostream& stream, std::string_view text) {
   end_progress();
   last_progress_ = Clock::now();
-  stream << text << '\n' << std::flush;
+  // Only a page of help or a sample of text is neither indented nor a single line.
+  stream << printable(text, text.starts_with(' ') ? continued : "") << '\n' << std::flush;
 }
 
 std::string shell_word(std::string_view word) {
