@@ -7,7 +7,7 @@ add_library(lockstep_harness STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/commi
 target_link_libraries(lockstep_harness PUBLIC lockstep_engine PRIVATE benchmark::benchmark)
 lockstep_precompile(lockstep_harness)
 # Only the files that touch every element are worth optimising in full.
-list(FILTER sources EXCLUDE REGEX "/(compare|call_check|envelope|generator|recipe.*)\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/(compare|error_map|call_check|envelope|generator|recipe.*)\\.cpp$")
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS ${LOCKSTEP_TEPID})
 
 foreach(part diff faults matcher model probe)
@@ -36,7 +36,7 @@ add_dependencies(lockstep lockstep_modules)
 
 # The build tree has the layout of a bundle, so the program finds its data in one way.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/lockstep)
-foreach(folder cases golden)
+foreach(folder cases golden reports)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${PROJECT_BINARY_DIR}/share/lockstep/${folder}
        SYMBOLIC)
 endforeach()

@@ -56,7 +56,8 @@ void visit_fields(AnyResult& result, Visit visit) {
   // A binding stops compiling when a comparison gains a field, which would otherwise be lost.
   auto& [used, finding, worst, expected, actual, worst_used, diagnosis] = *judgement.mismatch;
   visit(used, finding, worst, expected, actual, worst_used, diagnosis.cause, diagnosis.finding,
-        diagnosis.advice);
+        diagnosis.advice, diagnosis.map.shape);
+  for (auto& view : diagnosis.map.views) visit(view.axes, view.cell, view.rows);
 }
 
 void put_result(Packet& reply, const Result& result) {

@@ -62,6 +62,7 @@ Comparison compare_sketch(const NamedTensor& named, const Tensor& stored, int64_
               Regime::envelope);
   // A few scattered samples have no pattern of their own.
   if (result.diagnosis.cause != Cause::non_finite) result.diagnosis = {};
+  result.diagnosis.map = {};
   return result;
 }
 

@@ -59,6 +59,7 @@ struct BisectCommand {
         if (preset.chosen()) locations[culprit.commit] = locate(report, culprit.commit);
       }
       print_report(report, locations, request.metric, console);
+      document["metric"] = request.metric;
       describe_report(report, locations, document);
       const bool answered = report.findings.verdict != bisect::Verdict::inconclusive;
       return answered ? Exit::good : Exit::no_verdict;

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "harness/cli/error_map_json.hpp"
+
 namespace lockstep::cli {
 namespace {
 
@@ -127,12 +129,13 @@ void add_to_json(Json& document, const CheckReport& report, const std::vector<Ta
                         {"index", mismatch->worst},
                         {"expected", json_number(mismatch->expected)},
                         {"actual", json_number(mismatch->actual)}};
+      add_error_map(entry, mismatch->diagnosis.map);
     }
     if (judgement.mismatch || judgement.status == Status::fail) {
       entry["cause"] =
           to_string(judgement.mismatch ? judgement.mismatch->diagnosis.cause : Cause::unknown);
     }
-    if (judgement.failed()) entry["rerun"] = rerun(result);
+    entry["rerun"] = rerun(result);
     results.push_back(std::move(entry));
   }
   document["results"] = std::move(results);

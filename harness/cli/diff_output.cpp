@@ -7,6 +7,7 @@
 
 #include "engine/core/text.hpp"
 #include "harness/cli/check_output.hpp"
+#include "harness/cli/error_map_json.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -210,6 +211,7 @@ Json entry_of(const TensorResult& result) {
     entry["cause"] = to_string(found->cause);
     entry["finding"] = found->finding;
     entry["advice"] = found->advice;
+    add_error_map(entry, found->map);
   }
   return entry;
 }

@@ -6,6 +6,7 @@
 
 #include "engine/core/text.hpp"
 #include "harness/cli/catalog_options.hpp"
+#include "harness/cli/error_map_json.hpp"
 #include "harness/cli/model_output.hpp"
 
 namespace lockstep::cli {
@@ -24,6 +25,7 @@ void add_grade(Json& entry, const Grade& grade) {
   entry["tensor"] = grade.failure->tensor;
   entry["cause"] = to_string(grade.failure->cause);
   entry["details"] = grade.failure->details;
+  add_error_map(entry, grade.failure->map);
 }
 
 Json json_of(const Run& run) {

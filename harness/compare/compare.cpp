@@ -77,7 +77,8 @@ class Tally {
     Diagnosis found = diagnose(values, actual, allowances);
     if (!shared_gain_ || found.cause == Cause::offset || found.cause == Cause::scale) return found;
     return {Cause::scale, "a common gain lies under the rounding noise",
-            "look for a constant that is slightly off, or for rounding that always goes one way"};
+            "look for a constant that is slightly off, or for rounding that always goes one way",
+            found.map};
   }
 
  private:

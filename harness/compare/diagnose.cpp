@@ -113,12 +113,18 @@ Diagnosis diagnose(const Array<double>& expected, const Array<double>& actual,
     };
   };
   Examples wrong;
+  ErrorMapper mapper(expected.shape);
   for (int64_t i = 0; expected.count() == actual.count() && i < expected.count(); ++i) {
     const ElementPair element{i, expected[i], actual[i], allowances[i]};
-    if (element.wrong()) wrong.offer(element);
+    if (!element.wrong()) continue;
+    wrong.offer(element);
+    mapper.add(i);
   }
-  return diagnose({expected.shape, actual.shape, reader(expected), reader(actual), wrong.offered(),
-                   wrong.kept(), [&](int64_t index, double) { return allowances[index]; }});
+  Diagnosis found =
+      diagnose({expected.shape, actual.shape, reader(expected), reader(actual), wrong.offered(),
+                wrong.kept(), [&](int64_t index, double) { return allowances[index]; }});
+  if (expected.shape == actual.shape) found.map = mapper.map();
+  return found;
 }
 
 void Examples::keep(const ElementPair& element) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/core/tensor.hpp"
+#include "harness/compare/error_map.hpp"
 
 namespace lockstep {
 
@@ -34,6 +35,7 @@ struct Diagnosis {
   Cause cause = Cause::unknown;
   std::string finding;  ///< "13312 of 50176 elements differ, and the interior matches"
   std::string advice;   ///< "compare the padding modes". It may be empty.
+  ErrorMap map;
 
   /// "border: 13312 of ..."
   std::string headline() const;

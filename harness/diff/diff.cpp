@@ -38,7 +38,7 @@ void blame_inputs(std::vector<TensorResult>& tensors) {
     std::optional<Diagnosis>& found = result.verdict.diagnosis;
     if (!found || result.status != TensorStatus::fail) continue;
     found = {Cause::inputs_differ, "the two sides were not given the same data: " + found->finding,
-             "compare the preprocessing, or feed both from one file"};
+             "compare the preprocessing, or feed both from one file", found->map};
   }
 }
 

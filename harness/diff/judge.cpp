@@ -46,7 +46,7 @@ bool is_wider_than_double(StoredType type) {
 /// the sums and each block's largest error, and a second revisits the blocks that might fail.
 class Scan {
  public:
-  Scan(const DumpTensor& expected, const DumpTensor& actual)
+  Scan(const DumpTensor& expected, const DumpTensor& actual, bool maps)
       : shape_(expected.shape),
         count_(expected.count()),
         column_major_(expected.column_major && actual.column_major && !expected.complex &&
@@ -55,7 +55,9 @@ class Scan {
         narrower_(info(expected.type).precision <= info(actual.type).precision ? expected.type
                                                                                : actual.type),
         expected_(as_stored(expected, column_major_)),
-        actual_(as_stored(actual, column_major_)) {}
+        actual_(as_stored(actual, column_major_)) {
+    if (maps) mapper_.emplace(shape_);
+  }
 
   /// An allowance as wide as that of 16 bits can hide a whole slice.
   void watch_slices(const Allowances& allowances) {
@@ -141,6 +143,8 @@ class Scan {
     evidence.allowance = [rule = rule_](int64_t, double expected) { return rule(expected); };
   }
 
+  ErrorMap map() const { return mapper_ ? mapper_->map() : ErrorMap(); }
+
  private:
   void load(int64_t first) {
     block_.first = first;
@@ -202,6 +206,7 @@ class Scan {
     if (!element.finite()) error = HUGE_VAL;
     const bool wrong = std::isinf(error) || !(error <= element.allowance);
     if (wrong) wrong_.offer(element);
+    if (wrong && mapper_) mapper_->add(row_major(element.index));
     const double used = std::isinf(error) ? HUGE_VAL : error / element.allowance;
     // Among elements that had no allowance at all, the largest error is the worst.
     const bool worse =
@@ -231,6 +236,7 @@ class Scan {
 
   ElementRule rule_;
   Examples wrong_;
+  std::optional<ErrorMapper> mapper_;
   WorstElement worst_;
   int64_t worst_index_ = 0;
   double worst_error_ = 0;
@@ -247,8 +253,9 @@ PairVerdict judge_pair(const DumpTensor& expected, const DumpTensor& actual, All
   Evidence evidence{.shape = expected.shape,
                     .actual_shape = scalars ? expected.shape : actual.shape};
   PairVerdict verdict;
+  ErrorMap map;
   if (same_shape || (find_cause && expected.count() == actual.count())) {
-    Scan scan(expected, actual);
+    Scan scan(expected, actual, find_cause && same_shape);
     const std::optional<Allowance> fixed = allowances.fixed(expected.type, actual.type);
     if (!fixed) scan.watch_slices(allowances);
     scan.first_pass(fixed, progress);
@@ -257,6 +264,7 @@ PairVerdict judge_pair(const DumpTensor& expected, const DumpTensor& actual, All
     if (same_shape) verdict = scan.conclude(allowance);
     if (verdict.passed) allowances.record_pass(allowance, verdict.error, scan.element_error());
     scan.add_to(evidence);
+    map = scan.map();
   }
   if (verdict.passed || !find_cause) return verdict;
   TensorReader expected_reader(expected);
@@ -271,6 +279,7 @@ PairVerdict judge_pair(const DumpTensor& expected, const DumpTensor& actual, All
         Cause::precision, "the error has grown from layer to layer, and passes the ceiling here",
         "compute in a wider type, or give both sides the same input to this layer"};
   }
+  verdict.diagnosis->map = std::move(map);
   return verdict;
 }
 

@@ -23,7 +23,8 @@ double distance(const Value& actual, const Value& expected) {
 }
 
 Finding finding_of(const std::string& tensor, const Diagnosis& diagnosis, std::string detail) {
-  Finding finding{tensor, diagnosis.cause, {diagnosis.headline(), std::move(detail)}};
+  Finding finding{
+      tensor, diagnosis.cause, {diagnosis.headline(), std::move(detail)}, diagnosis.map};
   if (!diagnosis.advice.empty()) finding.details.push_back("try: " + diagnosis.advice);
   return finding;
 }

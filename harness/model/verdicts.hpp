@@ -10,6 +10,7 @@ struct Finding {
   std::string tensor;
   Cause cause = Cause::unknown;
   std::vector<std::string> details;
+  ErrorMap map;
 };
 
 /// The outcome of some comparisons.
