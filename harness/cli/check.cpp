@@ -4,6 +4,7 @@
 #include "bisect/system/text.hpp"
 #include "engine/backends/backends.hpp"
 #include "engine/core/text.hpp"
+#include "engine/plugin/plugin.hpp"
 #include "harness/check/coverage.hpp"
 #include "harness/check/saved_call.hpp"
 #include "harness/cli/catalog_options.hpp"
@@ -55,7 +56,10 @@ struct CheckCommand {
     const std::string& kernel = network ? selection.kernel : result.kernel;
     if (!gap && !kernel.empty()) command += " --kernel " + kernel;
     if (selection.suite != Suite::quick) command += " --suite " + suite;
-    return command + catalog_options.flags() + workers.flags();
+    CatalogOptions options = catalog_options;
+    // A plug-in that is given but not run would fail the rerun.
+    if (!is_plugin(result.backend) && !is_plugin(result.saved_on)) options.plugins = {};
+    return command + options.flags() + workers.flags();
   }
 
   void describe_shard(const Catalog& catalog, const CheckReport& report, const Crew& crew,

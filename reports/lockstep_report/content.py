@@ -60,6 +60,7 @@ class Item:
     backend: str = ""  # and its column
     layer: str = ""
     error_map: ErrorMap | None = None
+    downstream: bool = False  # of an earlier failure, so a summary leaves it out
 
     @property
     def tone(self) -> str:

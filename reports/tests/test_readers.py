@@ -54,6 +54,7 @@ def test_diff_maps_the_first_divergence(results):
     assert report.subject.startswith(SHOWN)
     first, broken, last = panel(report, "Tensors").items
     assert (first.tone, broken.tone, last.tone) == ("pass", "fail", "fail")
+    assert report.findings(5) == ([broken], 0)
     channels, plane = broken.error_map.views
     assert (channels.axes, channels.rows) == ([0, 1], ["050", "050"])
     assert (plane.axes, plane.rows) == ([2, 3], ["33333333", *["30000003"] * 4, "33333333"])
@@ -87,6 +88,15 @@ def test_diff_of_other_shapes_and_missing_tensors(results):
     items = panel(report_of(path), "Tensors").items
     assert [(item.status, item.error_map) for item in items[:1]] == [("fail", None)]
     assert "against" in items[0].where
+
+
+def test_diff_passes_on_the_warning_of_a_faint_slice(results):
+    expected = np.random.default_rng(0).normal(size=(64, 8)).astype(np.float16)
+    expected[:, 3] /= 1000
+    actual = expected.copy()
+    actual[:, 3] = 0
+    report = report_of(results.diff("faint", {"y": expected}, {"y": actual}, 0))
+    assert report.readings[0].notes[0].startswith("warning: in y, slice 3 along axis 1 is off")
 
 
 def test_model_maps_the_guilty_node(results):

@@ -63,7 +63,7 @@ def read_bisect(document: Record, reading: Reading) -> None:
     guilty = {culprit.text("commit") for culprit in culprits}
     commits = []
     table = Table(["commit", "subject", "", "position", "runs", "mean", "least", "most"], [], 3)
-    roles = {document.text("good"): "good end", document.text("bad"): "bad end"}
+    roles = {document.text("good"): "good", document.text("bad"): "bad"}
     for entry in sorted(document.records("measurements"), key=lambda m: m.number("position")):
         name = entry.text("commit")
         values = [value for value in entry.numbers("values") if math.isfinite(value)]

@@ -46,6 +46,7 @@ def _tensor(entry: Record) -> Item:
         entry.number("used"),
         details,
         error_map=error_map(entry),
+        downstream="cause" not in entry,
     )
 
 
@@ -57,6 +58,16 @@ def read_diff(document: Record, reading: Reading) -> None:
     _name_first(document, reading)
     if not passed:
         reading.lower(Verdict.NONE, "nothing was compared")
+    if later := sum(item.tone == "fail" and item.downstream for item in items):
+        reading.notes.append(counted(later, "later tensor") + " also diverged")
+    for entry in reversed(document.records("tensors")):
+        if "faint" in entry:
+            faint = entry.record("faint")
+            reading.notes.append(
+                f"warning: in {entry.text('name')}, slice {faint.number('index'):.0f} along axis "
+                f"{faint.number('axis'):.0f} is off by {faint.number('error'):.0%}, but is too "
+                "small beside the rest to fail"
+            )
     if document.flag("order_is_guess") and "first" in document and len(items) > 1:
         reading.notes.append("the order is a guess: " + document.text("order"))
     if skipped := document.records("skipped"):
