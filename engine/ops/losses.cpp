@@ -39,6 +39,23 @@ struct SmoothL1 {
   }
 };
 
+/// Differences of 16-bit values are so coarse that, less beta / 2, they all end in the same bits.
+/// Adding them then repeats one rounding error, as adding equal terms does.
+Approx with_shared_ending(Approx total, double beta, const Inputs& in) {
+  if (!std::isnormal(total.value)) return total;
+  const double last_place = std::ldexp(1.0, std::ilogb(total.value) - 23);
+  if (std::fmod(beta / 2, last_place) == 0) return total;
+  double alike = 0;
+  for (int64_t i = 0; i < in[0].count(); ++i) {
+    const double d = std::abs(in[0][i] - in[1][i]);
+    if (d >= beta && std::fmod(d, last_place) == 0) alike += 1;
+  }
+  // A few are that coarse by chance, and count for less than the independent roundings.
+  const double pairs = alike * (alike - 1);
+  if (pairs > double(in[0].count())) total.variance += pairs * total.value * total.value;
+  return total;
+}
+
 /// The op and its gradient's op.
 template <class Loss>
 Register<OpDef> mean_loss(const std::string& name,
@@ -51,7 +68,11 @@ Register<OpDef> mean_loss(const std::string& name,
     const Loss loss(call);
     std::vector<Approx> terms(in[0].count());
     for (int64_t i = 0; i < in[0].count(); ++i) terms[i] = loss.term(in[0][i], in[1][i]);
-    out[0][0] = sum(terms) / double(in[0].count());
+    Approx total = sum(terms);
+    if constexpr (std::is_same_v<Loss, SmoothL1>) {
+      total = with_shared_ending(total, loss.beta.value, in);
+    }
+    out[0][0] = total / double(in[0].count());
   };
   const auto backward = [](const Call& call, const Inputs& in, Outputs& out) {
     const Loss loss(call);
