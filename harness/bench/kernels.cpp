@@ -2,6 +2,7 @@
 #include <map>
 
 #include "engine/backends/backends.hpp"
+#include "engine/plugin/plugin.hpp"
 #include "harness/bench/kernel_call.hpp"
 #include "harness/check/network_run.hpp"
 
@@ -87,7 +88,7 @@ std::vector<Subject> kernel_subjects(const Catalog& catalog, Backend& backend,
       find_candidates(catalog, precision));
   std::vector<Subject> subjects;
   for (const Kernel& kernel : backend.kernels()) {
-    if (!candidates->contains(kernel.op)) continue;
+    if (!candidates->contains(kernel.op) || is_borrowed(backend, kernel)) continue;
     subjects.push_back({fmt::format("kernel/{}/{}", kernel.op, kernel.path), &backend,
                         [candidates, &backend, &kernel] {
                           return first_accepted(backend, kernel, candidates->at(kernel.op));
