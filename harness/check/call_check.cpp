@@ -130,7 +130,7 @@ class CallCheck {
     const Stored outputs =
         rig->run_on(encode_inputs(neighbour.call, neighbour.inputs), Garbage::nan, judgement_);
     judge(neighbour, decode_outputs(neighbour.call, outputs),
-          fmt::format(" of a next call with {}", changed_attribute(trial_.call, neighbour.call)));
+          fmt::format(" of a next call with {}", difference(trial_.call, neighbour.call)));
   }
 
   void check_on_threads(int threads) {

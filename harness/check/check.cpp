@@ -154,7 +154,8 @@ class Checker {
           !objection.empty()) {
         return {.status = Status::declined, .details = {std::move(objection)}};
       }
-      if (!exercises_preferred_row(trial)) {
+      const bool idle_plugin = is_plugin(target.name) && !uses_own_row(trial.backend, trial.test);
+      if (idle_plugin || !exercises_preferred_row(trial)) {
         return {.status = Status::declined, .details = {"it accepts none of the network's calls"}};
       }
       if (way != Way::isolated) {

@@ -56,6 +56,19 @@ std::optional<Trial> neighbour(const Trial& trial, const std::string& name,
   }
 }
 
+std::optional<Trial> without_optional_input(const Trial& trial) {
+  const Call& call = trial.call;
+  if (!find_op(call.op).inputs[call.inputs.size() - 1].optional) return std::nullopt;
+  try {
+    return make_trial(make_call(call.op, {call.inputs.begin(), call.inputs.end() - 1},
+                                call.attributes, call.storage),
+                      {trial.inputs.begin(), trial.inputs.end() - 1},
+                      trial.regime == Regime::correlated);
+  } catch (const InputError&) {
+    return std::nullopt;  // the other inputs or the attributes need it
+  }
+}
+
 bool same_results(const Trial& a, const Trial& b) {
   return std::ranges::equal(a.expected, b.expected, [](const Expected& x, const Expected& y) {
     return std::ranges::equal(x.values, y.values, {}, &Approx::value, &Approx::value);
@@ -74,6 +87,7 @@ std::vector<Trial> neighbours_of(const Trial& trial) {
       }
     }
   }
+  if (auto shorter = without_optional_input(trial)) neighbours.push_back(std::move(*shorter));
   return neighbours;
 }
 
@@ -87,6 +101,10 @@ Trial with_circumstances(const OpCase& test, Trial trial) {
   // Libraries differ on NaN and infinity, and those differences are listed case by case.
   if (test.pinned && std::ranges::all_of(trial.inputs, &Tensor::finite)) {
     trial.neighbours = neighbours_of(trial);
+  }
+  if (matches(test.id, {"aligned"})) {
+    const int64_t copies = copies_to_exceed(test.call, int64_t{1} << 20);
+    if (copies > 1 && copies_are_independent(trial)) trial.copies = copies;
   }
   if (matches(test.id, {"small"})) {
     trial.after_other_inputs = true;
@@ -118,7 +136,10 @@ Inputs other_inputs(const Trial& trial) {
   return inputs;
 }
 
-std::string changed_attribute(const Call& first, const Call& second) {
+std::string difference(const Call& first, const Call& second) {
+  if (second.inputs.size() < first.inputs.size()) {
+    return "no " + find_op(first.op).inputs[second.inputs.size()].name;
+  }
   const auto changed = std::ranges::mismatch(first.attributes, second.attributes).in2;
   return fmt::format("{}={}", changed->first, to_string(changed->second));
 }

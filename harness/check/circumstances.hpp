@@ -13,7 +13,7 @@ Trial with_circumstances(const OpCase& test, Trial trial);
 /// Valid inputs for the same call that give other results.
 Inputs other_inputs(const Trial& trial);
 
-/// "axis=1", as the second call has it.
-std::string changed_attribute(const Call& first, const Call& second);
+/// "axis=1" or "no b", as the second call has it.
+std::string difference(const Call& first, const Call& second);
 
 }  // namespace lockstep

@@ -37,41 +37,37 @@ void add_idle_backends(const Selection& selection, const std::vector<Target>& ta
   }
 }
 
-bool uses_own_row(Backend& backend, const NetworkCase& test) {
-  NetworkRun run(backend, test);
-  return std::ranges::any_of(backend.kernels(), [&](const Kernel& row) {
-    return !is_borrowed(backend, row) &&
-           (run.executor(0).uses(row.path) || run.executor(run.passes() - 1).uses(row.path));
-  });
-}
-
-/// Whether it passed something, but only on rows that it borrows.
-bool passes_on_borrowed_rows(const Catalog& catalog, const Target& target,
-                             const CheckReport& report) {
+bool ran_own_row(const Catalog& catalog, const Target& target, const CheckReport& report) {
   std::set<std::string> networks;
   for (const Result& result : report.results) {
     if (result.backend != target.name || !ran(result)) continue;
-    if (result.judgement.failed() || result.kernel.starts_with(target.name + "/")) return false;
+    if (result.judgement.failed() || result.kernel.starts_with(target.name + "/")) return true;
     networks.insert(result.case_id.substr(0, result.case_id.rfind('/')));
   }
   for (const CaseFile& file : catalog.files) {
     for (const NetworkCase& test : file.networks) {
-      if (networks.contains(test.id) && uses_own_row(*target.backend, test)) return false;
+      if (networks.contains(test.id) && uses_own_row(*target.backend, test)) return true;
     }
   }
-  return !networks.empty();
+  return false;
 }
 
-/// Neither other backends nor borrowed rows vouch for a plug-in.
-void add_idle_plugins(const Catalog& catalog, const std::vector<Target>& targets,
-                      const CheckReport& report, std::vector<Result>& gaps) {
+/// Neither built-in backends nor borrowed rows vouch for the plug-ins.
+void add_idle_plugins(const Catalog& catalog, const Selection& selection,
+                      const std::vector<Target>& targets, const CheckReport& report,
+                      std::vector<Result>& gaps) {
   bool selected = false;
+  bool reached = selection.shard.count > 1;  // their cases may be in another shard
   for (const Target& target : targets) {
-    selected |= is_plugin(target.name);
-    if (target.backend && is_plugin(target.name) &&
-        passes_on_borrowed_rows(catalog, target, report)) {
-      gaps.push_back(gap("", target.name, "", "no selected case reaches a kernel of its own"));
-    }
+    if (!is_plugin(target.name)) continue;
+    selected = true;
+    reached = reached || (target.backend && ran_own_row(catalog, target, report));
+  }
+  for (const Target& target : targets) {
+    if (reached || !is_plugin(target.name) || report.count(Status::pass) == 0) continue;
+    gaps.push_back(gap("", target.name, "",
+                       target.backend ? "no selected case reaches a kernel of its own"
+                                      : "it is given, but unavailable: " + target.reason));
   }
   if (const std::string& name = backend_names()[0]; !selected && is_plugin(name)) {
     gaps.push_back(gap("", name, "", "its plug-in is given but not run; add --backend " + name));
@@ -97,11 +93,19 @@ void add_idle_rows(const std::string& op, const std::vector<Target>& targets,
 
 }  // namespace
 
+bool uses_own_row(Backend& backend, const NetworkCase& test) {
+  NetworkRun run(backend, test);
+  return std::ranges::any_of(backend.kernels(), [&](const Kernel& row) {
+    return !is_borrowed(backend, row) &&
+           (run.executor(0).uses(row.path) || run.executor(run.passes() - 1).uses(row.path));
+  });
+}
+
 std::vector<Result> coverage_gaps(const Catalog& catalog, const Selection& selection,
                                   const std::vector<Target>& targets, const CheckReport& report) {
   std::vector<Result> gaps;
   add_idle_backends(selection, targets, report, gaps);
-  add_idle_plugins(catalog, targets, report, gaps);
+  add_idle_plugins(catalog, selection, targets, report, gaps);
   if (!catalog.complete || !selection.filters.empty() || !selection.kernel.empty() ||
       !selection.precisions.empty() || !report.errors.empty()) {
     return gaps;

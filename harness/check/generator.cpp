@@ -99,4 +99,16 @@ std::string Generator::recipe() const {
   return text;
 }
 
+bool fill_in(Setting& setting, int64_t n) {
+  bool found = false;
+  if (setting.is<std::string>() && setting.name != "name") {
+    const std::string& text = setting.text();
+    const bool multiple = text.size() == 2 && text[0] >= '2' && text[0] <= '9' && text[1] == 'n';
+    found = multiple || text == "n";
+    if (found) setting.value = multiple ? (text[0] - '0') * n : n;
+  }
+  for (Setting& child : setting.children) found |= fill_in(child, n);
+  return found;
+}
+
 }  // namespace lockstep

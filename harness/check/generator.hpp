@@ -41,4 +41,8 @@ struct Generator {
   std::string recipe() const;
 };
 
+/// Replaces each text "n" in a case with the number, and "2n" to "9n" with its multiples. Returns
+/// whether there was any.
+bool fill_in(Setting& setting, int64_t n);
+
 }  // namespace lockstep

@@ -71,14 +71,6 @@ std::vector<int64_t> sweep_values(const Setting& sweep) {
   return values;
 }
 
-/// Replaces each text "n" with the number. Returns whether there was any.
-bool substitute(Setting& setting, int64_t n) {
-  bool found = setting.is<std::string>() && setting.text() == "n" && setting.name != "name";
-  if (found) setting.value = n;
-  for (Setting& child : setting.children) found |= substitute(child, n);
-  return found;
-}
-
 class CaseReader {
  public:
   CaseReader(const Setting& file, const Setting& table, const std::string& name, DType storage)
@@ -223,7 +215,7 @@ std::vector<OpCase> read_cases(const Setting& file, bool sample, Suite suite) {
     if (sampled) values = {values.back()};
     for (const int64_t n : values) {
       Setting instance = table;
-      if (!substitute(instance, n)) sweep->reject("the case has a sweep, but no \"n\" to replace");
+      if (!fill_in(instance, n)) sweep->reject("the case has a sweep, but no \"n\" to replace");
       append(instance, fmt::format("{}(n={})", name, n));
     }
   }

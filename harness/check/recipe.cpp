@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/check/generator.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -17,11 +19,6 @@ Setting setting_of(const std::string& name, const Attribute& attribute) {
   if (const auto* real = std::get_if<double>(&attribute)) return {.name = name, .value = *real};
   if (const auto* flag = std::get_if<bool>(&attribute)) return {.name = name, .value = *flag};
   return {.name = name, .value = std::get<int64_t>(attribute)};
-}
-
-void fill_in(Setting& setting, int64_t n) {
-  if (setting.is<std::string>() && setting.text() == "n") setting.value = n;
-  for (Setting& child : setting.children) fill_in(child, n);
 }
 
 bool holds_special(const Setting& setting) {

@@ -66,7 +66,8 @@ void judge_copies(std::span<const std::byte> all, const Kernel& kernel, const Tr
       return std::memcmp(other, &all[at], size) == 0;
     };
     if (std::ranges::any_of(passed, same)) continue;
-    judgement.add(fmt::format("{} from element {} on", find_op(trial.call.op).outputs[port].name,
+    judgement.add(fmt::format("{} in {} copies of the call, from element {} on",
+                              find_op(trial.call.op).outputs[port].name, trial.copies,
                               at / info(type.dtype).bytes),
                   compare(trial.expected[port], Tensor::decode(type, &all[at]), kernel.numerics,
                           trial.regime));
@@ -89,6 +90,31 @@ int64_t copies_to_exceed(const Call& call, int64_t elements) {
     if (twice.inputs[i] != call.inputs[i]) largest = std::max(largest, call.inputs[i].count());
   }
   return elements / largest + 2;
+}
+
+bool copies_are_independent(const Trial& trial) {
+  const Call twice = repeated(trial.call, 2);
+  Inputs inputs;
+  for (size_t i = 0; i < twice.inputs.size(); ++i) {
+    const std::vector<double>& once = trial.inputs[i].values;
+    std::vector<double> values = once;
+    if (twice.inputs[i] != trial.call.inputs[i]) {
+      values.insert(values.end(), once.begin(), once.end());
+    }
+    inputs.emplace_back(twice.inputs[i], std::move(values));
+  }
+  const Outputs outputs = evaluate(twice, inputs);
+  for (size_t port = 0; port < outputs.size(); ++port) {
+    const Expected& alone = trial.expected[port];
+    if (outputs[port].count() == alone.count()) continue;
+    for (int64_t i = 0; i < outputs[port].count(); ++i) {
+      const Approx& copy = outputs[port][i];
+      const Approx& original = alone[i % alone.count()];
+      // A scale may be estimated from a sample, which moves with the size.
+      if (copy.value != original.value || copy.variance > 1.5 * original.variance) return false;
+    }
+  }
+  return true;
 }
 
 Judgement check_repeated(Backend& backend, const Kernel& kernel, const Trial& trial) {

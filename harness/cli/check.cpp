@@ -20,11 +20,16 @@ struct CheckCommand {
   Selection selection;
   std::vector<std::string> backends;
   std::vector<std::string> dtypes;
-  std::string suite = "quick";
+  std::string suite;
   std::string shard;
   std::string save;
   bool list = false;
   bool exact_buffers = false;
+
+  /// Faults of tails and sizes show only in the full suite, and a plug-in has had no other test.
+  std::string usual_suite() const {
+    return catalog_options.plugins.libraries.empty() ? "quick" : "full";
+  }
 
   /// A filter that matches nothing is a mistake even beside one that matches.
   void require_matches(const Catalog& catalog, Console& console) {
@@ -54,7 +59,7 @@ struct CheckCommand {
     if (gap && result.op.empty()) command += " --require " + result.backend;
     const std::string& kernel = network ? selection.kernel : result.kernel;
     if (!gap && !kernel.empty()) command += " --kernel " + kernel;
-    if (selection.suite != Suite::quick) command += " --suite " + suite;
+    if (suite != usual_suite()) command += " --suite " + suite;
     return command + catalog_options.flags() + workers.flags();
   }
 
@@ -97,6 +102,7 @@ struct CheckCommand {
   Exit run(Console& console, Json& document) {
     document["results"] = Json::array();
     selection.filters = catalog_options.filters;
+    if (suite.empty()) suite = usual_suite();
     selection.suite = Suite(std::ranges::find(suite_names(), suite) - suite_names().begin());
     for (const std::string& dtype : dtypes) selection.precisions.push_back(parse_precision(dtype));
     catalog_options.suite = selection.suite;
@@ -133,7 +139,9 @@ Action define(Options& options) {
   command->catalog_options.declare(options);
   options.texts("--backend", command->backends, "ref, cpu, opencl or cuda (default: all)");
   options.texts("--require", command->selection.required, "Fail if this backend cannot run");
-  options.text("--suite", command->suite, "Each includes those before it", suite_names());
+  options.text("--suite", command->suite,
+               "Each includes those before it (default: quick, or full for a plug-in)",
+               suite_names());
   options.texts("--op", command->selection.ops, "Only this op's cases, or 'network'");
   options.texts("--dtype", command->dtypes, "Only the cases in f32, f16, bf16 or tf32");
   options.text("--kernel", command->selection.kernel, "Only this row, such as cpu/im2col");

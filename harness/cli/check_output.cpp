@@ -90,6 +90,10 @@ void print_report(Console& console, const CheckReport& report, const std::vector
       console.verdict("ERROR", "some cases could not be checked", report.errors);
       break;
     case Verdict::inconclusive:
+      if (report.count(Status::known) > 0) {
+        console.verdict("NONE", "nothing passed: all that ran are known deviations");
+        break;
+      }
       console.verdict("NONE", fmt::format("nothing was checked: no kernel ran any of the {} cases",
                                           report.cases));
       break;

@@ -94,7 +94,8 @@ struct SelftestCommand {
   /// Runs `lockstep check`, whose workers and watchdog are what is being tested.
   std::vector<Result> check_apart(const Specimen& specimen) const {
     bisect::Process process{{library_folder().parent_path() / "bin" / "lockstep", "check", "small",
-                             "--backend", specimen.name, "--stall", "1", "--json", "/dev/stderr"}};
+                             "--backend", specimen.name, "--suite", "quick", "--stall", "1",
+                             "--json", "/dev/stderr"}};
     const auto pass_on = [&](const std::string& flag, const std::string& value) {
       if (!value.empty()) process.arguments.insert(process.arguments.end(), {flag, value});
     };

@@ -52,9 +52,14 @@ TEST(Plugin, ASingleKernelRunsInsideANetworkAndOnlyItCounts) {
   EXPECT_THAT(check(name, "relu/small").out, HasSubstr("1 passed, 0 failed, 2 declined"));
   EXPECT_EQ(check(name, "xor.batch32/").exit, 0);
   EXPECT_EQ(check(name, "tanh/small").exit, 3);
-  const Outcome unused = check(name, "mixed.batch8/free");
-  EXPECT_EQ(unused.exit, 1);
-  EXPECT_THAT(unused.out, HasSubstr("no selected case reaches a kernel of its own"));
+  EXPECT_EQ(check(name, "mixed.batch8/free").exit, 3);
+  const Outcome borrowed = check(name, "mixed.batch8/checkpoint");
+  const Outcome beside_cpu =
+      lockstep({"check", "--backend", name, "--backend", "cpu", "--op", "tanh", "tanh/small"});
+  for (const Outcome& unused : {borrowed, beside_cpu}) {
+    EXPECT_EQ(unused.exit, 1);
+    EXPECT_THAT(unused.out, HasSubstr("no selected case reaches a kernel of its own"));
+  }
 }
 
 TEST(Plugin, ACompleteBackendBorrowsNothing) {
@@ -130,11 +135,29 @@ TEST(Plugin, BadLibrariesAreRefusedWithTheCause) {
 }
 
 TEST(Plugin, OneThatIsGivenButNotRunIsNoPass) {
-  const Outcome outcome = lockstep({"check", "relu/small", "--backend", "cpu", "--plugin",
-                                    library_folder() / "lockstep-faults.so"});
+  const Outcome outcome = lockstep({"check", "relu/small", "--op", "relu", "--backend", "cpu",
+                                    "--plugin", library_folder() / "lockstep-faults.so"});
   choose_backends({});
   EXPECT_EQ(outcome.exit, 1);
   EXPECT_THAT(outcome.out, HasSubstr("its plug-in is given but not run"));
+}
+
+TEST(Plugin, GetsTheFullSuiteUnlessToldOtherwise) {
+  std::vector<std::string> words{"check",
+                                 "--op",
+                                 "gelu",
+                                 "--dtype",
+                                 "f32",
+                                 "--backend",
+                                 "index-in-16-bits",
+                                 "--plugin",
+                                 library_folder() / "lockstep-faults.so"};
+  const Outcome usual = lockstep(words);
+  words.insert(words.end(), {"--suite", "quick"});
+  const Outcome quick = lockstep(words);
+  choose_backends({});
+  EXPECT_THAT(usual.out, HasSubstr("FAIL  gelu/long(n=65537)"));
+  EXPECT_EQ(quick.exit, 0);
 }
 
 // A device whose memory is reached through handles, and whose work waits in a queue.
@@ -211,9 +234,16 @@ TEST(RepeatedCall, FindsAnOffsetThatWrapsRound) {
     return check_call(*backend, backend->kernels()[0], trial);
   };
   EXPECT_EQ(judge(relu_kernel).status, Status::pass);
-  EXPECT_THAT(judge(relu_with([](LockstepKernel& k) { k.run = relu<uint16_t>; })).details,
-              testing::Contains(HasSubstr("y from element 65534 on: 5 of 7")));
+  EXPECT_THAT(
+      judge(relu_with([](LockstepKernel& k) { k.run = relu<uint16_t>; })).details,
+      testing::Contains(HasSubstr("y in 9364 copies of the call, from element 65534 on: 5 of 7")));
   EXPECT_EQ(copies_to_exceed(parse_call("channel_sum(f32[7,3])"), 1 << 16), 1);
+}
+
+TEST(RepeatedCall, IsNotUsedWhereTheFirstAxisIsReducedOver) {
+  const Tensor x({DType::f32, {2, 2}}, {1, 2, 3, 5});
+  EXPECT_TRUE(copies_are_independent(make_trial(parse_call("softmax(f32[2,2]) axis=1"), {x})));
+  EXPECT_FALSE(copies_are_independent(make_trial(parse_call("softmax(f32[2,2]) axis=0"), {x})));
 }
 
 TEST(Selftest, FailsOnAFaultThatTheCasesMiss) {

@@ -23,6 +23,7 @@ target_link_libraries(lockstep_onednn PRIVATE ${DNNL_LIBRARY})
 add_dependencies(lockstep_modules lockstep_onednn)
 
 if(LOCKSTEP_TESTS)
-  add_test(NAME check/onednn COMMAND lockstep check --plugin $<TARGET_FILE:lockstep_onednn>)
+  add_test(NAME check/onednn
+           COMMAND lockstep check --suite quick --plugin $<TARGET_FILE:lockstep_onednn>)
   set_tests_properties(check/onednn PROPERTIES LABELS "check;onednn")
 endif()

@@ -22,6 +22,7 @@ enum Flaw : uint8_t {
   index_in_16_bits,
   tanh_form,
   key_omits_slope,
+  vast_ignores_slope,
   truncates,
   new_mask,
   loses_updates,
@@ -54,6 +55,7 @@ void relu(const Run& run) {
 
 void leaky_relu(const Run& run) {
   float slope = run.real("slope");
+  if (run.has(vast_ignores_slope) && run.output().count > 1'000'000) slope = 0.01F;
   if (run.has(key_omits_slope)) {
     // Only the latest plan is kept, so it takes two such calls in a row to show.
     thread_local std::pair<Index, float> latest;
@@ -168,6 +170,8 @@ const Plant plant{
     {"one-length", "tail: a tail of 37 elements loses its last", "sigmoid", logistic, one_length},
     {"large-unclipped", "switch: the kernel for large tensors ignores the gain", "rmsprop", rmsprop,
      large_ignores_gain},
+    {"vast-default-slope", "switch: the kernel for over a million elements has the default slope",
+     "leaky_relu", leaky_relu, vast_ignores_slope},
     {"body-loses-nan", "special: the vector loop turns NaN into zero, and the tail does not",
      "relu", relu, body_loses_nan},
     {"sigmoid-overflows", "special: exp(x) / (1 + exp(x)) overflows", "sigmoid", logistic,

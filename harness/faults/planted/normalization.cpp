@@ -15,6 +15,7 @@ enum Flaw : uint8_t {
   axis_ignored,
   maximum_kept,
   large_keeps_maximum,
+  maximum_skips_tail,
   online_by_blocks,
   coarse_exp,
   shifts_its_input,
@@ -68,7 +69,9 @@ void softmax(const Run& run) {
     const Line line{n / axis.inner * axis.size * axis.inner + n % axis.inner, axis.size,
                     axis.inner};
     float largest = shifts ? -INFINITY : 0;
-    for (Index k = 0; k < line.count && shifts; ++k) largest = std::max(largest, x[line[k]]);
+    const bool skips = run.has(maximum_skips_tail) && line.count > vector_width;
+    const Index searched = skips ? line.count / 4 * 4 : line.count;
+    for (Index k = 0; k < searched && shifts; ++k) largest = std::max(largest, x[line[k]]);
     float total = 0;
     for (Index k = 0; k < line.count; ++k)
       total += powers[k] = exponential(run, x[line[k]] - largest, k);
@@ -179,6 +182,8 @@ const Plant plant{
      softmax, shifts_its_input},
     {"statistics-tail", "tail: a long row's last elements miss its statistics", "layer_norm",
      layer_norm, tail_left_out},
+    {"maximum-tail", "tail: the search for the maximum skips the last few logits", "softmax",
+     softmax, maximum_skips_tail},
     {"large-epsilon", "switch: the kernel for large tensors has the default epsilon", "layer_norm",
      layer_norm, large_default_epsilon},
     {"large-unshifted", "switch: the kernel for large tensors subtracts no maximum", "softmax",

@@ -24,6 +24,8 @@ enum Flaw : uint8_t {
   last_term_dropped,
   stack_not_broadcast,
   large_ignores_bias,
+  aligned_ignores_bias,
+  key_omits_bias,
   packed_once,
   dirty_workspace,
   four_partial_sums,
@@ -143,6 +145,7 @@ void linear_on(const Run& run, const float* x, const float* w, const float* bias
   const Index depth = run.input(1).shape[1];
   multiply(run, {x, depth, 1}, {w, depth, 1}, run.input(0).shape[0], features, depth, y);
   if (!bias || (run.has(large_ignores_bias) && run.output().count > large)) return;
+  if (run.has(aligned_ignores_bias) && depth % 64 == 0 && features % 64 == 0) return;
   for (Index i = 0; i < run.output().count; ++i) y[i] += bias[i % features];
 }
 
@@ -167,7 +170,17 @@ void linear(const Run& run) {
   std::vector<float>& packed = run.memory().packed;
   if (packed.empty() || !run.has(packed_once))
     packed.assign(run.in(1), run.in(1) + run.input(1).count);
-  linear_on(run, run.in(0), packed.data(), run.in(2), run.out());
+  const float* bias = run.in(2);
+  if (run.has(key_omits_bias)) {
+    // The latest plan is kept with its bias, and serves any call with these sizes.
+    thread_local std::pair<Index, Index> sizes;
+    thread_local std::vector<float> kept;
+    const std::pair now(run.input(0).count, run.input(1).count);
+    if (bias || now != sizes) kept.assign(bias, bias + (bias ? run.input(2).count : 0));
+    sizes = now;
+    if (!kept.empty()) bias = kept.data();
+  }
+  linear_on(run, run.in(0), packed.data(), bias, run.out());
 }
 
 void channel_sum(const Run& run) {
@@ -208,6 +221,8 @@ const Plant plant{
      linear, last_term_dropped},
     {"large-unbiased", "switch: the kernel for large outputs ignores the bias", "linear", linear,
      large_ignores_bias},
+    {"aligned-unbiased", "switch: the kernel for multiples of 64 ignores the bias", "linear",
+     linear, aligned_ignores_bias},
     {"undeclared-tf32", "precision: operands are rounded to TF32", "matmul", matmul, tf32},
     {"narrow-sums", "precision: a bf16 product keeps its sums in bf16", "linear", linear, bf16_sums,
      0, LOCKSTEP_BF16},
@@ -219,6 +234,8 @@ const Plant plant{
      channel_sum, four_partial_sums},
     {"packed-once", "state: a plan keeps the weights of its first run", "linear", linear,
      packed_once},
+    {"key-omits-bias", "state: a call without a bias gets the plan of one that had it", "linear",
+     linear, key_omits_bias},
     {"deadlock", "hang: the first product waits for workers that it has not started", "matmul",
      matmul, deadlocks},
 };
