@@ -1,5 +1,6 @@
 // Convolution and pooling, forward and backward.
 
+#include <algorithm>
 #include <string_view>
 
 #include "program.hpp"
@@ -100,6 +101,13 @@ void pooling(const LockstepCall& call, Program& program) {
     const int64_t reach = (y.dims[axis + 2] - 1) * window.strides[axis] +
                           (kernel[axis] - 1) * (window.gaps[axis] + 1) + 1;
     const int64_t needed = reach - window.before[axis] - x.dims[axis + 2];
+    if (kind == dnnl_pooling_avg_exclude_padding) {
+      // It refuses what could give a window nothing to divide by, even if no window is like that.
+      if (window.gaps[axis] >= x.dims[axis + 2]) {
+        throw Declined("oneDNN takes no dilation beyond the image's size");
+      }
+      window.after[axis] = std::max<int64_t>(needed, 0);
+    }
     if (needed <= window.after[axis]) continue;
     if (counts_padding) throw Declined("oneDNN would count the padding that ceil mode adds");
     window.after[axis] = needed;
