@@ -61,7 +61,7 @@ void add_idle_plugins(const Catalog& catalog, const Selection& selection,
   for (const Target& target : targets) {
     if (!is_plugin(target.name)) continue;
     selected = true;
-    reached = reached || (target.backend && ran_own_row(catalog, target, report));
+    reached = reached || ran_own_row(catalog, target, report);
   }
   for (const Target& target : targets) {
     if (reached || !is_plugin(target.name) || report.count(Status::pass) == 0) continue;

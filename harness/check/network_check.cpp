@@ -3,15 +3,29 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/plugin/plugin.hpp"
 #include "harness/check/network_golden.hpp"
 #include "harness/check/saved_call.hpp"
 
 namespace lockstep {
 namespace {
 
+size_t fingerprint(const Call& call, const Kernel& kernel, const Inputs& inputs,
+                   const std::vector<Tensor>& outputs) {
+  const std::hash<std::string_view> hash;
+  std::string parts = kernel.path + to_string(call);
+  for (const std::vector<Tensor>* tensors : {&inputs, &outputs}) {
+    for (const Tensor& tensor : *tensors) {
+      const auto* bytes = reinterpret_cast<const char*>(tensor.values.data());
+      parts += fmt::format(" {:x}", hash({bytes, tensor.values.size() * sizeof(double)}));
+    }
+  }
+  return hash(parts);
+}
+
 /// Runs one call of a pass between a read of its inputs and a read of its outputs.
 void judge_call(NetworkRun& run, int64_t pass, const Node& node, const Kernel& kernel,
-                const std::function<void()>& issue, Result& result) {
+                bool borrowed, const std::function<void()>& issue, Result& result) {
   Judgement& judgement = result.judgement;
   Executor& executor = run.executor(pass);
   const Graph& graph = run.graph(pass);
@@ -23,6 +37,18 @@ void judge_call(NetworkRun& run, int64_t pass, const Node& node, const Kernel& k
     executor.write(id, std::vector<double>(graph[id].type.count(), std::nan("")));
   }
   issue();
+  std::vector<Tensor> outputs;
+  outputs.reserve(node.outputs.size());
+  for (const ValueId id : node.outputs) outputs.push_back(executor.read(id));
+
+  // Partial plug-ins make the same borrowed calls bit for bit, and the oracle is most of their
+  // time.
+  thread_local std::map<size_t, double> used_by_passed_calls;
+  const size_t key = borrowed ? fingerprint(node.call, kernel, inputs, outputs) : 0;
+  if (borrowed && used_by_passed_calls.contains(key)) {
+    judgement.used = std::max(judgement.used, used_by_passed_calls.at(key));
+    return;
+  }
 
   Outputs expected;
   try {
@@ -33,11 +59,12 @@ void judge_call(NetworkRun& run, int64_t pass, const Node& node, const Kernel& k
   for (size_t i = 0; i < expected.size(); ++i) {
     const ValueId id = node.outputs[i];
     const Comparison comparison =
-        compare(expected[i], executor.read(id), kernel.numerics, Regime::independent);
+        compare(expected[i], outputs[i], kernel.numerics, Regime::independent);
     judgement.add(fmt::format("{} in {}", graph[id].name, run.name(pass)), comparison);
     // Later calls get the right values. A gradient that trusts y would be blamed for a wrong one.
     if (!comparison.passed()) executor.write(id, expected[i].tensor(graph[id].type.dtype).values);
   }
+  if (borrowed && !judgement.failed()) used_by_passed_calls[key] = judgement.used;
   if (judgement.failed() && !result.call) {
     result.call = std::make_shared<SavedCall>(SavedCall{node.call, std::move(inputs)});
   }
@@ -68,7 +95,7 @@ std::vector<Result> check_isolated(const NetworkTrial& trial) {
         results.push_back({.op = node.call.op, .kernel = kernel.path, .layer = node.layer});
       }
       Result& result = results[result_of[&node]];
-      judge_call(run, pass, node, kernel, issue, result);
+      judge_call(run, pass, node, kernel, is_borrowed(trial.backend, kernel), issue, result);
       // One layer is enough to show a row's fault, and a large network's tensors fill a disk.
       const auto same_row = [&](const Result& other) {
         return other.call && other.op == result.op && other.kernel == result.kernel;

@@ -21,7 +21,8 @@ class Workers : public Program {
   Workers() { scratch.write("cases/relu.toml", relu_cases); }
 
   static Words on_plugin(const Words& words) {
-    return words + Words{"--cases", "cases", "--plugin", fixtures + "/libtroubled.so"};
+    const Words suite = words[0] == "check" ? Words{"--suite", "quick"} : Words{};
+    return words + suite + Words{"--cases", "cases", "--plugin", fixtures + "/libtroubled.so"};
   }
 
   nlohmann::json troubled(const std::string& trouble, const Words& words, int exit) {
