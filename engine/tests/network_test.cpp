@@ -135,7 +135,8 @@ TEST(Network, GradientsMatchFiniteDifferences) {
   expect_finite_differences(sequence_network, 34);
 }
 
-// In a network a recurrence's gradient starts from what its forward call left, and alone it does not.
+// In a network a recurrence's gradient starts from what its forward call left, and alone it does
+// not.
 TEST(Network, PairedGradientsAreThoseOfTheRowsAlone) {
   const Network network = parse_network("net", sequence_network, "net.toml");
   const Model model = build_model(network, {.batch = 4});

@@ -43,11 +43,11 @@ TEST_F(Training, LearnsAndCountsAPartialTestBatch) {
   Dataset data = load();
   const auto backend = open_backend("cpu");
   Trainer trainer(*backend, network, data, 0, {});
-  EXPECT_LT(trainer.test_accuracy(), 0.7);
+  EXPECT_LT(trainer.test().accuracy, 0.7);
   const double first = trainer.train_epoch();
   trainer.train_epoch();
   EXPECT_LT(trainer.train_epoch(), first);
-  EXPECT_EQ(trainer.test_accuracy(), 1);
+  EXPECT_EQ(trainer.test().accuracy, 1);
 }
 
 TEST_F(Training, EveryOptimiserLearns) {
@@ -57,7 +57,7 @@ TEST_F(Training, EveryOptimiserLearns) {
     network = load_network(scratch.write("net.toml", replaced(small_network, "adam", optimizer)));
     Trainer trainer(*backend, network, data, 0, {});
     for (int epoch = 0; epoch < 3; ++epoch) trainer.train_epoch();
-    EXPECT_EQ(trainer.test_accuracy(), 1) << optimizer;
+    EXPECT_EQ(trainer.test().accuracy, 1) << optimizer;
   }
 }
 

@@ -33,7 +33,6 @@ class Trainer {
   /// Of the last epoch, because their f16 gradients overflowed.
   int64_t skipped_steps() const { return skipped_steps_; }
   TestResult test() { return predictor_.test(data_); }
-  double test_accuracy() { return test().accuracy; }
   Precision precision() const { return training_.graph.precision(); }
 
   Predictor& predictor() { return predictor_; }

@@ -117,10 +117,4 @@ class OnnxModel {
   }
 };
 
-/// Whether the environment's LOCKSTEP_REQUIRE forbids skipping the tests that need this.
-inline bool is_required(std::string_view what) {
-  const char* required = std::getenv("LOCKSTEP_REQUIRE");
-  return required && std::string_view(required).find(what) != std::string_view::npos;
-}
-
 }  // namespace lockstep

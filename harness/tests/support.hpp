@@ -18,6 +18,12 @@ struct Outcome {
 /// Runs the command line in this process, so that a test can plant a fault first.
 Outcome lockstep(const std::vector<std::string>& arguments);
 
+/// Whether the environment's LOCKSTEP_REQUIRE forbids skipping the tests that need this.
+inline bool is_required(std::string_view what) {
+  const char* required = std::getenv("LOCKSTEP_REQUIRE");
+  return required && std::string_view(required).find(what) != std::string_view::npos;
+}
+
 /// Makes the backend "planted" a copy of cpu whose rows `edit` has changed.
 void plant(std::function<void(std::vector<Kernel>&)> edit);
 

@@ -53,10 +53,7 @@ class Util : public testing::Test {
  protected:
   void SetUp() override {
     target_ = std::move(open_targets({"opencl"})[0]);
-    const char* required = std::getenv("LOCKSTEP_REQUIRE");
-    const bool optional =
-        !required || std::string_view(required).find("opencl") == std::string::npos;
-    if (!target_.backend && optional) GTEST_SKIP() << target_.reason;
+    if (!target_.backend && !is_required("opencl")) GTEST_SKIP() << target_.reason;
     ASSERT_TRUE(target_.backend) << target_.reason;
   }
 

@@ -135,8 +135,8 @@ void Program::execute(const Description& description, std::vector<Argument> argu
   std::vector<std::shared_ptr<dnnl_memory>> memories;
   std::vector<dnnl_exec_arg_t> list;
   for (const Argument& argument : arguments) {
-    memories.push_back(make(dnnl_memory_create, dnnl_memory_destroy, &argument.place.layout,
-                            engine(), nullptr));
+    memories.push_back(
+        make(dnnl_memory_create, dnnl_memory_destroy, &argument.place.layout, engine(), nullptr));
     list.push_back({argument.id, memories.back().get()});
   }
   const auto primitive = make(dnnl_primitive_create, dnnl_primitive_destroy, description.get());
