@@ -12,7 +12,7 @@ endif()
 
 # The folders are fixed, since the program finds everything else from the engine's library in lib/.
 get_target_property(modules lockstep_modules MANUALLY_ADDED_DEPENDENCIES)
-set(private_targets lockstep_engine lockstep_early ${modules})
+set(private_targets lockstep_engine ${modules})
 set_target_properties(${private_targets} PROPERTIES INSTALL_RPATH $ORIGIN)
 set_target_properties(lockstep PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
 set_target_properties(lockstep ${private_targets} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

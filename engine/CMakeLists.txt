@@ -21,10 +21,6 @@ target_link_libraries(lockstep_engine
   PUBLIC fmt::fmt
   PRIVATE HDF5::HDF5 hwy::hwy OpenMP::OpenMP_CXX tomlplusplus::tomlplusplus ZLIB::ZLIB
           ${CMAKE_DL_LIBS})
-# Libraries start in the reverse of this order, and this one has to start before OpenMP's.
-add_library(lockstep_early SHARED early/short_spin.cpp)
-target_include_directories(lockstep_early PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(lockstep_engine PRIVATE ${OpenMP_CXX_LIBRARIES} lockstep_early)
 file(REAL_PATH ${OpenBLAS_LIBRARY} openblas_file)
 set_source_files_properties(backends/cpu/blas.cpp PROPERTIES
   COMPILE_DEFINITIONS LOCKSTEP_OPENBLAS_FILE="${openblas_file}")

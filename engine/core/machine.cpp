@@ -5,14 +5,7 @@
 
 #include <fstream>
 
-#include "engine/early/short_spin.hpp"
-
 namespace lockstep {
-namespace {
-
-[[gnu::constructor]] void after_openmp_has_started() { forget_short_spin(); }
-
-}  // namespace
 
 std::string processor_name() {
   std::ifstream cpuinfo("/proc/cpuinfo");

@@ -81,8 +81,9 @@ void add_backend(const LockstepBackend& table, LoadedPlugin& loaded) {
                 d->synchronize,
             "the device of '{}' lacks one of its functions", name);
   }
-  for (std::string& warning : validate_kernels(table))
+  for (std::string& warning : validate_kernels(table)) {
     loaded.warnings.push_back(std::move(warning));
+  }
   loaded.backends.push_back(name);
   if (is_plugin(name) && tables().at(name) == &table) return;
   require(!is_backend(name), "there already is a backend named '{}'", name);

@@ -158,6 +158,7 @@ TEST(Network, PairedGradientsAreThoseOfTheRowsAlone) {
       inputs.push_back(buffer(model.graph[id].type.bytes()));
       backend->upload(executor.read(id).encode(), inputs.back());
     }
+    outputs.reserve(node.call.outputs.size());
     for (const TensorType& type : node.call.outputs) outputs.push_back(buffer(type.bytes()));
     const Plan alone = std::get<Plan>(backend->prepare(kernel, node.call));
     alone.run({inputs, outputs, buffer(alone.workspace_bytes)});

@@ -63,7 +63,7 @@ Blas load() {
     fail<Unavailable>(
         "this OpenBLAS cannot be called from several threads: install the OpenMP build");
   }
-  // We split each product ourselves. The OpenMP build sees that and stays on the calling thread.
+  // We split each product ourselves. The OpenMP build gets a count of 1 from the team.
   if (threading == OPENBLAS_THREAD) symbol<void(int)>(library, "openblas_set_num_threads")(1);
   return {symbol<decltype(cblas_sgemm)>(library, "cblas_sgemm"),
           symbol<char*()>(library, "openblas_get_config")()};

@@ -1,13 +1,13 @@
 #pragma once
 
-#include <omp.h>
-
 #include <algorithm>
 #include <string>
 #include <utility>
 
+#include "engine/backends/cpu/team.hpp"
 #include "engine/backends/geometry.hpp"
 #include "engine/core/kernel.hpp"
+#include "engine/core/machine.hpp"
 #include "engine/core/registry.hpp"
 
 namespace lockstep::cpu {
@@ -26,18 +26,18 @@ struct Row {
 inline int threads_for(int64_t items, int64_t cost) {
   constexpr int64_t worth_a_thread = 8192;
   const int64_t useful = std::min(items, items * cost / worth_a_thread);
-  return int(std::clamp<int64_t>(useful, 1, omp_get_max_threads()));
+  return int(std::clamp<int64_t>(useful, 1, thread_count()));
 }
 
 /// Calls work(part, begin, end) for `parts` even shares of [0, items), in parallel.
-/// The shares do not depend on how many threads OpenMP really provides.
+/// The shares do not depend on how many threads really run them.
 template <class Work>
 void for_parts(int parts, int64_t items, Work work) {
   if (parts == 1) return work(0, int64_t{0}, items);
-#pragma omp parallel for schedule(static)
-  for (int part = 0; part < parts; ++part) {
+  const auto share = [&](int part) {
     work(part, items * part / parts, items * (part + 1) / parts);
-  }
+  };
+  Team::of_this_thread().run(parts, std::ref(share));  // by reference, so that nothing is allocated
 }
 
 /// Calls work(begin, length) for shares of [0, count).

@@ -33,8 +33,8 @@
 namespace lockstep::cpu {
 namespace {
 
-using std::erf, std::exp, std::expm1, std::fabs, std::fmax, std::fmin, std::isfinite, std::isnan,
-    std::log, std::log1p, std::pow, std::round, std::sqrt, std::tanh;
+using std::cos, std::sin, std::erf, std::exp, std::expm1, std::fabs, std::fmax, std::fmin,
+    std::isfinite, std::isnan, std::log, std::log1p, std::pow, std::round, std::sqrt, std::tanh;
 
 /// One thread's share of a launch. The kernels are its member functions.
 struct Worker {

@@ -216,8 +216,9 @@ Plan plan_of(const Layout& layout) {
 
 Prepared prepare(const Call& call) {
   const Layout layout(call, false);
-  if (auto refusal = too_large_for_blas({layout.rows, layout.sums, layout.width + layout.size}))
+  if (auto refusal = too_large_for_blas({layout.rows, layout.sums, layout.width + layout.size})) {
     return *refusal;
+  }
   return plan_of(layout);
 }
 

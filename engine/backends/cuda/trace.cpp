@@ -87,8 +87,9 @@ struct Records {
     } else if (record->kind == CUPTI_ACTIVITY_KIND_SYNCHRONIZATION) {
       const auto& sync = *reinterpret_cast<const CUpti_ActivitySynchronization2*>(record);
       // A wait for an event only keeps the host from running too far ahead.
-      if (sync.type >= CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_SYNCHRONIZE)
+      if (sync.type >= CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_SYNCHRONIZE) {
         add(sync, wait, "wait");
+      }
     } else if (record->kind == CUPTI_ACTIVITY_KIND_RUNTIME ||
                record->kind == CUPTI_ACTIVITY_KIND_DRIVER) {
       const auto& call = *reinterpret_cast<const CUpti_ActivityAPI*>(record);

@@ -66,8 +66,9 @@ void plan_full_length(const Sizes& s, Program& program) {
                                   {DNNL_ARG_WEIGHTS_LAYER, input(s.in(w), weights(s.features))},
                                   {DNNL_ARG_WEIGHTS_ITER, input(s.in(r), weights(s.units))},
                                   {DNNL_ARG_BIAS, input(s.in(b), bias)}};
-  if (s.has_peepholes)
+  if (s.has_peepholes) {
     arguments.push_back({DNNL_ARG_WEIGHTS_PEEPHOLE, input(s.in(peepholes), peephole)});
+  }
   const bool keeps_y = !s.backward && !s.last_only;
   const Place hn = s.backward ? program.scratch(state) : output(1, state);
   arguments.insert(
@@ -100,8 +101,9 @@ void plan_full_length(const Sizes& s, Program& program) {
        total(DNNL_ARG_DIFF_WEIGHTS_LAYER, w, weights(s.features)),
        total(DNNL_ARG_DIFF_WEIGHTS_ITER, r, weights(s.units)),
        total(DNNL_ARG_DIFF_BIAS, b, bias)});
-  if (s.has_peepholes)
+  if (s.has_peepholes) {
     arguments.push_back(total(DNNL_ARG_DIFF_WEIGHTS_PEEPHOLE, peepholes, peephole));
+  }
   program.add(describe(&operation, forward), arguments);
 }
 
@@ -113,8 +115,9 @@ void for_each_stretch(const LockstepTensor& tensor, const std::vector<int64_t>& 
   std::string_view name = tensor.name;
   if (name.starts_with('d')) name.remove_prefix(1);
   const bool sequence = name == "x" || name == "y";
-  if (!sequence && !name.starts_with('h') && !name.starts_with('c'))
+  if (!sequence && !name.starts_with('h') && !name.starts_with('c')) {
     return visit(0, 0, tensor.count);
+  }
   const int64_t outer = sequence ? 1 : tensor.shape[0];
   const int64_t batch = tensor.shape[sequence ? 0 : 1];
   const int64_t whole = tensor.count / outer / batch;
@@ -194,8 +197,9 @@ void lstm(const LockstepCall& call, Program& program) {
     const auto* given = static_cast<const int32_t*>(run.inputs[s.in(lengths)]);
     if (std::count(given, given + s.batch, s.steps) == s.batch) return full_length.run(run);
     std::map<int64_t, std::vector<int64_t>> groups;
-    for (int64_t example = 0; example < s.batch; ++example)
+    for (int64_t example = 0; example < s.batch; ++example) {
       groups[given[example]].push_back(example);
+    }
     for (int port = 0; port < run.call->output_count; ++port) {
       std::fill_n(output(port, {}).of(run), run.call->outputs[port].count, 0.0F);
     }
