@@ -46,8 +46,9 @@ Entry Workshop::perform(const Step& step, int run_number, const OnActivity& on_a
   std::optional<FootprintWatch> watch;
   const bool is_end = step.commit == range_.good || step.commit == range_.bad;
   // What another machine opens cannot be seen from here.
-  if (is_end && request_.launcher.empty() && !footprints_.contains(step.commit))
+  if (is_end && request_.launcher.empty() && !footprints_.contains(step.commit)) {
     watch.emplace(process.folder);
+  }
 
   metric_->prepare(process.folder);
   const Termination termination = launch(request_.launcher, process, output, errors);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <memory>
+#include <nlohmann/json.hpp>
 
 #include "engine/core/error.hpp"
 #include "harness/cli/bisect_output.hpp"

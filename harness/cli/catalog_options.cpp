@@ -16,7 +16,9 @@ std::vector<std::string> PluginOptions::load(Console& console) const {
   std::vector<std::string> names;
   for (const std::string& library : libraries) {
     const LoadedPlugin loaded = load_plugin(library);
-    for (const std::string& warning : loaded.warnings) console.warning(library + ": " + warning);
+    for (const std::string& warning : loaded.warnings) {
+      console.warning(fmt::format("{}: {}", library, warning));
+    }
     names.insert(names.end(), loaded.backends.begin(), loaded.backends.end());
   }
   choose_backends(names);

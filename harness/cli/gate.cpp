@@ -74,8 +74,9 @@ struct GateCommand {
     const gate::Scope& scope = settings.scope;
     if (!accept) {
       std::string lacking = first_missing(scope.sections, stored.sections);
-      if (lacking.empty() && !stored.backends.empty())
+      if (lacking.empty() && !stored.backends.empty()) {
         lacking = first_missing(scope.backends, stored.backends);
+      }
       require(lacking.empty(), "{}: it holds nothing of {}", baseline, lacking);
       return;
     }

@@ -52,8 +52,9 @@ void print_failures(Console& console, const Json& results) {
     Names details = result.value("details", Names());
     const Names passing = passing_devices(results, result);
     if (!passing.empty()) details.push_back("passes on: " + join(passing));
-    if (!result.value("rerun", "").empty())
+    if (!result.value("rerun", "").empty()) {
       details.push_back("rerun: " + result.value("rerun", ""));
+    }
     console.verdict("FAIL", case_of(result) + place, details);
   }
   for (const auto& [group, count] : failures) {
@@ -118,8 +119,9 @@ void print_merged(Console& console, const Json& document, const std::string& ver
                                     : fmt::format("{} checks", all.passed + all.failed);
   if (verdict == "pass") console.verdict("PASS", extent);
   if (verdict == "fail") console.verdict("FAIL", fmt::format("{} of {}", all.failed, extent));
-  if (verdict == "error")
+  if (verdict == "error") {
     console.verdict("ERROR", "some cases could not be checked", document["errors"]);
+  }
   if (verdict == "inconclusive") {
     console.verdict("NONE",
                     fuzzed ? "a device or a named op ran no call" : "a device checked nothing");

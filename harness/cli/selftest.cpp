@@ -102,8 +102,9 @@ struct SelftestCommand {
     pass_on("--cases", catalog_options.cases);
     pass_on("--golden", catalog_options.golden);
     for (const std::string& op : specimen.ops) pass_on("--op", op);
-    for (const std::string& library : catalog_options.plugins.libraries)
+    for (const std::string& library : catalog_options.plugins.libraries) {
       pass_on("--plugin", library);
+    }
     process.time_limit = 120;
     const bisect::File output = bisect::File::in_memory();
     const bisect::File errors = bisect::File::in_memory();

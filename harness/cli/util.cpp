@@ -64,8 +64,9 @@ Json trace_of(const Utilisation& use) {
     }
     return span && span->kind == HostSpan::Kind::fetch ? "fetch a batch" : "send a batch";
   };
-  for (const HostSpan& span : timeline.host)
+  for (const HostSpan& span : timeline.host) {
     add(1, name_of(&span), span.start, span.end, Json::object());
+  }
   for (const Activity& activity : timeline.device) {
     if (activity.kind == Activity::Kind::wait) continue;
     add(activity.kind == Activity::Kind::kernel ? 2 : 3, name_of(timeline.span_at(activity.issued)),
@@ -159,6 +160,7 @@ struct UtilCommand {
     const double least = min_busy.value_or(0.5);
     const std::vector<IdleFinding> findings = find_idleness(use, least);
     std::vector<std::string> details;
+    details.reserve(findings.size() + 1);
     for (const IdleFinding& finding : findings) {
       details.push_back(
           fmt::format("{}: {}", idle_cause_names[size_t(finding.cause)], finding.text));

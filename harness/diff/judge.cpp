@@ -125,8 +125,9 @@ class Scan {
     if (verdict.worst) verdict.worst->position = position_of(worst_index_, shape_);
     // Below this, f32's own allowance would not have seen it either.
     if (verdict.passed && slices_) verdict.faint = slices_->worst(0x1p-14 * sums.scale());
-    if (verdict.faint && column_major_)
+    if (verdict.faint && column_major_) {
       verdict.faint->axis = shape_.size() - 1 - verdict.faint->axis;
+    }
     return verdict;
   }
 

@@ -125,8 +125,9 @@ void write_baseline(const std::filesystem::path& file, const Record& record) {
                                                           {"goldens", record.goldens},
                                                           {"checks", std::move(checks)}};
   std::string text = "{";
-  for (const auto& [key, value] : members)
+  for (const auto& [key, value] : members) {
     text += fmt::format("\n \"{}\": {},", key, in_lines(value));
+  }
   text.back() = '\n';
   write_file(file, text + "}\n");
 }

@@ -70,7 +70,7 @@ Comparison compare_goldens(const Side& base, const Side& head, const Settings& s
 
   settings.on_activity("checking against the base's goldens");
   const Checks checks =
-      head.program->judged_by(*base.program).check(rewritten, settings.scope.backends, "huge");
+      head.runnable().judged_by(*base.program).check(rewritten, settings.scope.backends, "huge");
   const Comparisons failures = failed_checks(checks);
   if (failures.empty()) {
     const bool checked = std::ranges::any_of(checks.results, &Checked::ran);
@@ -88,7 +88,7 @@ Comparison compare_goldens(const Side& base, const Side& head, const Settings& s
 
 void run_checks(Side& side, const Settings& settings) {
   settings.on_activity("checking");
-  const Program& program = *side.program;
+  const Program& program = side.runnable();
   const Scope& scope = settings.scope;
   side.record.goldens = golden_digests(program.golden_folder());
   // The other filters are for trainings and benchmarks.
@@ -124,8 +124,9 @@ Comparisons failed_checks(const Checks& checks) {
       failures.push_back(
           {"check", name, Outcome::fail, "", row.details, {}, {}, {}, row.layer, row.kernel});
     }
-    if (cases[name].empty() || cases[name].back() != row.case_id)
+    if (cases[name].empty() || cases[name].back() != row.case_id) {
       cases[name].push_back(row.case_id);
+    }
   }
   for (Comparison& failure : failures) {
     if (failure.summary.empty()) failure.summary = "fails " + some_of(cases[failure.name]);

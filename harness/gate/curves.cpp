@@ -41,8 +41,9 @@ struct Badness {
       unsteadiness.push_back(relapse);
     }
     const double usual = bisect::median(error_rate);
-    for (int seed = 0; seed < seeds; ++seed)
+    for (int seed = 0; seed < seeds; ++seed) {
       unsteadiness[seed] += std::abs(error_rate[seed] - usual);
+    }
   }
 };
 
@@ -161,8 +162,9 @@ Comparisons train_share(Side& base, Side& head, const std::string& name, const S
   Share::Seeds& seeds = share.trainings[name];
   seeds = {.of = seeds_on_offer(base, name, settings), .epochs = planned.epochs};
   for (int seed = 1; seed <= seeds.of; ++seed) {
-    if (share.takes(fmt::format("{} {} {}", name, planned.examples, seed)))
+    if (share.takes(fmt::format("{} {} {}", name, planned.examples, seed))) {
       seeds.own.push_back(seed);
+    }
   }
   return train_both(base, head, name, [&](Side& side) {
     std::vector<Curve> curves(seeds.own.size());

@@ -22,8 +22,8 @@ void list(Side& side, const Settings& settings) {
   const auto is_kernel = [](const std::string& name) { return name.starts_with("kernel"); };
   // A plug-in seldom has every op of a network.
   const bool kernels =
-      !side.program->plugins.empty() || std::ranges::any_of(settings.scope.filters, is_kernel);
-  side.listing = side.program->list(
+      !side.runnable().plugins.empty() || std::ranges::any_of(settings.scope.filters, is_kernel);
+  side.listing = side.runnable().list(
       kernels ? std::vector<std::string>() : std::vector<std::string>{"train_step"},
       settings.scope.backends, side.record);
 }
@@ -49,8 +49,8 @@ void plan_timings(Side& side, const Settings& settings) {
 /// Lists all that a side with a program could measure.
 void plan(Side& side, const Settings& settings) {
   side.record.scope = settings.scope;
-  if (!side.program->bench_command.empty()) {
-    const Record first = side.program->run_bench_command();
+  if (!side.runnable().bench_command.empty()) {
+    const Record first = side.runnable().run_bench_command();
     side.record.machine = first.machine;
     for (const auto& entry : first.timings) side.record.timings[entry.first];
     return;
@@ -89,14 +89,14 @@ void keep_selected(Record& record, const Settings& settings) {
 
 /// Has the head measure what the base does, in the same way.
 void follow(const Record& base, Side& head) {
-  if (!head.program->bench_command.empty()) {
-    head.record.machine = head.program->run_bench_command().machine;
+  if (!head.runnable().bench_command.empty()) {
+    head.record.machine = head.runnable().run_bench_command().machine;
   }
   for (const auto& [name, training] : base.trainings) {
     (head.record.trainings[name] = training).curves.clear();
   }
   for (const auto& [name, timing] : base.timings) {
-    require(!timing.benchmark.empty() || !head.program->bench_command.empty(),
+    require(!timing.benchmark.empty() || !head.runnable().bench_command.empty(),
             "the baseline has another program's benchmarks, such as '{}'; give their new times "
             "with --current FILE, or the command that runs them with --bench CMD",
             name);

@@ -9,6 +9,11 @@ struct Side {
   Record record;
   std::optional<Program> program;
   Listing listing;
+
+  const Program& runnable() const {
+    if (!program) throw std::logic_error("a stored baseline cannot be run");
+    return *program;
+  }
 };
 
 struct Settings {

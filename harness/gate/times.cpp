@@ -142,13 +142,13 @@ void add_causes(const Side& base, const Side& head, const Settings& settings, Co
     const Timing& before = timing_of(base, name);
     if (before.is_busy_time()) as_busy_time(all[i]);
     if (all[i].kind == "busy" && all[i].outcome == Outcome::fail && head.program) {
-      blame(locate_idleness(*head.program, network_file_of(head, before), before.backend,
+      blame(locate_idleness(head.runnable(), network_file_of(head, before), before.backend,
                             settings.scope.data),
             all[i]);
     }
     if (before.calls.empty() || all[i].kind != "speed") continue;
     if (all[i].outcome == Outcome::fail && base.program) {
-      blame(locate_slowdown(*base.program, *head.program, before), all[i]);
+      blame(locate_slowdown(*base.program, head.runnable(), before), all[i]);
     }
     if (name != before.benchmark) continue;  // the same calls on fewer threads
     all.push_back(compare_placement(name, before.calls, timing_of(head, name).calls));
@@ -168,13 +168,14 @@ void add_times(Side& side, const std::vector<std::string>& names, const Settings
       constexpr double least = 1e-6;
       const Timing& how = timings.at(names[0]);
       const double busy =
-          side.program->watch_device(network_file_of(side, how), how.backend, settings.scope.data)
+          side.runnable()
+              .watch_device(network_file_of(side, how), how.backend, settings.scope.data)
               .busy;
       run.record.timings[names[0]].seconds = {1 / std::max(busy, least)};
-    } else if (side.program->bench_command.empty()) {
-      run.record.timings[names[0]] = side.program->time(timings.at(names[0]));
+    } else if (side.runnable().bench_command.empty()) {
+      run.record.timings[names[0]] = side.runnable().time(timings.at(names[0]));
     } else {
-      run.record = side.program->run_bench_command();
+      run.record = side.runnable().run_bench_command();
     }
   } catch (const RunFailure& failure) {
     for (const std::string& name : names) run.record.timings[name].error = failure.what();

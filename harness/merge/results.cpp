@@ -27,7 +27,7 @@ bool fills(const Part& part, const Json& gap) {
   bool busy = false;
   for (const Json& result : results) {
     if (result.at("backend") != gap.at("backend")) continue;
-    if (is_gap(result) && result.at("kernel") == "") return false;
+    if (is_gap(result) && result.at("kernel").get<std::string>().empty()) return false;
     busy |= ran(result);
   }
   return busy;

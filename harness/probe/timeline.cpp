@@ -30,8 +30,9 @@ const HostSpan* Timeline::span_at(double time) const {
 double busy_seconds(const std::vector<Activity>& activities) {
   std::vector<std::pair<double, double>> intervals;
   for (const Activity& activity : activities) {
-    if (activity.kind == Activity::Kind::kernel)
+    if (activity.kind == Activity::Kind::kernel) {
       intervals.emplace_back(activity.start, activity.end);
+    }
   }
   std::ranges::sort(intervals);
   double busy = 0;

@@ -309,8 +309,9 @@ TEST(Bench, AWrongKernelGetsNoTime) {
                            "--seconds", "0", "--repetitions", "1", "--cases", scratch / "cases"});
   EXPECT_EQ(bench.exit, 1);
   std::map<std::string, bool> timed;
-  for (const Json& each : bench.document.at("benchmarks"))
+  for (const Json& each : bench.document.at("benchmarks")) {
     timed[each["name"]] = each["real_time"] > 0;
+  }
   EXPECT_EQ(timed, (std::map<std::string, bool>{{"kernel/relu/planted/simd", false},
                                                 {"kernel/relu_grad/planted/simd", true},
                                                 {"train_step/xor/planted", false}}));

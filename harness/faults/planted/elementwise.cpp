@@ -135,7 +135,8 @@ void scatter_add(const Run& run) {
 }
 
 void rmsprop(const Run& run) {
-  const bool has_gain = run.in(4) && !(run.has(large_ignores_gain) && run.output().count > large);
+  const bool ignores_gain = run.has(large_ignores_gain) && run.output().count > large;
+  const bool has_gain = run.in(4) && !ignores_gain;
   const float gain = has_gain ? *run.in(4) : 1;
   const float alpha = run.real("alpha");
   const float epsilon = run.real("epsilon");

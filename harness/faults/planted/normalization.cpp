@@ -59,7 +59,7 @@ float online_total(const float* x, Line line) {
 void softmax(const Run& run) {
   const Axis axis(run.input(0), run.has(axis_ignored) ? -1 : run.integer("axis"));
   const bool shifts =
-      !run.has(maximum_kept) && !(run.has(large_keeps_maximum) && run.input(0).count > large);
+      !run.has(maximum_kept) && (!run.has(large_keeps_maximum) || run.input(0).count <= large);
   const float* x = run.in(0);
   const Index lines = axis.outer * axis.inner;
   static std::array<float, 1 << 17> shared;
@@ -73,8 +73,9 @@ void softmax(const Run& run) {
     const Index searched = skips ? line.count / 4 * 4 : line.count;
     for (Index k = 0; k < searched && shifts; ++k) largest = std::max(largest, x[line[k]]);
     float total = 0;
-    for (Index k = 0; k < line.count; ++k)
+    for (Index k = 0; k < line.count; ++k) {
       total += powers[k] = exponential(run, x[line[k]] - largest, k);
+    }
     if (run.has(online_by_blocks)) total = online_total(x, line);
     for (Index k = 0; k < line.count; ++k) {
       run.out()[line[k]] = powers[k] / total;

@@ -36,7 +36,7 @@ inline Entry plain(const char* op, void (*kernel)(const Run&), uint32_t types = 
 }
 
 struct Plant {
-  Plant(std::initializer_list<Entry> entries);
+  Plant(std::initializer_list<Entry> added);
 };
 
 /// What a plan keeps. Only a flawed kernel would keep any of it.

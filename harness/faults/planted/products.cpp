@@ -152,7 +152,8 @@ void linear_on(const Run& run, const float* x, const float* w, const float* bias
 void linear_bf16(const Run& run) {
   const auto widened = [&](int port) {
     const auto* narrow = run.in<uint16_t>(port);
-    std::vector<float> wide(narrow ? run.input(port).count : 0);
+    if (!narrow) return std::vector<float>();
+    std::vector<float> wide(run.input(port).count);
     std::transform(narrow, narrow + wide.size(), wide.begin(), from_bf16);
     return wide;
   };
@@ -168,8 +169,9 @@ void linear(const Run& run) {
   if (run.storage() == LOCKSTEP_BF16) return linear_bf16(run);
   ++run.memory().runs;
   std::vector<float>& packed = run.memory().packed;
-  if (packed.empty() || !run.has(packed_once))
+  if (packed.empty() || !run.has(packed_once)) {
     packed.assign(run.in(1), run.in(1) + run.input(1).count);
+  }
   const float* bias = run.in(2);
   if (run.has(key_omits_bias)) {
     // The latest plan is kept with its bias, and serves any call with these sizes.

@@ -179,8 +179,9 @@ void max_pool2d_grad(const Run& run) {
       if (run.has(last_tie_wins) ? !beats(x[winner], x[i]) : beats(x[i], x[winner])) winner = i;
     }
     for (const Index i : sources) {
-      if (i == winner || (run.has(every_tie_wins) && x[i] == x[winner]))
+      if (i == winner || (run.has(every_tie_wins) && x[i] == x[winner])) {
         run.out()[i] += run.in(2)[yi];
+      }
     }
   });
 }
