@@ -21,13 +21,11 @@ install(TARGETS ${private_targets} lockstep_harness DESTINATION lib)
 
 install(DIRECTORY engine/include/ harness/matcher/include/ DESTINATION include)
 install(DIRECTORY cases golden DESTINATION share/lockstep)
-if(EXISTS ${PROJECT_SOURCE_DIR}/reports)
-  install(DIRECTORY reports/lockstep_report DESTINATION share/lockstep/reports
-          PATTERN __pycache__ EXCLUDE)
-endif()
+install(DIRECTORY reports/lockstep_report DESTINATION share/lockstep/reports
+        PATTERN __pycache__ EXCLUDE)
 install(PROGRAMS ci/shard.sbatch DESTINATION share/lockstep)
 install(FILES README.md DESTINATION share/doc/lockstep)
-install(DIRECTORY docs DESTINATION share/doc/lockstep)
+install(DIRECTORY docs examples .github DESTINATION share/doc/lockstep)
 
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(LockstepConfigVersion.cmake COMPATIBILITY SameMinorVersion)

@@ -49,7 +49,7 @@ jobs:
           ARGUMENTS: ${{ inputs.arguments }}
         run: |
           out=$RUNNER_TEMP/lockstep
-          eval "set -- $ARGUMENTS"
+          eval "set -- ${ARGUMENTS//$'\n'/ }"
           lockstep gate --base HEAD^ --json "$out/gate.json" --junit "$out/gate.xml" "$@"
       - name: Summarise
         if: ${{ !cancelled() && steps.gate.outcome != 'skipped' }}

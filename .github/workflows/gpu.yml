@@ -40,7 +40,7 @@ jobs:
           ARGUMENTS: ${{ inputs.arguments }}
         run: |
           out=$RUNNER_TEMP/lockstep
-          eval "set -- $ARGUMENTS"
+          eval "set -- ${ARGUMENTS//$'\n'/ }"
           lockstep check --backend cuda --require cuda --save "$out" \
             --json "$out/check.json" --junit "$out/check.xml" "$@"
       - name: Look for the cause

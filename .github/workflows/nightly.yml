@@ -64,7 +64,7 @@ jobs:
           good=$(git rev-parse --verify "${GOOD:-HEAD^}^{commit}")
           echo "$good" >~/last-good
           out=$RUNNER_TEMP/lockstep code=0
-          eval "set -- $ARGUMENTS"
+          eval "set -- ${ARGUMENTS//$'\n'/ }"
           lockstep gate --base "$good" --head HEAD --work ~/gate \
             --json "$out/gate.json" --junit "$out/gate.xml" "$@" || code=$?
           echo "code=$code" >>"$GITHUB_OUTPUT"
@@ -91,7 +91,7 @@ jobs:
           export KIND PART
           cat >~/try-commit <<'END'
           commit=$(git rev-parse HEAD)
-          cd "$GITHUB_WORKSPACE" && eval "set -- $ARGUMENTS $PART" || exit 125
+          cd "$GITHUB_WORKSPACE" && eval "set -- ${ARGUMENTS//$'\n'/ } $PART" || exit 125
           lockstep gate --base "$(cat ~/last-good)" --head "$commit" --work ~/gate \
             --json ~/tried.json "$@" && exit
           jq -e '.changes | any(.kind == env.KIND)' ~/tried.json && exit 1

@@ -79,7 +79,9 @@ Range Repository::range(const std::string& good, const std::string& bad, bool fi
   for (const Listed& entry : listed) bases.erase(entry.commit.hash);
   bases.erase(good_hash);
   for (const std::string& base : bases) add({base}, {});
-  range.good = add({good_hash}, {bases.begin(), bases.end()});
+  const std::string good_line = git_.run({"rev-list", "--max-count=1", "--format=>%s", good_hash});
+  const std::string good_subject = good_line.substr(good_line.find('>') + 1);
+  range.good = add({.hash = good_hash, .subject = good_subject}, {bases.begin(), bases.end()});
   for (const Listed& entry : listed) range.bad = add(entry.commit, entry.parents);
   return range;
 }

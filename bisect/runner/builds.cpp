@@ -6,7 +6,6 @@
 #include <fstream>
 
 #include "bisect/git/checkout.hpp"
-#include "bisect/git/mirror.hpp"
 #include "bisect/runner/build_identity.hpp"
 #include "bisect/system/error.hpp"
 #include "bisect/system/launcher.hpp"
@@ -68,11 +67,24 @@ Build Builds::of_commit(const std::string& hash, Process process) const {
   return build;
 }
 
-Build Builds::of_working_tree(Process process) const {
-  const fs::path tree = checkouts_ / "working";
-  mirror_working_tree(repository_, tree, folder_);
-  lend_history(repository_, tree);
-  return {tree, run_command(tree, std::move(process))};
+Build Builds::of_working_tree(Process process, Untracked untracked) const {
+  const WorkingFiles files(repository_, folder_, untracked);
+  Build build{checkouts_ / "working"};
+  const fs::path marker = beside(build.tree, ".built");
+  std::string source;
+  build.cached = fs::exists(build.tree) && std::ifstream(marker) >> source &&
+                 source == files.digest_in(repository_.top());
+  if (build.cached) return build;
+
+  // Old outputs would hide any change that the user's build does not track, such as a flag.
+  fs::remove(marker);
+  fs::remove_all(build.tree);
+  files.copy_to(build.tree);
+  source = files.digest_in(build.tree);
+  lend_history(repository_, build.tree);
+  build.problem = run_command(build.tree, std::move(process));
+  if (build.problem.empty()) File::create(marker).write(source + "\n");
+  return build;
 }
 
 std::string Builds::run_command(const fs::path& tree, Process process) const {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "bisect/git/repository.hpp"
+#include "bisect/git/mirror.hpp"
 
 namespace lockstep::bisect {
 
@@ -27,7 +27,7 @@ class Builds {
   /// `process` gives the command its environment, time limit and sign of life.
   Build of_commit(const std::string& hash, Process process) const;
   /// Of a copy of the user's files as they are now, committed or not.
-  Build of_working_tree(Process process) const;
+  Build of_working_tree(Process process, Untracked untracked) const;
 
  private:
   std::string run_command(const fs::path& tree, Process process) const;

@@ -10,6 +10,7 @@
 #include "engine/io/file.hpp"
 #include "harness/cli/ci_report.hpp"
 #include "harness/cli/parser.hpp"
+#include "harness/cli/stale_results.hpp"
 #include "harness/diff/crash_guard.hpp"
 #include "harness/probe/build_info.hpp"
 
@@ -42,22 +43,33 @@ Exit guarded(Console& console, Json& document, Work work) {
   }
 }
 
-std::string text_of(const Json& document) {
-  // A file's name need not be valid UTF-8.
-  return document.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+Json new_document(const std::string& command) {
+  return {{"schema", schema_version},
+          {"command", command},
+          {"verdict", "incomplete"},
+          {"environment",
+           {{"version", build_version()},
+            {"commit", build_commit()},
+            {"processor", processor_name()},
+            {"threads", thread_count()},
+            {"backends", Json::object()}}}};
+}
+
+std::optional<Invocation> parse_or_report(const std::vector<std::string>& arguments,
+                                          Console& console) {
+  try {
+    return parse(arguments, console);
+  } catch (const InputError& error) {
+    Json document = new_document(arguments.empty() ? "" : arguments[0]);
+    document.update({{"verdict", "error"}, {"error", error.what()}});
+    replace_stale_results(arguments, document);
+    throw;
+  }
 }
 
 Exit execute(const Invocation& invocation, Console& console) {
   if (invocation.threads) set_thread_count(*invocation.threads);
-  Json document{{"schema", schema_version},
-                {"command", invocation.command},
-                {"verdict", "incomplete"},
-                {"environment",
-                 {{"version", build_version()},
-                  {"commit", build_commit()},
-                  {"processor", processor_name()},
-                  {"threads", thread_count()},
-                  {"backends", Json::object()}}}};
+  Json document = new_document(invocation.command);
   const auto start = std::chrono::steady_clock::now();
   const auto save_junit = [&] {
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
@@ -88,10 +100,15 @@ Exit execute(const Invocation& invocation, Console& console) {
 
 }  // namespace
 
+std::string text_of(const Json& document) {
+  // A file's name need not be valid UTF-8.
+  return document.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
 Exit run(const std::vector<std::string>& arguments, Console& console) {
   Json unused;
   return guarded(console, unused, [&] {
-    const std::optional<Invocation> invocation = parse(arguments, console);
+    const std::optional<Invocation> invocation = parse_or_report(arguments, console);
     return invocation ? execute(*invocation, console) : Exit::good;
   });
 }

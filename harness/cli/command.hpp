@@ -53,6 +53,8 @@ struct Command {
   bool reports_to_ci = false;
 };
 
+std::string text_of(const Json& document);
+
 /// The whole program. `arguments` leaves out its name.
 Exit run(const std::vector<std::string>& arguments, Console& console);
 

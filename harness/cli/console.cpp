@@ -6,6 +6,14 @@
 namespace lockstep::cli {
 namespace {
 
+/// The character that starts `text`, if it reorders the rest of a line, or else 0.
+int direction_mark(std::string_view text) {
+  if (text.size() < 3 || uint8_t(text[0]) != 0xE2) return 0;
+  if (uint8_t(text[1]) >> 6 != 2 || uint8_t(text[2]) >> 6 != 2) return 0;
+  const int code = 0x2000 + (uint8_t(text[1]) % 64) * 64 + uint8_t(text[2]) % 64;
+  return (code >= 0x202A && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069) ? code : 0;
+}
+
 /// Names come from other people's files and commits, and must not steer the terminal. A new line
 /// within `text` starts with `continuation`, so that it cannot pass for a verdict.
 std::string printable(std::string_view text, std::string_view continuation) {
@@ -15,6 +23,9 @@ std::string printable(std::string_view text, std::string_view continuation) {
     const bool wide_control = byte == 0xC2 && i + 1 < text.size() && uint8_t(text[i + 1]) >> 5 == 4;
     if (byte == '\n') {
       shown += fmt::format("\n{}", continuation);
+    } else if (const int mark = direction_mark(text.substr(i))) {
+      shown += fmt::format("\\u{:04x}", mark);
+      i += 2;
     } else if (wide_control) {
       shown += fmt::format("\\x{:02x}", uint8_t(text[++i]));
     } else if ((byte < 0x20 && byte != '\t') || byte == 0x7F) {

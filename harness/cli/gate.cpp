@@ -52,6 +52,8 @@ struct GateCommand {
   std::optional<int> timeout;
   bool accept = false;
   std::string activity;
+  /// What the shards of a gate against a revision must share.
+  Json built = Json::object();
 
   void validate() const {
     require(baseline.empty() != base.empty(), "give either --baseline FILE or --base REV");
@@ -187,26 +189,36 @@ struct GateCommand {
     return exit;
   }
 
+  void note_what_is_built(const gate::Revisions& revisions) {
+    built = {{"base", revisions.identity_of(base, "base")},
+             {"head", revisions.identity_of(head, "head")},
+             {"build", build},
+             {"built_plugins", Json::array()}};
+    // Those of the repository are known by their names, and the others by their bytes.
+    std::erase_if(catalog_options.plugins.libraries, [&](const std::string& library) {
+      const fs::path path = revisions.in_tree(library, "");
+      if (path.is_relative()) built["built_plugins"].push_back(path.string());
+      return path.is_relative();
+    });
+  }
+
   Exit against_revision(Console& console, Json& document) {
     complete_settings({}, console);
     const gate::Revisions revisions(repository, work, build, settings, own_program(console));
+    note_what_is_built(revisions);
     gate::Side before{.program = revisions.program_of(base, "base")};
     gate::Side after;
     try {
-      after.program = revisions.program_of(head, "head");
+      // Shards must all build the same files, and their own results and logs lie untracked.
+      after.program = revisions.program_of(
+          head, "head",
+          share.count > 1 ? bisect::Untracked::left_out : bisect::Untracked::included);
     } catch (const gate::RunFailure& failure) {
       return report_gate({}, {}, {{"build", "this revision", gate::Outcome::fail, failure.what()}},
                          console, document);
     }
     const gate::Comparisons comparisons = gate::compare(before, after, settings, share);
     return report_gate(before.record, after.record, comparisons, console, document);
-  }
-
-  /// A digest that stands for the repository's files as they are, committed or not.
-  std::string working_tree() const {
-    const bisect::Git git{repository};
-    return bisect::digest(git.attempt({"rev-parse", "HEAD"}).value_or("") +
-                          git.attempt({"diff", "--no-ext-diff", "--binary", "HEAD"}).value_or(""));
   }
 
   Json selection() const {
@@ -217,10 +229,7 @@ struct GateCommand {
               {"seeds", settings.seeds},
               {"min_accuracy_drop", settings.min_accuracy_drop},
               {"min_slowdown", settings.min_slowdown}};
-    if (base.empty()) return json;
-    const bisect::Repository revisions(repository);
-    json["base"] = revisions.resolve(base, "base");
-    json["head"] = head.empty() ? working_tree() : revisions.resolve(head, "head");
+    json.update(built);
     return json;
   }
 
@@ -239,8 +248,6 @@ struct GateCommand {
       document["shard"]["trainings"][name] = {
           {"seeds", dealt.own}, {"of", dealt.of}, {"epochs", dealt.epochs}};
     }
-    // With --base, each revision builds its own plug-ins.
-    if (!base.empty()) catalog_options.plugins.libraries.clear();
     add_shard_keys(document, part, catalog_options, selection(), std::move(setup));
     return exit;
   }

@@ -49,11 +49,12 @@ Revisions::Revisions(const fs::path& repository, const fs::path& work, const std
           repository_.top().string());
 }
 
-Program Revisions::program_of(const std::string& revision, std::string_view role) const {
+Program Revisions::program_of(const std::string& revision, std::string_view role,
+                              bisect::Untracked untracked) const {
   const std::string activity = "building " + (revision.empty() ? "the working tree" : revision);
   const bisect::Process process{.on_wait = [&] { settings_.on_activity(activity); }};
   const bisect::Build build = revision.empty()
-                                  ? builds_.of_working_tree(process)
+                                  ? builds_.of_working_tree(process, untracked)
                                   : builds_.of_commit(repository_.resolve(revision, role), process);
   if (!build.problem.empty()) throw RunFailure(build.problem);
 
@@ -65,6 +66,12 @@ Program Revisions::program_of(const std::string& revision, std::string_view role
   for (std::string& plugin : program.plugins) plugin = in_tree(plugin, build.tree);
   if (!program.bench_command.empty()) require_own_benchmarks(program);
   return program;
+}
+
+std::string Revisions::identity_of(const std::string& revision, std::string_view role) const {
+  if (!revision.empty()) return repository_.resolve(revision, role);
+  return bisect::WorkingFiles(repository_, builds_.folder(), bisect::Untracked::left_out)
+      .digest_in(repository_.top());
 }
 
 std::string Revisions::in_tree(const std::string& path, const fs::path& tree) const {

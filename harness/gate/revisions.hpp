@@ -15,12 +15,15 @@ class Revisions {
             const Settings& settings, Program like);
 
   /// An empty revision stands for the working tree. Throws RunFailure if it does not build.
-  Program program_of(const std::string& revision, std::string_view role) const;
+  Program program_of(const std::string& revision, std::string_view role,
+                     bisect::Untracked untracked = bisect::Untracked::included) const;
+  /// The commit of a revision, or a digest of the working tree's tracked files.
+  std::string identity_of(const std::string& revision, std::string_view role) const;
 
- private:
   /// A path in the repository means each revision's own. Others are shared.
   std::string in_tree(const std::string& path, const fs::path& tree) const;
 
+ private:
   bisect::Repository repository_;
   bool is_lockstep_;
   bisect::Builds builds_;

@@ -23,6 +23,14 @@ class Cli : public testing::Test {
     return nlohmann::json::parse(read_file(scratch / "out.json"));
   }
 
+  /// The doctor may rightly find fault with the settings of whoever runs the tests.
+  nlohmann::json doctors_backends() {
+    outcome = lockstep({"doctor", "--json", scratch / "out.json"});
+    const auto json = nlohmann::json::parse(read_file(scratch / "out.json"));
+    EXPECT_EQ(outcome.exit, json["problems"].empty() ? 0 : 1) << outcome.out << outcome.err;
+    return json["backends"];
+  }
+
   double best_accuracy(const std::vector<std::string>& arguments) {
     const nlohmann::json json = document(arguments);
     double best = 0;
@@ -46,7 +54,8 @@ TEST_F(Cli, CheckWritesTheKeysThatScriptsRelyOn) {
   auto result = json["results"][1];
   result.erase("used");
   EXPECT_EQ(result, nlohmann::json::parse(R"({"case": "scatter_add/small", "op": "scatter_add",
-      "backend": "cpu", "kernel": "cpu/atomic", "status": "pass"})"));
+      "backend": "cpu", "kernel": "cpu/atomic", "status": "pass",
+      "rerun": "lockstep check scatter_add/small --backend cpu --kernel cpu/atomic"})"));
 }
 
 TEST_F(Cli, ATypeSelectsItsCases) {
@@ -118,7 +127,7 @@ TEST_F(Cli, BadFilesExitWithTwoAndReplaceAnEarlierPass) {
 }
 
 TEST_F(Cli, DoctorGivesEachBackendADeviceOrAReason) {
-  const auto backends = document({"doctor"})["backends"];
+  const auto backends = doctors_backends();
   ASSERT_EQ(backends.size(), 4);
   for (const auto& backend : backends) {
     EXPECT_NE(backend.value(backend["available"] ? "device" : "reason", ""), "") << backend;
@@ -136,7 +145,7 @@ TEST_F(Cli, ADivergingRunFails) {
 }
 
 TEST_F(Cli, XorLearnsOnEveryAvailableBackend) {
-  const auto backends = document({"doctor"})["backends"];
+  const auto backends = doctors_backends();
   for (const auto& backend : backends) {
     if (!backend["available"]) continue;
     EXPECT_EQ(best_accuracy({"train", "xor", "--backend", backend["name"]}), 1) << backend;
@@ -151,7 +160,7 @@ TEST_F(Cli, APrecisionThatTheBackendLacksIsNoVerdict) {
 TEST_F(Cli, StepsThatOverflowAreCounted) {
   const std::string network = replaced(read_file(shipped("cases") / "networks/xor.toml"),
                                        "momentum", "loss_scale = 1e7\nmomentum");
-  const auto backends = document({"doctor"})["backends"];
+  const auto backends = doctors_backends();
   for (const auto& backend : backends) {
     if (!backend["available"]) continue;
     const auto epochs = document({"train", scratch.write("wild.toml", network), "--dtype", "f16",

@@ -156,9 +156,11 @@ class GateRepository : public testing::Test, public bisect::ScratchRepository {
   }
 };
 
+const std::string bench_script = R"(echo starting; echo "{
+    \"benchmarks\": [{\"name\": \"x\", \"real_time\": $(cat built)}]}")";
+
 TEST_F(GateRepository, RunsAnotherProjectsBenchmarksOnUncommittedWork) {
-  const std::string base = commit({{"time", "100"}, {"bench", R"(echo starting; echo "{
-      \"benchmarks\": [{\"name\": \"x\", \"real_time\": $(cat built)}]}")"}});
+  const std::string base = commit({{"time", "100"}, {"bench", bench_script}});
   const Words commands{"--build", "cp time built", "--bench", "sh bench"};
   EXPECT_EQ(gate(base, commands).exit, 0);
   write_file(path() / "time", "120");
@@ -167,6 +169,40 @@ TEST_F(GateRepository, RunsAnotherProjectsBenchmarksOnUncommittedWork) {
   std::filesystem::remove(path() / "time");
   EXPECT_EQ(gate(base, commands).changes(), Words{"build: this revision"});
   EXPECT_THAT(gate(base, {}).err, HasSubstr("nothing of this repository would be measured"));
+}
+
+TEST_F(GateRepository, NoOldOutputHidesAChangeThatTheBuildDoesNotTrack) {
+  const std::string base = commit({{"time", "100"}, {"bench", bench_script}});
+  const std::string count = "echo >> " + cli::shell_word(beside("builds").string());
+  const Words commands{"--build", count + "; [ -e built ] || cp time built", "--bench", "sh bench"};
+  EXPECT_EQ(gate(base, commands).exit, 0);
+  EXPECT_EQ(gate(base, commands).exit, 0);
+  EXPECT_EQ(read_file(beside("builds")), "\n\n");
+  write_file(path() / "time", "120");
+  EXPECT_EQ(gate(base, commands).changes(), Words{"speed: x"});
+}
+
+TEST_F(GateRepository, ShardsMergeOnlyIfTheyBuiltTheSame) {
+  set_network();
+  const std::string base = commit_with_goldens();
+  const auto run_shard = [&](const std::string& index, const std::string& build) {
+    const Outcome shard =
+        lockstep({"gate", "--base", base, "--repo", path(), "--work", beside("work"), "--cases",
+                  path() / "cases", "--only", "error", "--backend", "cpu", "--build", build,
+                  "--shard", index + "/2", "--json", path() / (index + ".json")});
+    EXPECT_NE(shard.exit, 1) << shard.out;
+  };
+  const auto merged_with = [&](const std::string& build) {
+    run_shard("2", build);
+    return lockstep({"merge", path() / "1.json", path() / "2.json"});
+  };
+  const std::string sees_nothing_untracked = "test ! -e 1.json";
+  run_shard("1", sees_nothing_untracked);
+  EXPECT_EQ(merged_with(sees_nothing_untracked).exit, 0);
+  EXPECT_THAT(merged_with("true").err, HasSubstr("build"));
+  write_file(path() / "new", "");
+  git({"add", "new"});
+  EXPECT_THAT(merged_with(sees_nothing_untracked).err, HasSubstr("head"));
 }
 
 TEST_F(GateRepository, JudgesEachOfSeveralProgramsAndOnlyTheRevisionsOwn) {
@@ -327,7 +363,7 @@ TEST(CiReport, ShowsAFailureAsXmlAndAsAnAnnotation) {
   unsetenv("GITHUB_ACTIONS");
   EXPECT_THAT(
       gated.out,
-      HasSubstr("\n::error title=speed%3A a<b & \"c\"%2C\x01::100.00 ns -> 200.00 ns (+100.0%25"));
+      HasSubstr("\n::error title=speed%3A a<b & \"c\"%2C\\x01::100.00 ns -> 200.00 ns (+100.0%25"));
   EXPECT_THAT(read_file(scratch / "j.xml"),
               AllOf(HasSubstr(R"(tests="2" failures="1" errors="0")"),
                     HasSubstr(R"(name="a&lt;b &amp; &quot;c&quot;,?" time="0"><failure )")));

@@ -119,7 +119,7 @@ struct Transforms {
     for (Index i = top; i < std::min(top + std::ssize(y), g.out_height); ++i) {
       for (Index j = left; j < std::min(left + std::ssize(y), g.out_width); ++j) {
         a.out(0)[(plane * g.out_height + i) * g.out_width + j] =
-            y[i - top][j - left].real() + a.in(2)[filter_index];
+            y[i - top][j - left].real() + (a.in(2) ? a.in(2)[filter_index] : 0);
       }
     }
   }
@@ -181,7 +181,8 @@ TEST(Honest, TransformsPassOnlyWhenTheyAreDeclared) {
       row.prepare = [=, prepare = row.prepare](const Call& call) -> Prepared {
         const bool dense =
             call.list("strides") == Shape{1, 1} && call.list("dilations") == Shape{1, 1};
-        if (call.storage != DType::f32 || !dense) return prepare(call);
+        const bool three_by_three = call.shape(1)[2] == 3 && call.shape(1)[3] == 3;
+        if (call.storage != DType::f32 || !dense || !three_by_three) return prepare(call);
         return Plan{[=](const Arguments& a) {
           transforms.convolve(window_of(call), a);
           for (Index i = 0; i < call.outputs[0].count(); ++i) a.out(0)[i] *= gain;

@@ -6,6 +6,7 @@ if(failed)
   message(FATAL_ERROR "Cannot list the checks; has the project been built? ${problem}")
 endif()
 string(REGEX REPLACE "/[^\n]*\n" ";" ops "${ids}")
+string(REGEX REPLACE ";$" "" ops "${ops}")
 list(REMOVE_DUPLICATES ops)
 
 foreach(backend ref cpu opencl cuda)

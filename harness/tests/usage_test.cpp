@@ -37,6 +37,29 @@ TEST(Usage, EveryCommandSuggestsTheNearestFlag) {
   }
 }
 
+TEST(Usage, AMistypedFlagLeavesNoEarlierPassAndSpoilsNothingElse) {
+  const Scratch scratch;
+  const std::string json = scratch / "r.json";
+  const std::string xml = scratch / "r.xml";
+  const auto check = [&](const char* flag, const std::string& file) {
+    return lockstep({"check", "relu/small", flag, "cpu", "--json", file, "--junit=" + xml}).exit;
+  };
+  ASSERT_EQ(check("--backend", json), 0);
+  EXPECT_EQ(lockstep({"merge", json, "--json", json}).exit, 2);
+  EXPECT_THAT(read_file(json), HasSubstr(R"("verdict": "pass")"));
+  EXPECT_EQ(check("--backnd", json), 2);
+  EXPECT_THAT(read_file(json), HasSubstr(R"("verdict": "error")"));
+  EXPECT_THAT(read_file(xml), HasSubstr(R"(errors="1")"));
+  const std::string notes = scratch.write("notes.json", "[1]");
+  EXPECT_EQ(check("--backnd", notes), 2);
+  EXPECT_EQ(read_file(notes), "[1]");
+}
+
+TEST(Usage, ANameCannotReorderTheLineThatShowsIt) {
+  const std::string reversing{'a', char(0xE2), char(0x80), char(0xAE), 'b'};
+  EXPECT_THAT(lockstep({"train", reversing}).err, HasSubstr("a\\u202eb"));
+}
+
 TEST(Usage, AMistypedNameSuggestsTheNearest) {
   for (const auto& [line, meant] : std::map<std::string, std::string>{
            {"mrege", "merge"},
@@ -50,6 +73,8 @@ TEST(Usage, AMistypedNameSuggestsTheNearest) {
            {"fuzz sofmax", "softmax"},
            {"fuzz relu --backend cpu --kernel cpu/smid", "cpu/simd"},
            {"train xor --backend cppu", "cpu"},
+           {"train xor --backend cdua", "cuda"},
+           {"train mpl", "mlp"},
            {"util lenett", "lenet"},
            {"golden verfy", "verify"},
            {"bench train_stp --list --backend cpu", "train_step"},

@@ -110,7 +110,7 @@ class Results:
         wrong = values.copy()
         wrong[:, 1, [0, -1], :] += 1
         wrong[:, 1, 1:-1, [0, -1]] += 1
-        expected = {"first": values, HOSTILE: values, "_last": values}
+        expected = {"input": values, HOSTILE: values, "_last": values}
         save_safetensors(self.folder / "border-expected.safetensors", expected)
         actual = expected | {HOSTILE: wrong, "_last": 2 * values}
         save_safetensors(self.folder / "border-actual.safetensors", actual)

@@ -125,10 +125,11 @@ def test_trainings_are_grouped_by_backend_with_a_band_over_seeds(results):
 
 
 def test_eval(results):
-    accuracy = document(results.train("cpu", 1))["accuracy"]
-    report = report_of(results.make("eval", 0, "eval", "cpu1.h5"))
+    runs = results.train("cpu", 1), results.make("eval", 0, "eval", "cpu1.h5")
+    report = report_of(runs[1])
     assert report.verdict is Verdict.PASS
-    assert panel(report, "Checkpoint").table.rows[1][1:] == ["cpu", "f32", f"{accuracy:.4f}"]
+    rows = [["f32", f"{document(run)['accuracy']:.4f}"] for run in runs]
+    assert [row[2:] for row in panel(report, "Checkpoint").table.rows] == rows
 
 
 def test_fuzz_and_replay(results):
