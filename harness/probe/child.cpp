@@ -12,6 +12,7 @@
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <sstream>
 
 #include "engine/core/error.hpp"
 
@@ -69,6 +70,15 @@ void kill_descendants() {
   }
 }
 
+/// `moves` holds pairs of descriptors: the one that the command gets, and the one that it copies.
+void move_descriptors(const char* moves) {
+  std::istringstream pairs(moves);
+  for (int copy = 0, original = 0; pairs >> copy >> original;) {
+    dup2(original, copy);
+    if (original != copy && original > STDERR_FILENO) fcntl(original, F_SETFD, FD_CLOEXEC);
+  }
+}
+
 [[noreturn]] void keep(int lifeline, char** command) {
   fcntl(lifeline, F_SETFD, FD_CLOEXEC);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -114,7 +124,10 @@ std::pair<Descriptor, Descriptor> open_pipe() {
 }
 
 void adopt_command_line(std::span<char*> words) {
-  if (words.size() > 3 && words[1] == keeper_flag) keep(std::stoi(words[2]), &words[3]);
+  if (words.size() > 4 && words[1] == keeper_flag) {
+    move_descriptors(words[3]);
+    keep(std::stoi(words[2]), &words[4]);
+  }
   // Where the dynamic loader was run by hand, as in a bundle, its own arguments come before ours.
   std::vector<std::string>& program = program_words();
   program = arguments_of(getpid());
@@ -130,7 +143,13 @@ Child::Child(const Spawn& spawn) {
   auto [ours, theirs] = socket_pair();
   lifeline_ = std::move(ours);
   std::vector<std::string> words = own_program();
-  words.insert(words.end(), {std::string(keeper_flag), std::to_string(theirs->descriptor())});
+  // The keeper moves them once it runs. Until then nobody reads the command's pipes, so a loader
+  // that had much to say there, as with LD_DEBUG, would wait for ever.
+  std::string moves;
+  for (const auto& [copy, original] : spawn.descriptors)
+    moves += fmt::format("{} {} ", copy, original);
+  words.insert(words.end(),
+               {std::string(keeper_flag), std::to_string(theirs->descriptor()), moves});
   words.insert(words.end(), spawn.arguments.begin(), spawn.arguments.end());
   std::vector<std::string> environment;
   for (char** entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
@@ -142,7 +161,7 @@ Child::Child(const Spawn& spawn) {
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, theirs->descriptor(), theirs->descriptor());
   for (const auto& [copy, original] : spawn.descriptors) {
-    posix_spawn_file_actions_adddup2(&actions, original, copy);
+    posix_spawn_file_actions_adddup2(&actions, original, original);
   }
   const int error = posix_spawn(&keeper_, words[0].c_str(), &actions, nullptr,
                                 null_terminated(words).data(), null_terminated(environment).data());
