@@ -11,6 +11,7 @@
 #include "harness/check/circumstances.hpp"
 #include "harness/check/repeated_call.hpp"
 #include "harness/check/rig.hpp"
+#include "harness/compare/correlation.hpp"
 
 namespace lockstep {
 namespace {
@@ -196,6 +197,13 @@ Trial make_trial(const Call& call, Inputs inputs, bool correlated) {
                         : correlated                 ? Regime::correlated
                                                      : Regime::independent;
   return {call, std::move(inputs), std::move(expected), regime};
+}
+
+Trial with_recurring_errors(Trial trial) {
+  if (trial.regime == Regime::independent) {
+    allow_for_few_values(trial.call, trial.inputs, trial.expected);
+  }
+  return trial;
 }
 
 Judgement check_call(Backend& backend, const Kernel& kernel, const Trial& trial, bool guard_zones) {

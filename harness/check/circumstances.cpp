@@ -50,7 +50,8 @@ std::optional<Trial> neighbour(const Trial& trial, const std::string& name,
     const Call call = make_call(trial.call.op, trial.call.inputs, attributes, trial.call.storage);
     Inputs inputs = trial.inputs;
     redo_forward_pass(call, inputs);
-    return make_trial(call, std::move(inputs), trial.regime == Regime::correlated);
+    return with_recurring_errors(
+        make_trial(call, std::move(inputs), trial.regime == Regime::correlated));
   } catch (const InputError&) {
     return std::nullopt;  // the op does not take this value with these inputs
   }
@@ -60,10 +61,10 @@ std::optional<Trial> without_optional_input(const Trial& trial) {
   const Call& call = trial.call;
   if (!find_op(call.op).inputs[call.inputs.size() - 1].optional) return std::nullopt;
   try {
-    return make_trial(make_call(call.op, {call.inputs.begin(), call.inputs.end() - 1},
-                                call.attributes, call.storage),
-                      {trial.inputs.begin(), trial.inputs.end() - 1},
-                      trial.regime == Regime::correlated);
+    return with_recurring_errors(make_trial(
+        make_call(call.op, {call.inputs.begin(), call.inputs.end() - 1}, call.attributes,
+                  call.storage),
+        {trial.inputs.begin(), trial.inputs.end() - 1}, trial.regime == Regime::correlated));
   } catch (const InputError&) {
     return std::nullopt;  // the other inputs or the attributes need it
   }

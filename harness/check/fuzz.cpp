@@ -196,7 +196,8 @@ class Fuzzer {
 std::vector<Result> check_sent_call(const std::vector<Target>& targets, Packet& request) {
   const auto rows = request.take<Paths>();
   SavedCall saved = take_call(request);
-  const Trial trial = make_trial(saved.call, std::move(saved.inputs), saved.correlated);
+  const Trial trial =
+      with_recurring_errors(make_trial(saved.call, std::move(saved.inputs), saved.correlated));
   std::vector<Result> results;
   for (const Target& target : targets) {
     if (!target.backend) continue;

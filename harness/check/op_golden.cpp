@@ -28,19 +28,23 @@ void check_allowance(const std::string& name, const Tensor& stored, const Expect
   }
 }
 
-}  // namespace
-
-Trial live_trial(const OpCase& test) {
+Trial generated_trial(const OpCase& test) {
   try {
-    return with_circumstances(test, make_trial(test.call, test.make_inputs(), test.correlated));
+    return make_trial(test.call, test.make_inputs(), test.correlated);
   } catch (const InputError& error) {
     fail<PlacedError>("{}: {}: {}", test.place, test.id, error.what());
   }
 }
 
+}  // namespace
+
+Trial live_trial(const OpCase& test) {
+  return with_circumstances(test, with_recurring_errors(generated_trial(test)));
+}
+
 Group record(const OpCase& test) {
   const OpDef& op = find_op(test.call.op);
-  const Trial trial = live_trial(test);
+  const Trial trial = generated_trial(test);
   Group entry{.attributes = {{"call", to_string(test.call)}}};
   for (const auto& [name, value] : test.call.attributes) entry.attributes[name] = to_string(value);
   for (size_t i = 0; i < trial.inputs.size(); ++i) {
@@ -73,7 +77,7 @@ PinnedTrial pinned_trial(const OpCase& test, const Group& entry) {
     if (pinned.reference.failed()) continue;
     check_allowance(name, entry.tensor_in("allowance", name, {3}), expected, pinned.reference);
   }
-  pinned.trial = with_circumstances(test, std::move(pinned.trial));
+  pinned.trial = with_circumstances(test, with_recurring_errors(std::move(pinned.trial)));
   return pinned;
 }
 

@@ -4,7 +4,7 @@
 
 #include "engine/core/text.hpp"
 #include "harness/check/call_check.hpp"
-#include "harness/model/correlation.hpp"
+#include "harness/compare/correlation.hpp"
 
 namespace lockstep {
 
@@ -36,12 +36,9 @@ Oracle::Oracle(std::string_view call, const std::vector<Elements>& inputs, Decla
   Trial trial = make_trial(parsed, std::move(tensors));
   // Nobody says how a user's inputs were made, and they are often constants or ramps.
   if (trial.regime != Regime::exact) {
-    trial.regime = model::regime_of(parsed, trial.inputs, trial.expected);
+    trial.regime = regime_of(parsed, trial.inputs, trial.expected);
   }
-  for (Expected& output : trial.expected) {
-    const double shared = double(output.error_shared_by) * model::copies_among(output);
-    output.error_shared_by = std::min(int64_t(shared), output.count());
-  }
+  for (Expected& output : trial.expected) count_equal_results_once(output);
   state_ = std::make_shared<State>(
       State{std::move(trial), {.tf32 = declared.tf32, .tensor_cores = declared.tensor_cores}});
 }

@@ -13,7 +13,7 @@
 #include "engine/core/machine.hpp"
 #include "engine/core/random.hpp"
 #include "harness/check/envelope.hpp"
-#include "harness/model/correlation.hpp"
+#include "harness/compare/correlation.hpp"
 
 namespace lockstep::model {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "harness/model/correlation.hpp"
+#include "harness/compare/correlation.hpp"
 
 namespace lockstep::model {
 namespace {
@@ -68,9 +68,7 @@ void Grade::compare(const std::string& tensor, const Expected& expected, Regime 
   // Finding equal elements takes a sort, so it waits until a statistical rule needs it.
   if (comparison.used > std::max(comparison.worst_used, 0.5)) {
     Expected shared = expected;
-    shared.error_shared_by = int64_t(double(expected.error_shared_by) * copies_among(expected));
-    shared.error_shared_by =
-        std::min(shared.error_shared_by, std::max(expected.error_shared_by, expected.count()));
+    count_equal_results_once(shared);
     comparison = judge(shared);
   }
   used = std::max(used, comparison.used);

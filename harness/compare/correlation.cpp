@@ -1,4 +1,4 @@
-#include "harness/model/correlation.hpp"
+#include "harness/compare/correlation.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 
 #include "engine/core/random.hpp"
 
-namespace lockstep::model {
+namespace lockstep {
 namespace {
 
 /// The sum of the squares of the lengths of the runs of equal values.
@@ -84,6 +84,12 @@ bool absorbs_terms(const Call& call, const Inputs& inputs, const Expected& y) {
   return std::ranges::count_if(y.values, is_absorbed) > y.count() / 4;
 }
 
+/// The reference of a matrix product makes this estimate itself.
+void allow_for_equal_terms(const Call& call, double collisions, Expected& sums) {
+  if (!call.op.starts_with("conv2d")) return;
+  for (Approx& sum : sums.values) sum.variance *= 1 + sum.products * collisions;
+}
+
 }  // namespace
 
 Regime regime_of(const Call& call, const Inputs& inputs, Outputs& expected) {
@@ -100,22 +106,31 @@ Regime regime_of(const Call& call, const Inputs& inputs, Outputs& expected) {
     return operand.one_signed || operand.orderly();
   };
   if (keeps_order(a) && keeps_order(b) && (a.orderly() || b.orderly())) return Regime::correlated;
-
-  // The reference of a matrix product makes this estimate itself.
-  if (call.op.starts_with("conv2d")) {
-    for (Approx& sum : expected[0].values) {
-      sum.variance *= 1 + sum.products * a.collisions * b.collisions;
-    }
-  }
+  allow_for_equal_terms(call, a.collisions * b.collisions, expected[0]);
   return Regime::independent;
 }
 
-double copies_among(const Expected& expected) {
+void count_equal_results_once(Expected& expected) {
   std::vector<double> rounded;
   for (const Approx& element : expected.values) {
     if (element.bound > 0) rounded.push_back(element.value);
   }
-  return rounded.empty() ? 1 : squared_runs(rounded) / double(rounded.size());
+  std::erase_if(rounded, [](double value) { return std::isnan(value); });  // which cannot be sorted
+  if (rounded.empty()) return;
+  const double copies = squared_runs(rounded) / double(rounded.size());
+  const auto shared = int64_t(double(expected.error_shared_by) * copies);
+  expected.error_shared_by = std::max(expected.error_shared_by, std::min(shared, expected.count()));
 }
 
-}  // namespace lockstep::model
+void allow_for_few_values(const Call& call, const Inputs& inputs, Outputs& expected) {
+  constexpr double few = 0.01;  // normal values collide five times less often even in bf16
+  if (inputs.empty()) return;
+  const double collisions = Traits(inputs[0]).collisions;
+  if (collisions < few) return;
+  if (inputs.size() > 1) {
+    allow_for_equal_terms(call, collisions * Traits(inputs[1]).collisions, expected[0]);
+  }
+  for (Expected& output : expected) count_equal_results_once(output);
+}
+
+}  // namespace lockstep
