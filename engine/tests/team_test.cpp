@@ -1,5 +1,8 @@
 #include "engine/backends/cpu/team.hpp"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <set>
 
 #include "engine/core/machine.hpp"
@@ -49,6 +52,20 @@ TEST_P(TeamOfFour, PassesOnAnExceptionAndGoesOn) {
     team.run(4, [&](int) { ++runs; });
     EXPECT_EQ(runs, 4);
   }
+}
+
+TEST_P(TeamOfFour, WorksInAForkedChild) {
+  std::atomic<int> done = 0;
+  team.run(4, [&](int) { ++done; });
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(30);
+    team.run(4, [&](int) { ++done; });
+    _exit(done == 8 ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(Passive, TeamOfFour, testing::Bool());

@@ -1,6 +1,7 @@
 #include "engine/backends/cpu/team.hpp"
 
 #include <omp.h>
+#include <pthread.h>
 #include <sched.h>
 #include <strings.h>
 #include <sys/resource.h>
@@ -8,6 +9,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
+#include <tuple>
 
 #include "engine/core/machine.hpp"
 
@@ -58,6 +60,13 @@ void move_to_place(int rank) {
   sched_setaffinity(0, sizeof set, &set);
 }
 
+/// How many forks lie between the program's start and this process.
+int generation() {
+  static std::atomic<int> forks;
+  [[maybe_unused]] static const int counting = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  return forks;
+}
+
 bool policy_is_passive() {
   const char* policy = std::getenv("OMP_WAIT_POLICY");
   return policy && strcasecmp(policy, "passive") == 0;
@@ -79,7 +88,16 @@ void Team::Helper::await(bool value, bool passive) {
   changed.wait(lock, [&] { return busy == value; });
 }
 
+void Team::forget_helpers_of_parent() {
+  if (generation_ == generation()) return;
+  generation_ = generation();
+  // Their threads do not exist here, so they can be neither joined nor destroyed.
+  for (auto& helper : helpers_) std::ignore = helper.release();
+  helpers_.clear();
+}
+
 Team::~Team() {
+  forget_helpers_of_parent();
   work_ = nullptr;
   for (const auto& helper : helpers_) {
     helper->set(true);
@@ -117,6 +135,7 @@ void Team::run(int parts, const std::function<void(int)>& work) {
     for (int part = 0; part < parts; ++part) work(part);
     return;
   }
+  forget_helpers_of_parent();
   helpers_.reserve(threads - 1);
   for (int rank = int(helpers_.size()) + 1; rank < threads; ++rank) {
     auto helper = std::make_unique<Helper>();

@@ -43,10 +43,12 @@ class Team {
     void await(bool value, bool passive);
   };
 
+  void forget_helpers_of_parent();
   void serve(Helper& helper, int rank);
   std::exception_ptr take_share(int rank) const;
 
   bool passive_;
+  int generation_ = 0;
   std::vector<std::unique_ptr<Helper>> helpers_;
   // Written only while no helper is busy. No work tells a helper to end.
   const std::function<void(int)>* work_ = nullptr;
