@@ -132,10 +132,16 @@ struct UtilCommand {
     std::string reasons;
     for (const char* name : {"cuda", "opencl"}) {
       Target target = std::move(open_targets({name})[0]);
-      if (target.backend) return std::move(target.backend);
+      if (target.backend) {
+        std::map<std::string, std::string> device = target.backend->describe();
+        if (device["kind"] == "GPU") return std::move(target.backend);
+        // A machine whose GPU has dropped out must not pass on its processor.
+        target.reason = fmt::format("{} is not a GPU, so it is watched only with --backend {}",
+                                    device["device"], name);
+      }
       reasons += fmt::format("; {}: {}", name, target.reason);
     }
-    fail<Unavailable>("there is no device to watch{}", reasons);
+    fail<Unavailable>("there is no GPU to watch{}", reasons);
   }
 
   Exit run(Console& console, Json& document) const {

@@ -11,13 +11,16 @@ struct Edge {
   double time;
   int kernels;
   int copies;
+  int queued = 0;  ///< Kernels that the host has issued and the device has not begun.
 };
 
-IdleCause cause_in(const HostSpan* span, bool copying, const std::vector<bool>& on_host) {
+IdleCause cause_in(const HostSpan* span, const Edge& now, const std::vector<bool>& on_host) {
   const bool in_call = span && span->node >= 0;
   if (in_call && on_host[span->node]) return IdleCause::host_fallback;
-  if (copying || (span && span->kind == HostSpan::Kind::send)) return IdleCause::copies;
-  return span && span->kind == HostSpan::Kind::fetch ? IdleCause::data : IdleCause::launches;
+  if (now.copies > 0) return IdleCause::copies;
+  // A device with work in its queue does not wait for the host, whatever that is doing.
+  if (now.queued > 0 || !span || span->kind == HostSpan::Kind::call) return IdleCause::launches;
+  return span->kind == HostSpan::Kind::send ? IdleCause::copies : IdleCause::data;
 }
 
 }  // namespace
@@ -51,7 +54,8 @@ std::array<double, 4> idle_seconds(const Timeline& timeline, const std::vector<b
   }
   for (const Activity& activity : timeline.device) {
     if (activity.kind == Activity::Kind::kernel) {
-      edges.insert(edges.end(), {{activity.start, 1, 0}, {activity.end, -1, 0}});
+      edges.insert(edges.end(),
+                   {{activity.issued, 0, 0, 1}, {activity.start, 1, 0, -1}, {activity.end, -1, 0}});
     } else if (activity.kind != Activity::Kind::wait) {
       // A copy out stalls the host until its call ends, and so starves the device.
       const HostSpan* call = timeline.span_at(activity.issued);
@@ -68,9 +72,9 @@ std::array<double, 4> idle_seconds(const Timeline& timeline, const std::vector<b
     const double time = std::clamp(edge.time, timeline.start, timeline.end);
     if (now.kernels == 0) {
       const HostSpan* span = timeline.span_at((now.time + time) / 2);
-      idle[size_t(cause_in(span, now.copies > 0, on_host))] += time - now.time;
+      idle[size_t(cause_in(span, now, on_host))] += time - now.time;
     }
-    now = {time, now.kernels + edge.kernels, now.copies + edge.copies};
+    now = {time, now.kernels + edge.kernels, now.copies + edge.copies, now.queued + edge.queued};
   }
   return idle;
 }

@@ -39,6 +39,11 @@ Timeline trace_steps(const StepLoop& loop, DeviceClock& clock, int64_t steps, bo
       note(HostSpan::Kind::fetch, -1, [&] { loop.fetch_batch(step + 1); });
     }
   });
+  // Even a step that ran on the host would have had its batch copied.
+  if (timeline.device.empty()) {
+    fail<Unavailable>("the trace of {} is empty: is another profiler running?",
+                      loop.backend.name());
+  }
   std::erase_if(timeline.device,
                 [&](const Activity& each) { return each.issued < timeline.start; });
   timeline.end = timeline.host.back().end;

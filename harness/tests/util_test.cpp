@@ -130,6 +130,20 @@ TEST_F(Util, FailsBelowTheMinimumAndWritesATrace) {
   EXPECT_EQ(lockstep({"util", "xor", "--backend", "cpu"}).exit, 3);
 }
 
+TEST_F(Util, DoesNotTakeAProcessorForAGpuUnasked) {
+  const bool has_gpu =
+      open_targets({"cuda"})[0].backend || target_.backend->describe()["kind"] == "GPU";
+  EXPECT_EQ(lockstep({"util", "xor", "--min-busy", "0"}).exit, has_gpu ? 0 : 3);
+}
+
+TEST(Timeline, AGapBeforeAKernelThatWasAlreadyIssuedIsNoWaitForData) {
+  const Timeline timeline{
+      .host = {{HostSpan::Kind::call, -1, 0, 1}, {HostSpan::Kind::fetch, -1, 1, 8}},
+      .device = {{kernel, "", 0.5, 1, 2}, {kernel, "", 0.5, 5, 6}},
+      .end = 8};
+  EXPECT_THAT(idle_seconds(timeline, {}), testing::ElementsAre(0, 0, 2, 4));
+}
+
 TEST(Timeline, OverlappingKernelsCountOnce) {
   const Timeline timeline{
       .host = {{HostSpan::Kind::fetch, -1, 0, 2},
