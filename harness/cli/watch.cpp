@@ -36,7 +36,9 @@ struct WatchCommand {
     const WatchReport report = watch_command(
         command, {stall.value_or(Patience().stall), max_silence}, min_gpu_util.has_value());
     document["seconds"] = report.seconds;
-    if (report.gpu) document["gpu_util"] = report.gpu->mean;
+    if (report.gpu) {
+      document.update({{"gpu_util", report.gpu->mean}, {"gpu_util_guessed", report.gpu->guessed}});
+    }
     if (report.gpu && report.gpu->guessed) {
       console.warning(
           "NVML gives process ids from outside this container, so every process that came to the "
@@ -63,7 +65,11 @@ struct WatchCommand {
     if (report.status != 0) {
       return failed(signalled ? "crashed" : "fail", describe_status(report.status));
     }
-    if (const std::string idle = gpu_complaint(report); !idle.empty()) return failed("idle", idle);
+    if (const std::string idle = gpu_complaint(report); !idle.empty()) {
+      if (report.gpu->blind.empty()) return failed("idle", idle);
+      fail<Unavailable>("{} finished, but not all its use of GPUs could be measured: {}",
+                        shell_word(command[0]), report.gpu->blind);
+    }
     document["status"] = "pass";
     // Standard output is the command's, and may be on its way to a file.
     console.error(fmt::format(

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "engine/core/error.hpp"
 
@@ -41,6 +42,12 @@ bool has_loaded_cuda(const Task& process) {
   return read_proc(process.id, "maps").find("/libcuda.so") != std::string::npos;
 }
 
+/// Linux gives its first namespace of process ids this number.
+bool sees_every_process() {
+  std::error_code unreadable;
+  return std::filesystem::read_symlink("/proc/self/ns/pid", unreadable) == "pid:[4026531836]";
+}
+
 }  // namespace
 
 std::optional<int> driver_cuda_version() {
@@ -59,11 +66,17 @@ GpuMeter::GpuMeter() {
   unsigned count = 0;
   checked("nvmlDeviceGetCount_v2", &count);
   if (count == 0) fail<Unavailable>("NVML finds no GPU");
-  devices_.resize(count);
   for (unsigned i = 0; i < count; ++i) {
-    checked("nvmlDeviceGetHandleByIndex_v2", i, &devices_[i].handle);
-    for (const auto& [pid, share] : shares(devices_[i])) strangers_.insert(pid);
+    try {
+      Device device;
+      checked("nvmlDeviceGetHandleByIndex_v2", i, &device.handle);
+      for (const auto& [pid, share] : shares(device)) strangers_.insert(pid);
+      devices_.push_back(device);
+    } catch (const Unavailable& error) {
+      blind_ = fmt::format("on GPU {}, {}", i, error.what());
+    }
   }
+  if (devices_.empty()) fail<Unavailable>("{}", blind_);
   last_sample_ = Clock::now();
 }
 
@@ -80,15 +93,28 @@ std::map<pid_t, double> GpuMeter::shares(Device& device) {
   if (status == not_found) return {};
   check(name, status);
   samples.resize(std::min<size_t>(count, samples.size()));
-  std::erase_if(samples, [&](const auto& sample) { return sample.time_stamp <= device.newest; });
+  // Drivers sometimes fill a sample with rubbish.
+  std::erase_if(samples, [&](const auto& sample) {
+    return sample.time_stamp <= device.newest || sample.kernels > 100;
+  });
 
   std::map<pid_t, double> means;
   for (const ProcessSample& sample : samples) {
     const auto of_this_process = std::ranges::count(samples, sample.pid, &ProcessSample::pid);
-    means[pid_t(sample.pid)] += std::min(sample.kernels, 100U) / 100.0 / double(of_this_process);
+    means[pid_t(sample.pid)] += sample.kernels / 100.0 / double(of_this_process);
     device.newest = std::max(device.newest, sample.time_stamp);
   }
   return means;
+}
+
+/// A failure to measure the command is no reason to end it.
+std::map<pid_t, double> GpuMeter::shares_or_note_why_not(Device& device) {
+  try {
+    return shares(device);
+  } catch (const Unavailable& error) {
+    blind_ = error.what();
+    return {};
+  }
 }
 
 void GpuMeter::follow(const std::vector<Task>& processes) {
@@ -103,7 +129,7 @@ void GpuMeter::sample() {
   for (Device& device : devices_) {
     double ours = 0;
     double newcomers = 0;
-    for (const auto& [pid, share] : shares(device)) {
+    for (const auto& [pid, share] : shares_or_note_why_not(device)) {
       if (ours_.contains(pid)) {
         ours += share;
       } else if (!loaded_cuda_ || !read_proc(pid, "cmdline").empty()) {
@@ -120,8 +146,8 @@ void GpuMeter::sample() {
 GpuUse GpuMeter::use() const {
   const double ours = std::ranges::max(devices_, {}, &Device::ours).ours;
   const double newcomers = std::ranges::max(devices_, {}, &Device::newcomers).newcomers;
-  const bool guessed = ours == 0 && newcomers > 0;
-  return {seconds_ > 0 ? (guessed ? newcomers : ours) / seconds_ : 0, guessed};
+  const bool guessed = ours == 0 && newcomers > 0 && !sees_every_process();
+  return {seconds_ > 0 ? (guessed ? newcomers : ours) / seconds_ : 0, guessed, blind_};
 }
 
 }  // namespace lockstep

@@ -18,6 +18,8 @@ struct GpuUse {
   double mean = 0;
   /// The driver gave the process ids of a container's host, so newcomers were taken to be ours.
   bool guessed = false;
+  /// Why some GPU or some time was not measured, if so. `mean` is then a lower bound.
+  std::string blind;
 };
 
 /// Follows some processes' use of every GPU.
@@ -48,11 +50,13 @@ class GpuMeter {
 
   /// Each process's share of the time since the last call.
   static std::map<pid_t, double> shares(Device& device);
+  std::map<pid_t, double> shares_or_note_why_not(Device& device);
 
   std::vector<Device> devices_;
   std::set<pid_t> ours_;
   std::set<pid_t> strangers_;
   bool loaded_cuda_ = false;
+  std::string blind_;
   Clock::time_point last_sample_ = Clock::now();
   double seconds_ = 0;
 };

@@ -1,5 +1,5 @@
 /* The part of NVML that Lockstep calls, for two GPUs. The second is used by the processes that the
- * file MOCK_NVML_USERS lists, each as a line "PID PER_CENT". */
+ * file MOCK_NVML_USERS lists, each as a line "PID PER_CENT". A process 0 makes the call fail. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -47,6 +47,7 @@ int nvmlDeviceGetProcessUtilization(void* device, Sample* samples, unsigned* cou
     samples[found++] = sample;
   }
   fclose(file);
+  if (found > 0 && samples[0].pid == 0) return NOT_SUPPORTED;
   *count = found;
   return found > 0 ? SUCCESS : NOT_FOUND;
 }

@@ -109,11 +109,21 @@ TEST_F(Watch, OthersUseOfTheGpuDoesNot) {
 TEST_F(Watch, InAContainerOnlyNewcomersToTheGpuCount) {
   const std::string outside_pid = "echo 5000000 90 >$MOCK_NVML_USERS; ";
   const std::string uses_cuda = patient + " nap libcuda.so.1";
-  watch_gpu(outside_pid + uses_cuda, 0);
-  EXPECT_THAT(out, HasSubstr("outside this container"));
+  // Outside a container, a process that cannot be seen is somebody else's that has ended.
+  const bool contained = fs::read_symlink("/proc/self/ns/pid") != "pid:[4026531836]";
+  EXPECT_EQ(watch_gpu(outside_pid + uses_cuda, contained ? 0 : 1)["gpu_util_guessed"], contained);
   watch_gpu(uses_cuda, 1);  // that process was there before
   fs::remove(scratch / "users");
   watch_gpu(outside_pid + patient + " nap", 1);
+}
+
+TEST_F(Watch, ARubbishSampleIsNoUse) {
+  watch_gpu("echo $$ 4000000 >$MOCK_NVML_USERS; sleep 0.3", 1);
+}
+
+TEST_F(Watch, AFailingDriverDoesNotEndTheCommand) {
+  watch_gpu("echo 0 0 >$MOCK_NVML_USERS; sleep 1.5; echo to its $((1+1))nd end", 3);
+  EXPECT_THAT(out, testing::AllOf(HasSubstr("to its 2nd end"), HasSubstr("Not Supported")));
 }
 
 TEST_F(Watch, AGpuThatCannotBeMeasuredIsNoVerdict) {
