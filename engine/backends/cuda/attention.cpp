@@ -36,6 +36,7 @@ size_t aligned(size_t bytes) { return (bytes + 255) / 256 * 256; }
 template <bool gradient>
 Prepared prepare(Handles handles, const Call& call) {
   if (call.inputs.size() > (gradient ? 4 : 3)) return Declined{"cuDNN's attention takes no mask"};
+  if (call.real("scale") < 0) return Declined{"cuDNN's attention takes no negative scale"};
   const Shape& shape = call.shape(0);
   const int heads = int(shape[0] * shape[1]);
   const int queries = int(shape[2]);
