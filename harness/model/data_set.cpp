@@ -1,6 +1,7 @@
 #include "harness/model/data_set.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "engine/core/text.hpp"
 #include "engine/io/file.hpp"
@@ -42,7 +43,7 @@ bool lends_its_type(const Model& model, const std::string& name) {
   return std::ranges::none_of(model.nodes, reads) && std::ranges::count(model.outputs, name) == 0;
 }
 
-/// Reals are rounded to the input's type, as NumPy's float64 usually needs. Integers must fit it.
+/// Reals are rounded to the input's type, as NumPy's float64 usually needs. All must fit its range.
 Value fitted(const Model& model, const GraphInput& input, const Value& given,
              const std::string& file) {
   const auto fits = [](int64_t size, const Dimension& d) { return d.size < 0 || d.size == size; };
@@ -56,10 +57,14 @@ Value fitted(const Model& model, const GraphInput& input, const Value& given,
     return filled(input.type, shape, 0);
   }
   Value value = converted(given, input.type);
-  for (int64_t i = 0; !value.real() && i < value.count(); ++i) {
-    if (value.number(i) == given.number(i)) continue;
+  for (int64_t i = 0; i < value.count(); ++i) {
+    const double number = given.number(i);
+    const bool held = value.real()
+                          ? std::isinf(round_to(dtype_of(input.type), number)) == std::isinf(number)
+                          : value.number(i) == number;
+    if (held) continue;
     fail("{}: the input '{}' is {}, which cannot hold {}", file, input.name, to_string(input.type),
-         given.number(i));
+         number);
   }
   return value;
 }

@@ -66,14 +66,12 @@ class Checker {
           output_envelopes(model_, baseline.inputs, baseline.trace, check_.tf32, progress_);
       note_wide_envelopes(baseline);
     };
-    if (data.stored.empty()) {
-      if (data.name.starts_with("test_data_set_")) {
-        report_.warnings.push_back(data.name + " stores no outputs");
-      }
-      note_nans(baseline);
-    } else {
+    note_nans(baseline);
+    if (!data.stored.empty()) {
       add_envelopes();
       judge_stored(baseline, data);
+    } else if (data.name.starts_with("test_data_set_")) {
+      report_.warnings.push_back(data.name + " stores no outputs");
     }
 
     for (const Target& target : targets_) {
@@ -142,9 +140,11 @@ class Checker {
       }
       const double width = 6 * unit_roundoff(DType::f32) * std::sqrt(variance / squares);
       if (!(width > 0.1)) continue;
-      report_.warnings.push_back(fmt::format(
-          "with {}, rounding alone can move '{}' by {:.0f}%, so only its nodes are checked closely",
-          baseline.data, model_.outputs[t], 100 * width));
+      const bool hides_anything = width > 0.5 && squares > 0;
+      (hides_anything ? report_.gaps : report_.warnings)
+          .push_back(fmt::format("with {}, rounding alone can move '{}' by {:.0f}%, so only its "
+                                 "nodes are checked closely",
+                                 baseline.data, model_.outputs[t], 100 * width));
     }
   }
 
@@ -226,6 +226,9 @@ ModelReport check_model(const ModelCheck& check, const Progress& progress) {
   if (!report.refusals.empty()) return report;
 
   const std::vector<DataSet> sets = data_for(*report.model, check);
+  if (!check.inputs.empty() && std::filesystem::exists(check.path / "test_data_set_0")) {
+    report.warnings.emplace_back("the stored outputs are not judged, since --inputs gives others");
+  }
   Checker checker(check, report, progress);
   for (const DataSet& data : sets) {
     if (report.refusals.empty()) checker.run(data);

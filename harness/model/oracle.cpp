@@ -93,7 +93,10 @@ class NoisyMachine final : public Machine {
 class Spread {
  public:
   explicit Spread(std::vector<Value> clean) : clean_(std::move(clean)) {
-    for (const Value& value : clean_) squares_.emplace_back(value ? value.count() : 0);
+    for (const Value& value : clean_) {
+      squares_.emplace_back(value ? value.count() : 0);
+      always_moved_.emplace_back(squares_.back().size(), true);
+    }
   }
 
   /// Leaves out a run that gave other shapes.
@@ -103,13 +106,17 @@ class Spread {
     for (size_t t = 0; t < clean_.size(); ++t) {
       for (int64_t i = 0; i < std::ssize(squares_[t]); ++i) {
         const double deviation = noisy[t].number(i) - clean_[t].number(i);
-        if (std::isfinite(deviation * deviation)) squares_[t][i] += deviation * deviation;
+        const bool moved = deviation != 0 && std::isfinite(deviation * deviation);
+        if (moved) squares_[t][i] += deviation * deviation;
+        if (!moved) always_moved_[t][i] = false;
       }
     }
   }
   uint32_t runs() const { return runs_; }
 
-  /// A real element's envelope is its own or its row's, whichever is larger.
+  /// So few runs may understate an element's deviation, so it has its row's if that is larger. But
+  /// one that moved in every run is not understated eightfold: that row holds a mask, or boxes
+  /// beside scores, which must not hide it.
   Expectation expectation(size_t t) const {
     const Value& clean = clean_[t];
     if (!clean) return {};
@@ -118,7 +125,10 @@ class Spread {
     for (size_t first = 0; first < envelope.size(); first += length) {
       const std::span<double> row(&envelope[first], length);
       const double mean = std::accumulate(row.begin(), row.end(), 0.0) / double(length);
-      for (double& element : row) element = std::sqrt(std::max(element, mean) / runs_);
+      for (size_t i = 0; i < length; ++i) {
+        const double lent = always_moved_[t][first + i] ? std::min(mean, 8 * 8 * row[i]) : mean;
+        row[i] = std::sqrt(std::max(row[i], lent) / runs_);
+      }
     }
     return {clean, within_envelope(clean.shape, clean.tensor().values, envelope), Regime::envelope};
   }
@@ -126,6 +136,7 @@ class Spread {
  private:
   std::vector<Value> clean_;
   std::vector<std::vector<double>> squares_;
+  std::vector<std::vector<bool>> always_moved_;
   uint32_t runs_ = 0;
 };
 

@@ -171,6 +171,44 @@ TEST_F(Model, StoredOutputsAreJudged) {
   EXPECT_THAT(check(scratch.path()).out, HasSubstr("expected f32[4,50], got f32[50,4]"));
 }
 
+TEST_F(Model, AMaskInAStoredOutputHidesNothing) {
+  const Shape shape{4, 50};
+  std::vector<double> mask(50, 0);
+  mask.back() = -1e9;
+  OnnxModel model;
+  model.input("x", shape).weight("mask", {50}, mask).node("Exp", {"x"}, {"scores"});
+  model.node("Add", {"scores", "mask"}, {"y"}).save(scratch);
+  std::vector<double> y = normal_values("x", shape);
+  store("input_0.pb", shape, y);
+  for (size_t i = 0; i < y.size(); ++i) y[i] = std::exp(double(float(y[i]))) + mask[i % 50];
+  store("output_0.pb", shape, y);
+  EXPECT_EQ(check(scratch.path()).exit, 0);
+  y[77] += 0.01;
+  store("output_0.pb", shape, y);
+  EXPECT_EQ(check(scratch.path()).exit, 1);
+}
+
+TEST_F(Model, StoredOutputsThatCouldNotHaveFailedAreNoPass) {
+  OnnxModel().input("x", {2}).node("Log", {"x"}, {"y"}).save(scratch);
+  store("input_0.pb", {2}, {-1, -2});
+  store("output_0.pb", {2}, {NAN, NAN});
+  EXPECT_EQ(check(scratch.path()).exit, 3);
+
+  OnnxModel cancelling;
+  cancelling.input("x", {2}).weight("one", {}, {1}).node("Exp", {"x"}, {"near_one"});
+  cancelling.node("Sub", {"near_one", "one"}, {"y"}).save(scratch);
+  store("input_0.pb", {2}, {1e-7, 2e-7});
+  store("output_0.pb", {2}, {0, 0});
+  EXPECT_EQ(check(scratch.path()).exit, 3);
+}
+
+TEST_F(Model, AnInputBeyondItsTypesRangeIsRefused) {
+  OnnxModel model;
+  model.input("x", {1}, onnx::TensorProto::FLOAT16).node("Tanh", {"x"}, {"y"});
+  const std::string file = scratch.write("x.pb", onnx_tensor("x", {1}, {1e5}).SerializeAsString());
+  EXPECT_THAT(rejection(model, {"--inputs", file}), HasSubstr("f16, which cannot hold 100000"));
+}
+
 TEST_F(Model, InputsComeFromADumpAndMustFit) {
   OnnxModel model;
   model.input("ids", {-1}, onnx::TensorProto::INT64).weight("table", {7, 3});
@@ -410,6 +448,15 @@ TEST_F(OnnxRuntime, TheExportedModelsPass) {
     const Outcome outcome = check(folder.path() / "model.onnx", runtime);
     EXPECT_EQ(outcome.exit, 0) << outcome.out << outcome.err;
   }
+}
+
+TEST_F(OnnxRuntime, AnAttributeThatItRefusesIsNoFailure) {
+  OnnxModel model;
+  model.input("x", {1, 1, 6, 6}).weight("w", {1, 1, 2, 2});
+  model.node("Conv", {"x", "w"}, {"y"}, {{"auto_pad", "SAME_UPPER"}, {"dilations", Shape{2, 2}}});
+  const Outcome outcome = check(model, {"--backend", "onnxruntime"});
+  EXPECT_EQ(outcome.exit, 3);
+  EXPECT_THAT(outcome.out, HasSubstr("Dilation not supported"));
 }
 
 TEST_F(OnnxRuntime, AProviderThatItLacksIsNoPass) {

@@ -242,7 +242,8 @@ int serve(const std::string& folder) {
     std::string message = error.what();
     std::ranges::replace(message, '\n', ' ');
     std::cout << message << std::flush;
-    return failure;
+    // Some kernels refuse their attributes only when they run, and under a general status.
+    return message.find("not supported") == std::string::npos ? failure : cannot_load;
   }
 }
 
