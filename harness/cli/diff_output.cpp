@@ -61,16 +61,18 @@ void print_failure(Console& console, const DiffReport& report, const TensorResul
                   lines);
 }
 
-void print_pass(Console& console, const DiffReport& report) {
+void print_pass(Console& console, const DiffReport& report, int64_t skipped) {
   const TensorResult& closest = *std::ranges::max_element(
       report.tensors, {}, [](const TensorResult& result) { return result.verdict.used; });
   const std::string agree =
       counted(report.count(TensorStatus::pass), "tensor agrees", "tensors agree");
-  console.verdict("PASS", closest.verdict.used == 0
-                              ? agree + " exactly"
-                              : fmt::format("{}; the closest, {}, used {:.2g}% of its allowance",
-                                            agree, closest.expected->name,
-                                            std::min(99.0, 100 * closest.verdict.used)));
+  std::string text =
+      closest.verdict.used == 0
+          ? agree + " exactly"
+          : fmt::format("{}; the closest, {}, used {:.2g}% of its allowance", agree,
+                        closest.expected->name, std::min(99.0, 100 * closest.verdict.used));
+  if (skipped > 0) text += "; " + counted(skipped, "entry was", "entries were") + " not compared";
+  console.verdict("PASS", text);
 }
 
 std::string describe(const Allowance& allowance) {
@@ -223,7 +225,7 @@ void print_diff(Console& console, const DiffReport& report, const Dump& expected
   if (const TensorResult* first = report.first()) {
     print_failure(console, report, *first);
   } else {
-    print_pass(console, report);
+    print_pass(console, report, std::max(std::ssize(expected.skipped), std::ssize(actual.skipped)));
     print_faint(console, report);
   }
   print_allowances(console, report);

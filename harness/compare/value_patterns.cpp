@@ -14,7 +14,7 @@ std::vector<ElementPair> finite_elements(const Sample& sample) {
   std::vector<ElementPair> finite;
   std::ranges::copy_if(sample.elements, std::back_inserter(finite), [](const ElementPair& e) {
     // A mask's huge filler is alike on both sides, and would drown the rest.
-    return e.finite() && (e.expected != e.actual || e.expected > -8192);
+    return e.finite() && (e.wrong() || e.expected > -8192);
   });
   return finite;
 }

@@ -10,7 +10,7 @@ target_link_libraries(lockstep_harness
 
 # Only the files that touch every element are worth optimising.
 list(FILTER sources EXCLUDE REGEX
-     "/(stored_type|tensor_reader|window|sums|faint_slices|judge|formats)\\.cpp$")
+     "/(stored_type|tensor_reader|window|sums|faint_slices|value_kinds|judge|formats)\\.cpp$")
 set_source_files_properties(${sources} TARGET_DIRECTORY lockstep_harness
                             PROPERTIES COMPILE_OPTIONS ${LOCKSTEP_TEPID})
 

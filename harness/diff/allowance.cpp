@@ -38,7 +38,7 @@ std::optional<Allowance> Allowances::fixed(StoredType expected, StoredType actua
       .basis = "--rtol and --atol", .element = overrides_.rtol.value_or(0), .absolute = atol};
 }
 
-Allowance Allowances::derived(StoredType narrower) const {
+Allowance Allowances::derived(StoredType narrower, bool probabilities) const {
   const StoredTypeInfo& stored = info(narrower);
   const std::optional<Precision>& declared = overrides_.precision;
   const Arithmetic arithmetic = arithmetic_of(declared ? declared->bits() : stored.precision);
@@ -56,23 +56,29 @@ Allowance Allowances::derived(StoredType narrower) const {
       allowance.underflow = std::max(stored.smallest, info(StoredType::f16).smallest);
     }
   }
-  const auto earlier = largest_.find(allowance.basis);
-  if (earlier == largest_.end() || storing > arithmetic.norm) return allowance;
+  const auto earlier = earlier_.find(allowance.basis);
+  if (earlier == earlier_.end() || storing > arithmetic.norm) return allowance;
   // Without a ceiling, an error that doubles in each layer would never be reported.
   const double ceiling = std::clamp(widest_norm / norm, 1.0, most_widening);
-  allowance.norm = std::clamp(arithmetic.growth * earlier->second.norm, norm, ceiling * norm);
-  allowance.element =
-      std::clamp(arithmetic.growth * earlier->second.element, element, 2 * ceiling * element);
+  // A softmax turns its logits' absolute errors into relative ones of up to twice that size.
+  const double logits = probabilities ? earlier->second.absolute : 0;
+  const double grown_norm = std::max(arithmetic.growth * earlier->second.norm, norm + logits);
+  const double grown_element =
+      std::max(arithmetic.growth * earlier->second.element, element + 2 * logits);
+  allowance.norm = std::min(grown_norm, ceiling * norm);
+  allowance.element = std::min(grown_element, 2 * ceiling * element);
   allowance.widened = allowance.norm > norm || allowance.element > element;
-  allowance.at_ceiling = arithmetic.growth * earlier->second.norm > ceiling * norm;
+  allowance.at_ceiling = grown_norm > ceiling * norm;
   return allowance;
 }
 
-void Allowances::record_pass(const Allowance& allowance, double norm_error, double element_error) {
+void Allowances::record_pass(const Allowance& allowance, const PairErrors& errors) {
   // What underflow cost a tiny tensor is no measure of the network's error.
-  if (!allowance.norm || norm_error > *allowance.norm || element_error > allowance.element) return;
-  Errors& largest = largest_[allowance.basis];
-  largest = {std::max(largest.norm, norm_error), std::max(largest.element, element_error)};
+  if (!allowance.norm || errors.norm > *allowance.norm || errors.element > allowance.element)
+    return;
+  PairErrors& earlier = earlier_[allowance.basis];
+  earlier = {std::max(earlier.norm, errors.norm), std::max(earlier.element, errors.element),
+             errors.absolute};
 }
 
 }  // namespace lockstep

@@ -33,6 +33,13 @@ struct Allowance {
   bool at_ceiling = false;  ///< They would have widened it further.
 };
 
+/// Those of a tensor that passed.
+struct PairErrors {
+  double norm = 0;      ///< In the unit of `Allowance::norm`.
+  double element = 0;   ///< In that of `Allowance::element`.
+  double absolute = 0;  ///< The largest, leaving out a mask's fillers.
+};
+
 /// Chooses each tensor's allowance. Errors grow with depth, so it learns from those that passed.
 class Allowances {
  public:
@@ -41,19 +48,15 @@ class Allowances {
   /// The allowance of a pair of types, if it does not depend on the values.
   std::optional<Allowance> fixed(StoredType expected, StoredType actual) const;
   /// Otherwise, the allowance of the narrower type.
-  Allowance derived(StoredType narrower) const;
-  bool precision_is_declared() const { return overrides_.precision.has_value(); }
+  Allowance derived(StoredType narrower, bool probabilities = false) const;
+  const std::optional<Precision>& declared() const { return overrides_.precision; }
 
-  void record_pass(const Allowance& allowance, double norm_error, double element_error);
+  void record_pass(const Allowance& allowance, const PairErrors& errors);
 
  private:
-  struct Errors {
-    double norm = 0;
-    double element = 0;
-  };
-
   AllowanceOverrides overrides_;
-  std::map<std::string, Errors> largest_;  ///< By basis.
+  /// By basis: the largest relative errors so far, and the last tensor's absolute one.
+  std::map<std::string, PairErrors> earlier_;
 };
 
 }  // namespace lockstep

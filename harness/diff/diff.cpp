@@ -8,32 +8,39 @@
 namespace lockstep {
 namespace {
 
+/// In lower case, and without the numbers around it.
+std::string bare(std::string_view name) {
+  constexpr std::string_view filler = "0123456789/";
+  std::string text = spelling_of(name);
+  for (char& c : text) c = c >= 'A' && c <= 'Z' ? char(c - 'A' + 'a') : c;
+  text.erase(text.find_last_not_of(filler) + 1);
+  return text.erase(0, text.find_first_not_of(filler));
+}
+
 /// A dump does not say which tensors were fed to the model, so this goes by their usual names.
-bool is_named_as_input(std::string_view name) {
+bool names_the_input(std::string_view name) {
   static const std::set<std::string> usual{
       "input", "inputs", "input/ids",    "input/tensor",   "input/image",    "input/data",
       "image", "images", "pixel/values", "input/features", "tokens",         "pixels",
       "data",  "x",      "model/input",  "input/values",   "attention/mask", "token/type/ids"};
-  std::string lower(name);
-  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? char(c - 'A' + 'a') : c;
-  const auto bare = [](std::string text) {
-    constexpr std::string_view filler = "0123456789/";
-    text = spelling_of(text);
-    text.erase(text.find_last_not_of(filler) + 1);
-    return text.erase(0, text.find_first_not_of(filler));
-  };
-  // The last part of a path may do, and so may its first: "body/0_input", "inputs/mask".
-  return usual.contains(bare(lower)) || usual.contains(bare(lower.substr(lower.rfind('/') + 1))) ||
-         bare(lower.substr(0, lower.find('/'))) == "inputs";
+  return usual.contains(bare(name)) || bare(name.substr(0, name.find('/'))) == "inputs";
 }
 
-/// A layer's own input, such as "fc2/input", comes after something that is not one.
+/// The end of a path may name the input, as in "body/0_input", but only before every layer:
+/// "fc2/input" does not. Weights, which agree exactly, may have been saved before a plain name.
 void blame_inputs(std::vector<TensorResult>& tensors) {
-  const auto is_input = [](const TensorResult& result) {
-    return is_named_as_input(result.expected->name);
+  const auto may_be_input = [](const TensorResult& result) {
+    const std::string& name = result.expected->name;
+    return names_the_input(name) || names_the_input(name.substr(name.rfind('/') + 1));
   };
-  const auto first_layer = std::ranges::find_if_not(tensors, is_input);
-  if (first_layer == tensors.end()) return;
+  const auto is_input_or_weight = [](const TensorResult& result) {
+    const std::string& name = result.expected->name;
+    return (bare(name).starts_with("input") && names_the_input(name)) ||
+           (result.status == TensorStatus::pass && result.verdict.used == 0);
+  };
+  if (std::ranges::all_of(tensors, may_be_input)) return;
+  const auto first_layer = std::max(std::ranges::find_if_not(tensors, may_be_input),
+                                    std::ranges::find_if_not(tensors, is_input_or_weight));
   for (TensorResult& result : std::span(tensors.begin(), first_layer)) {
     std::optional<Diagnosis>& found = result.verdict.diagnosis;
     if (!found || result.status != TensorStatus::fail) continue;
@@ -64,9 +71,8 @@ DiffReport diff_dumps(const Dump& expected, const Dump& actual, const DiffOption
   DiffReport report{match_tensors(expected, actual, options.map)};
   std::vector<Matching::Pair>& pairs = report.matching.pairs;
   if (report.matching.order_is_guess) {
-    std::ranges::stable_partition(pairs, [](const Matching::Pair& pair) {
-      return pair.expected->name.starts_with("input") && is_named_as_input(pair.expected->name);
-    });
+    std::ranges::stable_partition(
+        pairs, [](const Matching::Pair& pair) { return names_the_input(pair.expected->name); });
   }
   int64_t total = 0;
   for (const Matching::Pair& pair : pairs) {

@@ -175,7 +175,10 @@ class Walk {
       }
       const Id object = at_place(name, [&] { return Id(opened); });
       if (H5Iget_type(object) == H5I_DATASET) at_place(name, [&] { add_dataset(object, name); });
-      if (H5Iget_type(object) == H5I_GROUP && link.type != H5L_TYPE_SOFT) {
+      if (H5Iget_type(object) != H5I_GROUP) continue;
+      if (link.type == H5L_TYPE_SOFT) {
+        skip(dump_, name, "a link to a group, which is read under its own name");
+      } else {
         visit_group(object, name + "/", depth + 1);
       }
     }

@@ -4,6 +4,7 @@
 
 #include "harness/diff/sums.hpp"
 #include "harness/diff/tensor_reader.hpp"
+#include "harness/diff/value_kinds.hpp"
 
 namespace lockstep {
 namespace {
@@ -25,11 +26,6 @@ struct Block {
   int64_t first = 0;
   std::vector<double> expected;
   std::vector<double> actual;
-
-  template <class Test>
-  bool all(Test test) const {
-    return std::ranges::all_of(expected, test) && std::ranges::all_of(actual, test);
-  }
 };
 
 /// Two arrays in Fortran's order are compared as they lie, which saves transposing both.
@@ -46,7 +42,8 @@ bool is_wider_than_double(StoredType type) {
 /// the sums and each block's largest error, and a second revisits the blocks that might fail.
 class Scan {
  public:
-  Scan(const DumpTensor& expected, const DumpTensor& actual, bool maps)
+  Scan(const DumpTensor& expected, const DumpTensor& actual, const Allowances& allowances,
+       bool maps)
       : shape_(expected.shape),
         count_(expected.count()),
         column_major_(expected.column_major && actual.column_major && !expected.complex &&
@@ -55,7 +52,8 @@ class Scan {
         narrower_(info(expected.type).precision <= info(actual.type).precision ? expected.type
                                                                                : actual.type),
         expected_(as_stored(expected, column_major_)),
-        actual_(as_stored(actual, column_major_)) {
+        actual_(as_stored(actual, column_major_)),
+        kinds_(shape_, narrower_, allowances.declared()) {
     if (maps) mapper_.emplace(shape_);
   }
 
@@ -76,7 +74,7 @@ class Scan {
         if (error > 0 || wide_) inspect(block_, wide_);
         continue;
       }
-      note_kind_of_values();
+      kinds_.add(block_.expected, block_.actual);
       if (slices_) slices_->add(first, block_.expected, block_.actual);
       if (error > largest_error_) std::tie(largest_error_, roughest_) = std::tie(error, block_);
       block_errors_.push_back(error);
@@ -84,12 +82,8 @@ class Scan {
   }
 
   Allowance derive(const Allowances& allowances) const {
-    if (allowances.precision_is_declared()) return allowances.derived(narrower_);
-    // Such as token numbers. No rounding led to them, and none can have moved them.
-    if (whole_ && count_ > 1) return {.basis = "whole numbers"};
-    // A Python number is f64, whatever computed it.
-    return allowances.derived(fits_f32_ && info(narrower_).precision > 24 ? StoredType::f32
-                                                                          : narrower_);
+    if (kinds_.are_counts()) return {.basis = "whole numbers"};
+    return allowances.derived(kinds_.arithmetic(), kinds_.are_probabilities());
   }
 
   void second_pass(const Allowance& allowance) {
@@ -107,7 +101,7 @@ class Scan {
   }
 
   PairVerdict conclude(const Allowance& allowance) const {
-    const Sums sums = sums_.total();
+    const Sums sums = sums_.total().count > 0 ? sums_.total() : sums_.with_fillers();
     PairVerdict verdict{.same_shape = true,
                         .allowance = allowance,
                         .used = worst_.used,
@@ -131,10 +125,11 @@ class Scan {
     return verdict;
   }
 
-  /// The largest error of an element, in the unit of `Allowance::element`.
-  double element_error() const {
+  PairErrors errors() const {
     const auto error = double(std::abs(worst_.actual - worst_.expected));
-    return error > 0 ? error / std::max(double(std::abs(worst_.expected)), rule_.scale) : 0;
+    return {sums_.total().relative_error(),
+            error > 0 ? error / std::max(double(std::abs(worst_.expected)), rule_.scale) : 0,
+            sums_.largest_ordinary_error()};
   }
 
   void add_to(Evidence& evidence) const {
@@ -153,16 +148,6 @@ class Scan {
     block_.actual.resize(block_.expected.size());
     expected_.read(first, block_.expected);
     actual_.read(first, block_.actual);
-  }
-
-  void note_kind_of_values() {
-    // Near the end of a type's precision every value is whole.
-    const double limit = std::ldexp(1.0, std::min(info(narrower_).precision, 53) - 4);
-    whole_ = whole_ && block_.all([&](double x) {
-      return std::abs(x) < limit ? x == double(int64_t(x)) : !std::isfinite(x);
-    });
-    fits_f32_ = fits_f32_ && info(narrower_).precision > 24 &&
-                block_.all([](double x) { return same_number(x, float(x)); });
   }
 
   /// A tensor that underflows as a whole has been lost, not rounded.
@@ -227,10 +212,9 @@ class Scan {
   TensorReader actual_;
   Block block_;
 
+  ValueKinds kinds_;
   PairSums sums_;
   std::optional<SliceSums> slices_;
-  bool whole_ = true;
-  bool fits_f32_ = true;
   std::vector<double> block_errors_;
   double largest_error_ = 0;
   Block roughest_;  ///< The block with the largest error.
@@ -256,14 +240,14 @@ PairVerdict judge_pair(const DumpTensor& expected, const DumpTensor& actual, All
   PairVerdict verdict;
   ErrorMap map;
   if (same_shape || (find_cause && expected.count() == actual.count())) {
-    Scan scan(expected, actual, find_cause && same_shape);
+    Scan scan(expected, actual, allowances, find_cause && same_shape);
     const std::optional<Allowance> fixed = allowances.fixed(expected.type, actual.type);
     if (!fixed) scan.watch_slices(allowances);
     scan.first_pass(fixed, progress);
     const Allowance allowance = fixed ? *fixed : scan.derive(allowances);
     if (!fixed) scan.second_pass(allowance);
     if (same_shape) verdict = scan.conclude(allowance);
-    if (verdict.passed) allowances.record_pass(allowance, verdict.error, scan.element_error());
+    if (verdict.passed) allowances.record_pass(allowance, scan.errors());
     scan.add_to(evidence);
     map = scan.map();
   }

@@ -256,7 +256,9 @@ class Matcher {
         best.size() > 1 && std::ranges::any_of(best, [&](const auto& found) {
           return best_key(*found.second).find_first_not_of("0123456789/") != std::string::npos;
         });
-    if (one_sided ? best.size() >= matched_by_name : telling && best.size() > matched_by_name) {
+    const bool pairs_all = best.size() == std::max(expected_names.size(), actual_names.size());
+    if (one_sided ? best.size() >= matched_by_name || pairs_all
+                  : telling && best.size() > matched_by_name) {
       accept(best, "without a common prefix");
     }
   }

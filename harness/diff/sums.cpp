@@ -14,9 +14,9 @@ namespace {
 // more often real, such as the peak of a spectrum.
 constexpr double ordinary_from = -64;
 constexpr double ordinary_to = 8192;
-// Band b holds the other values from edges[b - 1] to edges[b]. The usual fillers (-1e4, -1e9 and
-// the type's least value) each have a band apart from the real values that they are used with.
-constexpr std::array edges{0.0, 0x1p13, 0x1p28, 0x1p64, HUGE_VAL};
+// Band b holds the other values from edges[b - 1] to edges[b]. The usual fillers (-1e3, -1e4, -1e9
+// and the type's least value) each have a band apart from the real values that they are used with.
+constexpr std::array edges{0.0, 0x1p9, 0x1p13, 0x1p28, 0x1p64, HUGE_VAL};
 
 size_t band_of(double value) {
   if (value > ordinary_from && value < ordinary_to) return 0;
@@ -33,14 +33,9 @@ Lanes magnitude(Lanes x) { return where(Bits{} + INT64_MAX, x); }
 Lanes larger(Lanes a, Lanes b) { return a > b ? a : b; }
 Lanes smaller(Lanes a, Lanes b) { return a < b ? a : b; }
 
-struct BlockSums {
-  Band band;  ///< Unless it is of one band, `least` and `most` are signed.
-  double largest_error;
-};
-
+/// Unless it is of one band, `least` and `most` are signed.
 template <bool one_band>
-BlockSums sum_block(std::span<const double> expected, std::span<const double> actual,
-                    size_t band = 0) {
+Band sum_block(std::span<const double> expected, std::span<const double> actual, size_t band = 0) {
   Lanes squares{};
   Lanes errors{};
   Lanes products{};
@@ -74,16 +69,18 @@ BlockSums sum_block(std::span<const double> expected, std::span<const double> ac
   }
   const Sums sums{static_cast<long double>(nonzero[0] + nonzero[1]), squares[0] + squares[1],
                   errors[0] + errors[1], products[0] + products[1]};
-  return {{sums, std::min(least[0], least[1]), std::max(most[0], most[1])},
+  return {sums, std::min(least[0], least[1]), std::max(most[0], most[1]),
           std::max(largest_error[0], largest_error[1])};
 }
 
 /// Fillers are about one size and well clear of the rest, or else further than chance puts them.
 bool are_fillers(const Band& large, const Sums& rest) {
   const double gap = large.least / rest.scale();
-  // A mask by itself has nothing but zeros beside them.
-  if (rest.count < 2) return large.sums.count >= 2 && large.least == large.most && gap >= 0x1p4;
-  return gap >= (large.most / 4 <= large.least ? 0x1p4 : 0x1p16);
+  const bool alike = large.most / 4 <= large.least;
+  // A mask by itself, or the sum of a few, has nothing but zeros beside them.
+  if (rest.count == 0) return large.sums.count >= 2 && alike;
+  if (rest.count == 1) return large.sums.count >= 2 && large.least == large.most && gap >= 0x1p4;
+  return gap >= (alike ? 0x1p4 : 0x1p16);
 }
 
 /// Whether squaring it in a double neither overflows nor underflows.
@@ -113,13 +110,14 @@ Band& Band::operator+=(const Band& other) {
   sums += other.sums;
   least = std::min(least, other.least);
   most = std::max(most, other.most);
+  largest_error = std::max(largest_error, other.largest_error);
   return *this;
 }
 
 double PairSums::add(std::span<const double> expected, std::span<const double> actual) {
   const std::span<const double> whole = expected.first(expected.size() / lanes * lanes);
-  const auto [all, largest_error] = sum_block<false>(whole, actual);
-  if (!std::isfinite(all.sums.error_squares) || !moderate(largest_error) ||
+  const Band all = sum_block<false>(whole, actual);
+  if (!std::isfinite(all.sums.error_squares) || !moderate(all.largest_error) ||
       !moderate(std::max(-all.least, all.most))) {
     return add_carefully(expected, actual);
   }
@@ -128,9 +126,9 @@ double PairSums::add(std::span<const double> expected, std::span<const double> a
   const size_t first_band = all.least > 0 ? band_of(all.least) : 0;
   for (size_t band = first_band; band <= last_band; ++band) {
     // A block in one band has no negative values, or else is ordinary, whose sizes are not used.
-    bands_[band] += first_band == last_band ? all : sum_block<true>(whole, actual, band).band;
+    bands_[band] += first_band == last_band ? all : sum_block<true>(whole, actual, band);
   }
-  return std::max(largest_error,
+  return std::max(all.largest_error,
                   add_carefully(expected.subspan(whole.size()), actual.subspan(whole.size())));
 }
 
@@ -145,8 +143,9 @@ double PairSums::add_carefully(std::span<const double> expected, std::span<const
     const long double value = expected[i];
     const long double error = actual[i] - value;
     const Sums sums{value == 0 ? 0.0L : 1.0L, value * value, error * error, error * value};
-    bands_[band_of(expected[i])] += {sums, std::abs(expected[i]), std::abs(expected[i])};
-    largest_error = std::max(largest_error, std::abs(actual[i] - expected[i]));
+    const Band one{sums, std::abs(expected[i]), std::abs(expected[i]), double(std::abs(error))};
+    bands_[band_of(expected[i])] += one;
+    largest_error = std::max(largest_error, one.largest_error);
   }
   return largest_error;
 }
@@ -160,6 +159,12 @@ Sums PairSums::total() const {
     if (are_fillers(large, rest)) large = {};
   }
   return (large += bands_[0]).sums;
+}
+
+Sums PairSums::with_fillers() const {
+  Sums all;
+  for (const Band& band : bands_) all += band.sums;
+  return all;
 }
 
 }  // namespace lockstep

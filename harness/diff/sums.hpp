@@ -28,6 +28,7 @@ struct Band {
   Sums sums;
   double least = HUGE_VAL;
   double most = 0;
+  double largest_error = 0;
 
   Band& operator+=(const Band& other);
 };
@@ -39,12 +40,15 @@ class PairSums {
 
   /// Over the finite elements, less any fillers: a mask's -1e9 must not set the scale of the rest.
   Sums total() const;
+  Sums with_fillers() const;
+  /// Among the elements that are too small to be fillers.
+  double largest_ordinary_error() const { return bands_[0].largest_error; }
   bool any_finite() const { return any_finite_; }
 
  private:
   double add_carefully(std::span<const double> expected, std::span<const double> actual);
 
-  std::array<Band, 5> bands_;  ///< The ordinary values, then ever larger ones.
+  std::array<Band, 6> bands_;  ///< The ordinary values, then ever larger ones.
   bool any_finite_ = false;
 };
 

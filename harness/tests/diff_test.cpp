@@ -171,7 +171,8 @@ TEST_F(Diff, GoesByContentAndPassesOverClutter) {
   scratch.write("expected/notes.txt", "\nrun 3");
   fs::create_directory_symlink(expected, expected + "/deep/again");
   EXPECT_EQ(files(expected, actual), "pass");
-  EXPECT_THAT(last.out, AllOf(HasSubstr("2 tensors agree exactly"), HasSubstr("notes.txt")));
+  EXPECT_THAT(last.out, AllOf(HasSubstr("2 tensors agree exactly; 1 entry was not compared"),
+                              HasSubstr("notes.txt")));
   EXPECT_EQ(files(fixtures + "kinds.h5", scratch.write("x.npy", read_file(fixtures + "kinds.npz"))),
             "pass");
   scratch.write("expected/c.npy", "");
@@ -216,6 +217,19 @@ TEST_F(Diff, ReportsTheFirstDivergenceAndCollapsesTheRest) {
             "inputs-differ in input");
 }
 
+TEST_F(Diff, FindsTheInputBehindAWeightOrLastInTheAlphabet) {
+  for (const char* input : {"input", "x"}) {
+    const Named expected = named({"bias", input, "fc"});
+    Named actual = expected;
+    actual[1].tensor = actual[2].tensor = normal(99);
+    EXPECT_EQ(files(folder("expected", expected), folder("actual", actual)),
+              fmt::format("inputs-differ in {}", input));
+    if (input[0] == 'i') {
+      EXPECT_EQ(dumps(expected, actual), "inputs-differ in input");
+    }
+  }
+}
+
 TEST_F(Diff, NumbersInNamesSortAsNumbers) {
   const Named expected = named({"layer1", "layer10", "layer2"});
   Named actual = expected;
@@ -232,6 +246,7 @@ TEST_F(Diff, MatchesNamesButNeverDifferentLayers) {
   EXPECT_THAT(last.out, HasSubstr("only in actual: l3.out"));
   EXPECT_EQ(dumps(named({"l1.out"}), named({"l2.out"})), "missing in l1.out");
   EXPECT_EQ(dumps(named({"conv_1", "conv_2"}), named({"fc_1", "fc_2"})), "missing in conv_1");
+  EXPECT_EQ(dumps(named({"a", "b", "c", "module.d"}), named({"a", "b", "c", "d"})), "pass");
   EXPECT_EQ(dumps(named({"module.0"}), named({"0"})), "pass");
   EXPECT_EQ(dumps(named({"a", "b"}), named({"a"}), {"--common"}), "pass");
   EXPECT_EQ(dumps(named({"a"}), named({"b"}), {"--common"}), "missing in a");
@@ -352,6 +367,43 @@ TEST_F(Diff, AMaskHidesNothing) {
     y[10] = 0.5;
     EXPECT_EQ(pair(x, y), "unknown in t") << filler;
   }
+}
+
+TEST_F(Diff, ASumOfMasksOrOneNearTheScoresHidesNothing) {
+  const Tensor masks({DType::f32, {4}}, {0, -1e9, -2e9, 0});
+  EXPECT_NE(pair(masks, plus(masks, {masks.type(), {100.5, 0, 0, 0}})), "pass");
+  EXPECT_NE(pair(masks, as(DType::f32, masks, 1 + 4e-5)), "pass");
+
+  Tensor scores = normal(1, {20, 50}, 30);
+  for (int64_t i = 1; i < scores.count(); i += 2) scores[i] = -1000;
+  scores[0] = -70;
+  Tensor narrow = as(DType::f16, scores);
+  EXPECT_EQ(pair(scores, narrow), "pass");
+  narrow[10] += 2;
+  EXPECT_NE(pair(scores, narrow), "pass");
+}
+
+TEST_F(Diff, ASoftmaxMayMagnifyTheRoundingOfLargeLogits) {
+  const auto classifier = [](DType dtype, double temperature) {
+    const Tensor logits({dtype, {1, 4}}, {40.015, 39.985, 0.3, -2});
+    std::vector<double> shares;
+    for (const double x : logits.values) shares.push_back(std::exp((x - 40) / temperature));
+    const double sum = shares[0] + shares[1] + shares[2] + shares[3];
+    return Named{{"logits", logits}, {"out", as(dtype, {{DType::f64, {1, 4}}, shares}, 1 / sum)}};
+  };
+  EXPECT_EQ(dumps(classifier(DType::f32, 1), classifier(DType::f16, 1)), "pass") << last.out;
+  EXPECT_THAT(dumps(classifier(DType::f32, 1), classifier(DType::f16, 8)), HasSubstr("in out"));
+}
+
+TEST_F(Diff, CountsAreExactUnderAnyPrecision) {
+  const TensorType two{DType::f32, {2}};
+  for (const char* precision : {"f32", "tf32", "bf16"}) {
+    EXPECT_NE(pair({two, {7, 500001}}, {two, {7, 500002}}, {"--precision", precision}), "pass");
+  }
+  EXPECT_EQ(pair({two, {512, 1000}}, {two, {512, 1004}}, {"--precision", "bf16"}), "pass");
+  const TensorType scalar{DType::f64, {}};
+  EXPECT_NE(pair({scalar, {500000}}, {scalar, {500001}}), "pass");
+  EXPECT_EQ(pair({scalar, {0x1p28}}, {scalar, {0x1p28 + 32}}), "pass");  // an f32 loss
 }
 
 TEST_F(Diff, WholeNumbersAreExact) {

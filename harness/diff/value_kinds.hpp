@@ -1,0 +1,36 @@
+// What a pair of tensors' values show about how they were made.
+#pragma once
+
+#include <span>
+
+#include "engine/core/tensor.hpp"
+#include "harness/diff/stored_type.hpp"
+
+namespace lockstep {
+
+class ValueKinds {
+ public:
+  ValueKinds(Shape shape, StoredType narrower, const std::optional<Precision>& declared);
+
+  void add(std::span<const double> expected, std::span<const double> actual);
+
+  /// Such as token numbers. No rounding led to them, and none can have moved them.
+  bool are_counts() const;
+  /// As a softmax gives them: the expected values sum to 1 along some axis, on average.
+  bool are_probabilities() const;
+  /// The type whose allowance applies. A Python number is f64, whatever computed it.
+  StoredType arithmetic() const { return wide_but_f32_ ? StoredType::f32 : narrower_; }
+
+ private:
+  Shape shape_;
+  StoredType narrower_;
+  int declared_bits_;
+  bool wide_but_f32_;
+  bool fit_declared_;
+  bool whole_ = true;
+  double largest_whole_ = 0;
+  bool within_0_and_1_ = true;
+  double sum_ = 0;
+};
+
+}  // namespace lockstep
