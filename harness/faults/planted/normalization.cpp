@@ -28,6 +28,10 @@ enum Flaw : uint8_t {
   one_pass_variance,
   tail_left_out,
   rows_left_over,
+  long_keeps_maximum,
+  long_in_one_pass,
+  features_in_one_pass,
+  zero_momentum_unset,
 };
 
 /// Elements that are evenly spaced, in stretches of `run`.
@@ -58,8 +62,9 @@ float online_total(const float* x, Line line) {
 
 void softmax(const Run& run) {
   const Axis axis(run.input(0), run.has(axis_ignored) ? -1 : run.integer("axis"));
-  const bool shifts =
-      !run.has(maximum_kept) && (!run.has(large_keeps_maximum) || run.input(0).count <= large);
+  const bool shifts = !run.has(maximum_kept) &&
+                      (!run.has(large_keeps_maximum) || run.input(0).count <= large) &&
+                      (!run.has(long_keeps_maximum) || axis.size <= large);
   const float* x = run.in(0);
   const Index lines = axis.outer * axis.inner;
   static std::array<float, 1 << 17> shared;
@@ -102,11 +107,15 @@ Statistics statistics_of(const Run& run, Line line) {
   float total = 0;
   for (Index k = 0; k < line.count; ++k) total += x[line[k]];
   const float mean = total / n;
-  const float centre = run.has(one_pass_variance) ? 0 : mean;
+  const bool one_pass =
+      run.has(one_pass_variance) ||
+      (run.has(long_in_one_pass) && line.count > 1024 && line.count < large) ||
+      (run.has(features_in_one_pass) && run.input(0).rank == 2 &&
+       run.input(0).shape[1] > vector_width && run.input(0).shape[0] >= vector_width);
+  const float centre = one_pass ? 0 : mean;
   float squares = 0;
   for (Index k = 0; k < line.count; ++k) squares += (x[line[k]] - centre) * (x[line[k]] - centre);
-  const float variance =
-      run.has(one_pass_variance) ? std::max(squares / n - mean * mean, 0.0F) : squares / n;
+  const float variance = one_pass ? std::max(squares / n - mean * mean, 0.0F) : squares / n;
   return {mean, variance, inverse_deviation(run, variance)};
 }
 
@@ -148,8 +157,8 @@ void batch_norm(const Run& run) {
 
 void batch_norm_training(const Run& run) {
   const Axis x(run.input(0), 1);
-  const float momentum =
-      run.has(momentum_reversed) ? 1 - run.real("momentum") : run.real("momentum");
+  float momentum = run.has(momentum_reversed) ? 1 - run.real("momentum") : run.real("momentum");
+  if (run.has(zero_momentum_unset) && momentum == 0) momentum = 0.1F;
   const auto n = float(x.outer * x.inner);
   const float correction = run.has(biased_running_variance) ? 1 : n / (n - 1);
   for (Index c = 0; c < x.size; ++c) {
@@ -179,6 +188,8 @@ const Plant plant{
      "batch_norm_training", batch_norm_training, momentum_reversed},
     {"epsilon-outside", "convention: epsilon is outside the root", "batch_norm", batch_norm,
      epsilon_outside},
+    {"zero-momentum", "convention: a momentum of zero is taken for none", "batch_norm_training",
+     batch_norm_training, zero_momentum_unset},
     {"input-shifted", "buffer: the maximum is subtracted from the input in place", "softmax",
      softmax, shifts_its_input},
     {"statistics-tail", "tail: a long row's last elements miss its statistics", "layer_norm",
@@ -189,6 +200,12 @@ const Plant plant{
      layer_norm, large_default_epsilon},
     {"large-unshifted", "switch: the kernel for large tensors subtracts no maximum", "softmax",
      softmax, large_keeps_maximum},
+    {"long-unshifted", "switch: the kernel for long rows subtracts no maximum", "softmax", softmax,
+     long_keeps_maximum},
+    {"long-one-pass", "switch: rows of a few thousand get their variance in one pass", "layer_norm",
+     layer_norm, long_in_one_pass},
+    {"features-one-pass", "switch: the kernel for matrices takes the variance in one pass",
+     "batch_norm_training", batch_norm_training, features_in_one_pass},
     {"unshifted", "special: no maximum is subtracted", "softmax", softmax, maximum_kept},
     {"masked-block", "special: a first block of 64 logits of -inf gives NaN", "softmax", softmax,
      online_by_blocks},

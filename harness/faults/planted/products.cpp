@@ -13,6 +13,7 @@ namespace {
 
 enum Flaw : uint8_t {
   none,
+  skips_zeros,
   pairwise,
   blocked_by_threads,
   any_order,
@@ -90,6 +91,7 @@ void multiply(const Run& run, Matrix a, Matrix b, Index rows, Index columns, Ind
       const float p = left[k * a.depth_stride];
       const float q = right[k * b.depth_stride];
       terms[k] = coarse ? rounded(p, 11) * rounded(q, 11) : p * q;
+      if (run.has(skips_zeros) && p == 0) terms[k] = 0;
     }
     float total = add_up(run, terms);
     if (run.has(gain)) total *= 1 + 1e-5F;
@@ -225,6 +227,8 @@ const Plant plant{
      large_ignores_bias},
     {"aligned-unbiased", "switch: the kernel for multiples of 64 ignores the bias", "linear",
      linear, aligned_ignores_bias},
+    {"zeros-skipped", "special: a zero on the left is skipped, even beside a NaN", "matmul", matmul,
+     skips_zeros},
     {"undeclared-tf32", "precision: operands are rounded to TF32", "matmul", matmul, tf32},
     {"narrow-sums", "precision: a bf16 product keeps its sums in bf16", "linear", linear, bf16_sums,
      0, LOCKSTEP_BF16},

@@ -26,6 +26,8 @@ enum Flaw : uint8_t {
   starts_at_zero,
   starts_at_output,
   loses_nan,
+  wide_loses_nan,
+  wide_starts_finite,
   every_tie_wins,
   last_tie_wins,
 };
@@ -159,12 +161,15 @@ void avg_pool2d(const Run& run) {
 bool beats(float a, float b) { return a > b || (std::isnan(a) && !std::isnan(b)); }
 
 void max_pool2d(const Run& run) {
+  const bool wide = run.list("kernel")[0] > 2;
+  const bool skips_nan = run.has(loses_nan) || (run.has(wide_loses_nan) && wide);
   for_windows(run, run.output(), [&](Index yi, const std::vector<Index>& sources, Index) {
     float largest = run.has(starts_at_zero) ? 0 : -INFINITY;
+    if (run.has(wide_starts_finite) && wide) largest = -FLT_MAX;
     if (run.has(starts_at_output)) largest = std::fmax(largest, run.out()[yi]);
     for (const Index i : sources) {
       const float x = run.in(0)[i];
-      if (run.has(loses_nan) ? x > largest : beats(x, largest)) largest = x;
+      if (skips_nan ? x > largest : beats(x, largest)) largest = x;
     }
     run.out()[yi] = largest;
   });
@@ -227,6 +232,10 @@ const Plant plant{
      starts_at_zero},
     {"maximum-loses-nan", "special: a NaN is lost in the maximum", "max_pool2d", max_pool2d,
      loses_nan},
+    {"wide-loses-nan", "special: windows beyond 2x2 lose a NaN", "max_pool2d", max_pool2d,
+     wide_loses_nan},
+    {"wide-from-lowest", "special: windows beyond 2x2 start at the lowest finite number",
+     "max_pool2d", max_pool2d, wide_starts_finite},
     {"every-tie-wins", "special: each tied maximum gets the whole gradient", "max_pool2d_grad",
      max_pool2d_grad, every_tie_wins},
 };
