@@ -1,6 +1,7 @@
 #include "bisect/git/mirror.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 
 #include "bisect/system/text.hpp"
 

@@ -65,7 +65,7 @@ struct WatchCommand {
     if (report.status != 0) {
       return failed(signalled ? "crashed" : "fail", describe_status(report.status));
     }
-    if (const std::string idle = gpu_complaint(report); !idle.empty()) {
+    if (const std::string idle = gpu_complaint(report); report.gpu && !idle.empty()) {
       if (report.gpu->blind.empty()) return failed("idle", idle);
       fail<Unavailable>("{} finished, but not all its use of GPUs could be measured: {}",
                         shell_word(command[0]), report.gpu->blind);

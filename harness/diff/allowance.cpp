@@ -74,8 +74,9 @@ Allowance Allowances::derived(StoredType narrower, bool probabilities) const {
 
 void Allowances::record_pass(const Allowance& allowance, const PairErrors& errors) {
   // What underflow cost a tiny tensor is no measure of the network's error.
-  if (!allowance.norm || errors.norm > *allowance.norm || errors.element > allowance.element)
+  if (!allowance.norm || errors.norm > *allowance.norm || errors.element > allowance.element) {
     return;
+  }
   PairErrors& earlier = earlier_[allowance.basis];
   earlier = {std::max(earlier.norm, errors.norm), std::max(earlier.element, errors.element),
              errors.absolute};

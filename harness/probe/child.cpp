@@ -146,8 +146,9 @@ Child::Child(const Spawn& spawn) {
   // The keeper moves them once it runs. Until then nobody reads the command's pipes, so a loader
   // that had much to say there, as with LD_DEBUG, would wait for ever.
   std::string moves;
-  for (const auto& [copy, original] : spawn.descriptors)
+  for (const auto& [copy, original] : spawn.descriptors) {
     moves += fmt::format("{} {} ", copy, original);
+  }
   words.insert(words.end(),
                {std::string(keeper_flag), std::to_string(theirs->descriptor()), moves});
   words.insert(words.end(), spawn.arguments.begin(), spawn.arguments.end());

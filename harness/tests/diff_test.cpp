@@ -386,8 +386,8 @@ TEST_F(Diff, ASumOfMasksOrOneNearTheScoresHidesNothing) {
 TEST_F(Diff, ASoftmaxMayMagnifyTheRoundingOfLargeLogits) {
   const auto classifier = [](DType dtype, double temperature) {
     const Tensor logits({dtype, {1, 4}}, {40.015, 39.985, 0.3, -2});
-    std::vector<double> shares;
-    for (const double x : logits.values) shares.push_back(std::exp((x - 40) / temperature));
+    std::vector<double> shares = logits.values;
+    for (double& x : shares) x = std::exp((x - 40) / temperature);
     const double sum = shares[0] + shares[1] + shares[2] + shares[3];
     return Named{{"logits", logits}, {"out", as(dtype, {{DType::f64, {1, 4}}, shares}, 1 / sum)}};
   };
