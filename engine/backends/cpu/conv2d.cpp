@@ -2,6 +2,7 @@
 // matrix of patches stays in its own cache.
 
 #include <cstring>
+#include <type_traits>
 
 #include "engine/backends/cpu/blas.hpp"
 #include "engine/backends/cpu/cpu.hpp"
@@ -12,6 +13,9 @@ namespace {
 
 /// Runs are short, so they are moved in blocks of a fixed size, which need no loop of their own.
 constexpr Index block = 8;
+
+template <Index n>
+using Count = std::integral_constant<Index, n>;
 
 /// One group of one image is a task: y[filters, positions] = w[filters, taps] patches[taps,
 /// positions].
@@ -34,51 +38,79 @@ struct Convolution {
            (g.out_width - 1) * g.stride_x + (g.kernel_width - 1) * g.dilation_x >= g.width;
   }
 
-  /// Calls run(offset in x, offset in the patches, length) for each row of each tap, less padding.
-  template <class Run>
-  void for_each_run(Run run) const {
-    // Copies, since the compiler must assume that `run` changes any member.
+  /// The part of one tap's patches that meets no padding, with its offsets in the first channel.
+  struct Tile {
+    Index in_x, in_patches, rows, length;
+  };
+
+  /// Calls move(offset in x, offset in the patches, count) for all of a tile, in every channel.
+  /// `Length` is a constant where it can be, since a loop costs several times a short row's move.
+  template <class Length, class Move>
+  [[gnu::noinline]] void move_tile(Tile tile, Length length, Move move) const {
+    // Copies, since the compiler must assume that `move` changes any member.
     const Window w = g;
     const Index plane = w.height * w.width;
     const Index per_channel = w.kernel_height * w.kernel_width * positions;
-    const Index end = channels * plane;
-    for (Index q = 0; q < w.kernel_width; ++q) {
-      const Index left = q * w.dilation_x - w.pad_left;
-      const auto [j0, j1] = windows_inside(left, w.stride_x, w.width, w.out_width);
-      for (Index p = 0; j0 < j1 && p < w.kernel_height; ++p) {
-        const Index top = p * w.dilation_y - w.pad_top;
-        const auto [i0, i1] = windows_inside(top, w.stride_y, w.height, w.out_height);
-        const Index corner = top * w.width + left + j0 * w.stride_x;
-        Index tap = (p * w.kernel_width + q) * positions + j0;
-        for (Index channel = 0; channel < end; channel += plane, tap += per_channel) {
-          for (Index i = i0; i < i1; ++i) {
-            run(channel + corner + i * w.stride_y * w.width, tap + i * w.out_width, j1 - j0);
-          }
+    const Index blocked = w.stride_x == 1 || !std::is_same_v<Length, Index> ? length : 0;
+    for (Index left = channels; left > 0; --left) {
+      Index in_x = tile.in_x;
+      Index in_patches = tile.in_patches;
+      for (Index i = 0; i < tile.rows; ++i) {
+        Index j = 0;
+        for (; j + block <= blocked; j += block) move(in_x + j, in_patches + j, Count<block>{});
+        for (; j < length; ++j) move(in_x + j * w.stride_x, in_patches + j, Count<1>{});
+        in_x += w.stride_y * w.width;
+        in_patches += w.out_width;
+      }
+      tile.in_x += plane;
+      tile.in_patches += per_channel;
+    }
+  }
+
+  template <class Move>
+  void move_all(Move move) const {
+    for (Index q = 0; q < g.kernel_width; ++q) {
+      const Index left = q * g.dilation_x - g.pad_left;
+      const auto [j0, j1] = windows_inside(left, g.stride_x, g.width, g.out_width);
+      for (Index p = 0; j0 < j1 && p < g.kernel_height; ++p) {
+        const Index top = p * g.dilation_y - g.pad_top;
+        const auto [i0, i1] = windows_inside(top, g.stride_y, g.height, g.out_height);
+        const Tile tile{(top + i0 * g.stride_y) * g.width + left + j0 * g.stride_x,
+                        (p * g.kernel_width + q) * positions + i0 * g.out_width + j0, i1 - i0,
+                        j1 - j0};
+        switch (g.stride_x == 1 ? tile.length : 0) {
+          case block:
+            move_tile(tile, Count<block>{}, move);
+            break;
+          case 2 * block:
+            move_tile(tile, Count<2 * block>{}, move);
+            break;
+          case 3 * block:
+            move_tile(tile, Count<3 * block>{}, move);
+            break;
+          case 4 * block:
+            move_tile(tile, Count<4 * block>{}, move);
+            break;
+          default:
+            move_tile(tile, tile.length, move);
         }
       }
     }
   }
 
-  void gather(const float* __restrict x, float* __restrict patches) const {
+  void gather(const float* x, float* patches) const {
     if (padded()) std::fill_n(patches, patches_size(), 0.0F);
-    for_each_run([=, stride = g.stride_x](Index from, Index to, Index length) {
-      Index j = 0;
-      for (; stride == 1 && j + block <= length; j += block) {
-        std::memcpy(patches + to + j, x + from + j, block * sizeof(float));
-      }
-      for (; j < length; ++j) patches[to + j] = x[from + j * stride];
+    move_all([=](Index from, Index to, auto count) {
+      std::memcpy(patches + to, x + from, count * sizeof(float));
     });
   }
 
-  void scatter(const float* __restrict patches, float* __restrict x) const {
+  void scatter(const float* patches, float* x) const {
     std::fill_n(x, x_size(), 0.0F);
-    for_each_run([=, stride = g.stride_x](Index to, Index from, Index length) {
-      Index j = 0;
-      for (; stride == 1 && j + block <= length; j += block) {
+    move_all([=](Index to, Index from, auto count) {
+      constexpr Index n = decltype(count)::value;
 #pragma omp simd
-        for (Index k = 0; k < block; ++k) x[to + j + k] += patches[from + j + k];
-      }
-      for (; j < length; ++j) x[to + j * stride] += patches[from + j];
+      for (Index k = 0; k < n; ++k) x[to + k] += patches[from + k];
     });
   }
 };
