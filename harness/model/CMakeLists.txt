@@ -13,10 +13,11 @@ set_source_files_properties(${sources} TARGET_DIRECTORY lockstep_harness PROPERT
   COMPILE_DEFINITIONS "ONNX_ML=1;ONNX_NAMESPACE=onnx" COMPILE_OPTIONS ${LOCKSTEP_TEPID})
 
 # It carries its own libstdc++, which leaves ONNX Runtime free to load the one that it was built for.
+# A sanitizer's runtime would load the system's first.
 add_executable(lockstep-onnxruntime runner/main.cpp)
 target_include_directories(lockstep-onnxruntime PRIVATE ${PROJECT_SOURCE_DIR})
-target_compile_options(lockstep-onnxruntime PRIVATE -O0)
-target_link_options(lockstep-onnxruntime PRIVATE -static-libstdc++ -static-libgcc)
+target_compile_options(lockstep-onnxruntime PRIVATE -O0 -fno-sanitize=all)
+target_link_options(lockstep-onnxruntime PRIVATE -static-libstdc++ -static-libgcc -fno-sanitize=all)
 target_link_libraries(lockstep-onnxruntime PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(lockstep-onnxruntime PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
