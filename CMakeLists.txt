@@ -3,6 +3,7 @@ project(Lockstep VERSION 0.1.0 LANGUAGES C CXX) # FindHDF5 needs C
 
 option(LOCKSTEP_CUDA "Build the cuda backend if CUDA and cuDNN are installed" ON)
 option(LOCKSTEP_OPENCL "Build the opencl backend if OpenCL is installed" ON)
+option(LOCKSTEP_UNITY "Compile each folder as one unit, which halves a clean build" ON)
 option(LOCKSTEP_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 

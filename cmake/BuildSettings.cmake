@@ -15,13 +15,15 @@ if(PROJECT_IS_TOP_LEVEL)
   if(LOCKSTEP_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
     # With paths relative to the checkout, the worktrees of gate and bisect share one cache.
     set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
-        CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+        CCACHE_SLOPPINESS=include_file_mtime,include_file_ctime
         ${LOCKSTEP_CCACHE})
   endif()
 endif()
 
 # No contraction: the reference must round alike on machines with and without fused multiply-add.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
+# Nothing reads errno or the exception flags after arithmetic. Keeping them stops vectorisation.
+add_compile_options(-fno-math-errno -fno-trapping-math)
 
 # Sets VARIABLE to the C++ sources in the given folders, so that a new op is only new files.
 function(lockstep_sources variable)
@@ -30,26 +32,56 @@ function(lockstep_sources variable)
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
-# Precompiles the standard headers, and any others given. Reading them is a third of the build.
-function(lockstep_precompile target)
-  set(headers algorithm array bit chrono cmath filesystem functional map memory numeric optional
-              set span string variant vector fmt/core.h ${ARGN})
-  list(TRANSFORM headers REPLACE "(.+)" "$<$<COMPILE_LANGUAGE:CXX>:<\\1$<ANGLE-R>>")
-  target_precompile_headers(${target} PRIVATE ${headers})
-endfunction()
-
-# For code that no time is spent in, where full optimisation would only double the build.
-set(LOCKSTEP_COLD $<$<CONFIG:Release>:-Og>)
+# How much a release optimises. Only code that touches every element repays the compiler's time.
+set(LOCKSTEP_HOT "")
+set(LOCKSTEP_WARM $<$<CONFIG:Release>:-O2>)
 set(LOCKSTEP_TEPID $<$<CONFIG:Release>:-O1>)
+set(LOCKSTEP_COLD $<$<CONFIG:Release>:-Og>)
+set(LOCKSTEP_TEST -O0) # most of the time would go to assertion macros
+
+# lockstep_compile(TARGET NAME HOT|WARM|TEPID|COLD|TEST [FOLDERS folder...] [FILES file...]
+#                  [EXCEPT file...])
+# Adds the sources to TARGET as one translation unit. Apart, each would parse and instantiate the
+# same templates again. So their file-local names must differ.
+function(lockstep_compile target name level)
+  cmake_parse_arguments(PARSE_ARGV 3 arg "" "" "FOLDERS;FILES;EXCEPT")
+  if(arg_FOLDERS)
+    lockstep_sources(found ${arg_FOLDERS})
+  endif()
+  foreach(file ${found} ${arg_FILES})
+    cmake_path(ABSOLUTE_PATH file NORMALIZE)
+    list(APPEND merged ${file})
+  endforeach()
+  foreach(file ${arg_EXCEPT})
+    cmake_path(ABSOLUTE_PATH file NORMALIZE)
+    list(REMOVE_ITEM merged ${file})
+  endforeach()
+
+  set(options ${LOCKSTEP_${level}})
+  if(LOCKSTEP_UNITY)
+    # CMake's own unity files hold absolute paths, which would keep worktrees from sharing ccache.
+    foreach(file ${merged})
+      cmake_path(RELATIVE_PATH file BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+      string(APPEND includes "#include \"${file}\"\n")
+    endforeach()
+    set(merged ${CMAKE_CURRENT_BINARY_DIR}/unity/${name}.cpp)
+    file(CONFIGURE OUTPUT ${merged} CONTENT "${includes}")
+    # A name may shadow one of another file. ci/lint sees each file alone, and reports the rest.
+    list(APPEND options -iquote${PROJECT_SOURCE_DIR} -Wno-shadow
+                        $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+    # GCC would spend a tenth of its time on collecting garbage that there is room for.
+    list(APPEND options $<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=786432>)
+  endif()
+  target_sources(${target} PRIVATE ${merged})
+  set_source_files_properties(${merged} TARGET_DIRECTORY ${target}
+                              PROPERTIES COMPILE_OPTIONS "${options}")
+endfunction()
 
 # A GoogleTest program made of the sources in FOLDER, each test listed in ctest under LABEL.
 function(lockstep_tests target folder label)
-  lockstep_sources(sources ${folder})
-  add_executable(${target} ${sources})
+  add_executable(${target})
+  lockstep_compile(${target} ${target} TEST FOLDERS ${folder})
   target_link_libraries(${target} PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
-  # Most of a test's build time would go to optimising assertion macros.
-  target_compile_options(${target} PRIVATE -O0)
-  lockstep_precompile(${target} gmock/gmock.h)
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST PROPERTIES LABELS ${label})
 endfunction()

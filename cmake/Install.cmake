@@ -12,6 +12,11 @@ endif()
 
 # The folders are fixed, since the program finds everything else from the engine's library in lib/.
 get_target_property(modules lockstep_modules MANUALLY_ADDED_DEPENDENCIES)
+if(TARGET lockstep_cuda_portable)
+  list(TRANSFORM modules REPLACE "^lockstep_cuda$" lockstep_cuda_portable)
+  install(CODE "execute_process(COMMAND [[${CMAKE_COMMAND}]] --build [[${PROJECT_BINARY_DIR}]]
+                --target lockstep_cuda_portable COMMAND_ERROR_IS_FATAL ANY)")
+endif()
 set(private_targets lockstep_engine ${modules})
 set_target_properties(${private_targets} PROPERTIES INSTALL_RPATH $ORIGIN)
 set_target_properties(lockstep PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
@@ -24,7 +29,7 @@ install(DIRECTORY cases golden DESTINATION share/lockstep)
 install(DIRECTORY reports/lockstep_report DESTINATION share/lockstep/reports
         PATTERN __pycache__ EXCLUDE)
 install(PROGRAMS ci/shard.sbatch DESTINATION share/lockstep)
-install(FILES README.md DESTINATION share/doc/lockstep)
+install(FILES README.md CHANGELOG.md DESTINATION share/doc/lockstep)
 install(DIRECTORY docs examples .github DESTINATION share/doc/lockstep)
 
 include(CMakePackageConfigHelpers)
@@ -44,5 +49,5 @@ endif()
 if(LOCKSTEP_TESTS)
   add_test(NAME package COMMAND bash ${PROJECT_SOURCE_DIR}/harness/tests/package_test.sh
                                 ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
-  set_tests_properties(package PROPERTIES LABELS tools SKIP_RETURN_CODE 77)
+  set_tests_properties(package PROPERTIES LABELS tools SKIP_RETURN_CODE 77 RESOURCE_LOCK build)
 endif()

@@ -8,22 +8,26 @@ find_package(ZLIB REQUIRED)
 
 # Shared, so that ops and kernel rows that register themselves are never dropped by the linker,
 # and so that the backend modules see the same registry as the program.
-lockstep_sources(sources api core ops graph train io plugin
-                 backends backends/ref backends/cpu backends/device)
-add_library(lockstep_engine SHARED ${sources})
+add_library(lockstep_engine SHARED)
+# Highway includes these again for each instruction set, and the last defines the kernels' macros.
+set(apart core/random_fill.cpp oracle/lanes.cpp backends/cpu/simd.cpp backends/cpu/lstm_simd.cpp backends/cpu/host_program.cpp)
+target_sources(lockstep_engine PRIVATE ${apart})
+lockstep_compile(lockstep_engine cpu HOT FOLDERS backends/cpu EXCEPT ${apart})
+lockstep_compile(lockstep_engine ops WARM FOLDERS ops)
+lockstep_compile(lockstep_engine core HOT FOLDERS core oracle EXCEPT ${apart})
+lockstep_compile(lockstep_engine train WARM FOLDERS train)
+lockstep_compile(lockstep_engine graph TEPID FOLDERS api graph io)
+lockstep_compile(lockstep_engine backends TEPID FOLDERS backends backends/ref backends/device plugin)
 target_include_directories(lockstep_engine PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_include_directories(lockstep_engine SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIR})
 target_compile_options(lockstep_engine PRIVATE -fno-semantic-interposition)
-lockstep_precompile(lockstep_engine)
-lockstep_sources(planning api graph io plugin backends/device)
-set_source_files_properties(${planning} PROPERTIES COMPILE_OPTIONS ${LOCKSTEP_TEPID})
+target_link_options(lockstep_engine PRIVATE -Wl,-Bsymbolic-functions)
 target_link_libraries(lockstep_engine
   PUBLIC fmt::fmt
   PRIVATE HDF5::HDF5 hwy::hwy OpenMP::OpenMP_CXX tomlplusplus::tomlplusplus ZLIB::ZLIB
           ${CMAKE_DL_LIBS})
 file(REAL_PATH ${OpenBLAS_LIBRARY} openblas_file)
-set_source_files_properties(backends/cpu/blas.cpp PROPERTIES
-  COMPILE_DEFINITIONS LOCKSTEP_OPENBLAS_FILE="${openblas_file}")
+target_compile_definitions(lockstep_engine PRIVATE LOCKSTEP_OPENBLAS_FILE="${openblas_file}")
 
 # What a user's program links: the library, with only its public header in sight.
 add_library(lockstep_public INTERFACE)
@@ -34,7 +38,7 @@ target_link_libraries(lockstep_public INTERFACE $<LINK_ONLY:lockstep_engine>)
 
 # A backend that is loaded on demand, from lockstep-NAME.so beside the engine's library.
 function(lockstep_backend_module name)
-  add_library(lockstep_${name} MODULE ${ARGN})
+  add_library(lockstep_${name} MODULE)
   target_link_libraries(lockstep_${name} PRIVATE lockstep_engine)
   set_target_properties(lockstep_${name} PROPERTIES PREFIX "" OUTPUT_NAME lockstep-${name})
   add_dependencies(lockstep_modules lockstep_${name})
@@ -82,5 +86,5 @@ if(LOCKSTEP_ONEDNN)
 endif()
 
 if(LOCKSTEP_TESTS)
-  lockstep_tests(engine_tests tests engine lockstep_engine ZLIB::ZLIB)
+  lockstep_tests(engine_tests tests engine lockstep_engine hwy::hwy ZLIB::ZLIB)
 endif()

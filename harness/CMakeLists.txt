@@ -2,13 +2,12 @@ find_package(benchmark REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-lockstep_sources(sources bench compare check)
-add_library(lockstep_harness STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/commit.cpp)
+add_library(lockstep_harness STATIC ${CMAKE_CURRENT_BINARY_DIR}/commit.cpp)
 target_link_libraries(lockstep_harness PUBLIC lockstep_engine PRIVATE benchmark::benchmark)
-lockstep_precompile(lockstep_harness)
-# Only the files that touch every element are worth optimising in full.
-list(FILTER sources EXCLUDE REGEX "/(compare|error_map|call_check|envelope|generator|recipe.*)\\.cpp$")
-set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS ${LOCKSTEP_TEPID})
+# The matcher links this unit alone, so it must need nothing else of the harness.
+lockstep_compile(lockstep_harness compare WARM FOLDERS compare)
+lockstep_compile(lockstep_harness check TEPID FOLDERS check)
+lockstep_compile(lockstep_harness bench COLD FOLDERS bench)
 
 foreach(part diff faults matcher model probe)
   add_subdirectory(${part})
@@ -21,16 +20,15 @@ add_custom_target(lockstep_commit
 add_dependencies(lockstep_harness lockstep_commit)
 
 # Objects and not an archive, since each command registers itself.
-lockstep_sources(commands cli gate merge)
-list(FILTER commands EXCLUDE REGEX "/main\\.cpp$")
-add_library(lockstep_cli OBJECT ${commands})
+add_library(lockstep_cli OBJECT)
+lockstep_compile(lockstep_cli cli COLD FOLDERS cli EXCEPT cli/main.cpp)
+lockstep_compile(lockstep_cli gate COLD FOLDERS gate merge)
 target_link_libraries(lockstep_cli
   PUBLIC lockstep_harness lockstep_bisect nlohmann_json::nlohmann_json
   PRIVATE CLI11::CLI11)
-target_compile_options(lockstep_cli PRIVATE ${LOCKSTEP_COLD})
-lockstep_precompile(lockstep_cli nlohmann/json.hpp)
 
 add_executable(lockstep cli/main.cpp)
+target_compile_options(lockstep PRIVATE ${LOCKSTEP_COLD})
 target_link_libraries(lockstep PRIVATE lockstep_cli)
 add_dependencies(lockstep lockstep_modules)
 

@@ -8,9 +8,9 @@
 namespace lockstep {
 
 Tensor Backend::read(void* memory, const TensorType& type) {
-  std::vector<std::byte> storage(type.bytes());
-  download(memory, storage);
-  return Tensor::decode(type, storage.data());
+  const auto storage = std::make_unique_for_overwrite<std::byte[]>(type.bytes());
+  download(memory, {storage.get(), type.bytes()});
+  return Tensor::decode(type, storage.get());
 }
 
 std::string Backend::objection_to(const Precision& precision) const {
@@ -39,12 +39,17 @@ Buffer HostBackend::allocate(size_t bytes) {
           [](void* memory) { ::operator delete(memory, cache_line); }};
 }
 
+Tensor HostBackend::read(void* memory, const TensorType& type) {
+  synchronize();
+  return Tensor::decode(type, memory);
+}
+
 void HostBackend::upload(std::span<const std::byte> source, void* memory) {
-  std::ranges::copy(source, static_cast<std::byte*>(memory));
+  std::copy_n(source.data(), source.size(), static_cast<std::byte*>(memory));
 }
 
 void HostBackend::download(void* memory, std::span<std::byte> destination) {
-  std::copy_n(static_cast<const std::byte*>(memory), destination.size(), destination.begin());
+  std::copy_n(static_cast<const std::byte*>(memory), destination.size(), destination.data());
 }
 
 }  // namespace lockstep

@@ -40,7 +40,7 @@ class Backend {
   virtual void download(void* memory, std::span<std::byte> destination) = 0;
   virtual void synchronize() = 0;
 
-  Tensor read(void* memory, const TensorType& type);
+  virtual Tensor read(void* memory, const TensorType& type);
   /// Why it cannot run a network in this precision, or "" if it can.
   std::string objection_to(const Precision& precision) const;
   /// Asks a row for its plan. No row is offered a type that it or the backend does not take.
@@ -66,6 +66,7 @@ class HostBackend : public Backend {
   void upload(std::span<const std::byte> source, void* memory) override;
   void download(void* memory, std::span<std::byte> destination) override;
   void synchronize() override {}
+  Tensor read(void* memory, const TensorType& type) override;
 };
 
 }  // namespace lockstep

@@ -12,10 +12,6 @@
 namespace lockstep {
 namespace {
 
-// These two do what ldexp and ilogb do for normal numbers, several times faster.
-double power_of_two(int exponent) { return std::bit_cast<double>(uint64_t(exponent + 1023) << 52); }
-int exponent_of(double value) { return int(std::bit_cast<uint64_t>(value) >> 52 & 0x7FF) - 1023; }
-
 template <class T>
 constexpr DTypeInfo describe(std::string_view name, int precision, int min_exponent) {
   return {name,
@@ -27,7 +23,11 @@ constexpr DTypeInfo describe(std::string_view name, int precision, int min_expon
           },
           [](const void* storage, std::span<double> values) {
             std::copy_n(static_cast<const T*>(storage), values.size(), values.begin());
-          }};
+          },
+          [](std::span<double> values) {
+            for (double& value : values) value = T(value);
+          },
+          [](double value) { return double(T(value)); }};
 }
 
 /// An IEEE 754 format of 16 bits. It rounds once, from the double, with ties to even.
@@ -35,15 +35,25 @@ template <int precision, int min_exponent>
 struct Half {
   static constexpr int unit = 1 << (precision - 1);
   static constexpr int infinity = 0x8000 - unit;
+  static constexpr double overflow = power_of_two(2 - min_exponent);
+
+  /// A power of two whose last place is that of this format's numbers around `size`.
+  static double anchor_for(double size) {
+    constexpr uint64_t exponent_bits = uint64_t{0x7FF} << 52;
+    const auto binade = std::bit_cast<double>(std::bit_cast<uint64_t>(size) & exponent_bits);
+    return std::max(binade, power_of_two(min_exponent)) * power_of_two(53 - precision);
+  }
 
   static uint16_t encode(double value) {
-    if (std::isnan(value)) return 0x7FFF;
-    const int sign = std::signbit(value) ? 0x8000 : 0;
-    const int exponent = std::clamp(exponent_of(value), min_exponent, 2 - min_exponent);
-    const double significand = std::rint(std::abs(value) * power_of_two(precision - 1 - exponent));
-    // A significand that rounded up to the next power of two carries into the exponent.
-    return uint16_t(
-        sign | int(std::min<double>((exponent - min_exponent) * unit + significand, infinity)));
+    const double size = std::min(std::abs(value), overflow);
+    const double anchor = anchor_for(size);
+    // The addition rounds, and leaves the significand in the low bits. One that rounded up to the
+    // next power of two carries into the exponent.
+    const auto sum = std::bit_cast<uint64_t>(size + anchor);
+    const uint64_t exponent = (sum >> 52) - uint64_t(1023 + min_exponent + 53 - precision);
+    const uint64_t sign = std::bit_cast<uint64_t>(value) >> 63 << 15;
+    const auto bits = uint16_t(sign | (exponent * unit + sum));
+    return std::isnan(value) ? 0x7FFF : bits;
   }
 
   static double decode(uint16_t bits) {
@@ -57,19 +67,36 @@ struct Half {
     return bits & 0x8000 ? -value : value;
   }
 
+  static double round(double value) {
+    const double size = std::min(std::abs(value), overflow);
+    const double anchor = anchor_for(size);
+    const double rounded = size + anchor - anchor;
+    const double result = std::copysign(rounded < overflow ? rounded : HUGE_VAL, value);
+    return std::isnan(value) ? std::nan("") : result;
+  }
+
   static constexpr DTypeInfo describe(std::string_view name) {
     return {name,
             sizeof(uint16_t),
             precision,
             min_exponent,
             [](std::span<const double> values, void* storage) {
-              std::ranges::transform(values, static_cast<uint16_t*>(storage), encode);
+              auto* bits = static_cast<uint16_t*>(storage);
+              for (size_t i = 0; i < values.size(); ++i) bits[i] = encode(values[i]);
             },
             [](const void* storage, std::span<double> values) {
-              std::ranges::transform(
-                  std::span(static_cast<const uint16_t*>(storage), values.size()), values.begin(),
-                  decode);
-            }};
+              static const std::vector<float> table = [] {
+                std::vector<float> all(1 << 16);
+                for (size_t bits = 0; bits < all.size(); ++bits) all[bits] = float(decode(bits));
+                return all;
+              }();
+              const auto* bits = static_cast<const uint16_t*>(storage);
+              for (size_t i = 0; i < values.size(); ++i) values[i] = table[bits[i]];
+            },
+            [](std::span<double> values) {
+              for (double& value : values) value = round(value);
+            },
+            round};
   }
 };
 
@@ -91,20 +118,6 @@ DType parse_dtype(std::string_view name) {
 
 double unit_roundoff(DType dtype) {
   return is_real(dtype) ? std::ldexp(1.0, -info(dtype).precision) : 0;
-}
-
-double round_to(DType dtype, double value) {
-  alignas(double) std::array<std::byte, sizeof(double)> storage{};
-  info(dtype).encode({&value, 1}, storage.data());
-  info(dtype).decode(storage.data(), {&value, 1});
-  return value;
-}
-
-double half_ulp(DType dtype, double value) {
-  if (!is_real(dtype)) return 0;
-  const DTypeInfo& type = info(dtype);
-  return power_of_two(std::max(exponent_of(value), type.min_exponent)) *
-         power_of_two(-type.precision);
 }
 
 Precision parse_precision(std::string_view name) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -10,6 +12,14 @@ namespace lockstep {
 /// How a tensor's elements are stored.
 enum class DType : uint8_t { f64, f32, i32, f16, bf16 };
 
+// These two do what ldexp and ilogb do for normal numbers, several times faster.
+constexpr double power_of_two(int exponent) {
+  return std::bit_cast<double>(uint64_t(exponent + 1023) << 52);
+}
+constexpr int exponent_of(double value) {
+  return int(std::bit_cast<uint64_t>(value) >> 52 & 0x7FF) - 1023;
+}
+
 struct DTypeInfo {
   std::string_view name;
   size_t bytes;
@@ -17,6 +27,15 @@ struct DTypeInfo {
   int min_exponent;  ///< The smallest normal number is 2^min_exponent.
   void (*encode)(std::span<const double> values, void* storage);
   void (*decode)(const void* storage, std::span<double> values);
+  // Both in turn, for many values and for one.
+  void (*round)(std::span<double> values);
+  double (*rounded)(double value);
+
+  /// Half the spacing of the type's numbers around `value`: the cost of storing it.
+  double half_ulp(double value) const {
+    if (precision == 0) return 0;
+    return power_of_two(std::max(exponent_of(value), min_exponent)) * power_of_two(-precision);
+  }
 };
 
 const DTypeInfo& info(DType dtype);
@@ -31,10 +50,9 @@ inline DType widened(DType dtype) { return dtype == DType::f64 ? DType::f64 : DT
 double unit_roundoff(DType dtype);
 
 /// The nearest value that the type can store.
-double round_to(DType dtype, double value);
+inline double round_to(DType dtype, double value) { return info(dtype).rounded(value); }
 
-/// Half the spacing of the type's numbers around `value`: the cost of storing it.
-double half_ulp(DType dtype, double value);
+inline double half_ulp(DType dtype, double value) { return info(dtype).half_ulp(value); }
 
 /// How a network computes. With 16-bit storage its weights keep f32 masters.
 struct Precision {

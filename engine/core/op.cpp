@@ -1,25 +1,44 @@
 #include "engine/core/op.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/core/text.hpp"
 
 namespace lockstep {
+namespace {
+
+Outputs run_reference(const Call& call, const Inputs& inputs, bool values_only) {
+  const OpDef& op = find_op(call.op);
+  if (!std::ranges::equal(inputs, call.inputs, {}, &Tensor::shape, &TensorType::shape)) {
+    fail("the tensors given do not fit {}", to_string(call));
+  }
+  Outputs outputs;
+  outputs.reserve(call.outputs.size());
+  for (const TensorType& type : call.outputs) {
+    outputs.emplace_back(type.shape).values_only = values_only;
+  }
+  op.reference(call, inputs, outputs);
+  return outputs;
+}
+
+}  // namespace
 
 void AttributeDef::validate(const Attribute& given) const {
-  const std::string found = fmt::format("'{}' is {}", name, to_string(given));
-  require(given.index() == value.index(), "{}, but must be of the same type as {}", found,
-          to_string(value));
+  const auto refuse = [&](const std::string& demand) {
+    fail("'{}' is {}, but must {}", name, to_string(given), demand);
+  };
+  if (given.index() != value.index()) refuse("be of the same type as " + to_string(value));
   const auto require_in_range = [&](double number) {
-    require(!std::isnan(number), "{}, but must be a number", found);
-    require(number >= min, "{}, but must be at least {}", found, min);
-    require(number <= max, "{}, but must be at most {}", found, max);
+    if (std::isnan(number)) refuse("be a number");
+    if (number < min) refuse(fmt::format("be at least {}", min));
+    if (number > max) refuse(fmt::format("be at most {}", max));
   };
   if (const auto* integer = std::get_if<int64_t>(&given)) require_in_range(double(*integer));
   if (const auto* real = std::get_if<double>(&given)) require_in_range(*real);
   if (const auto* list = std::get_if<Shape>(&given)) {
     const size_t length = std::get<Shape>(value).size();
-    require(length == 0 || list->size() == length, "{}, but must have {} entries", found, length);
+    if (length != 0 && list->size() != length) refuse(fmt::format("have {} entries", length));
     for (const int64_t entry : *list) require_in_range(double(entry));
   }
 }
@@ -57,14 +76,15 @@ std::vector<std::string> op_names() {
 }
 
 Outputs evaluate(const Call& call, const Inputs& inputs) {
-  const OpDef& op = find_op(call.op);
-  require(std::ranges::equal(inputs, call.inputs, {}, &Tensor::shape, &TensorType::shape),
-          "the tensors given do not fit {}", to_string(call));
-  Outputs outputs;
-  outputs.reserve(call.outputs.size());
-  for (const TensorType& type : call.outputs) outputs.emplace_back(type.shape);
-  op.reference(call, inputs, outputs);
-  return outputs;
+  return run_reference(call, inputs, false);
+}
+
+std::vector<Tensor> evaluate_values(const Call& call, const Inputs& inputs) {
+  std::vector<Tensor> values;
+  for (Expected& output : run_reference(call, inputs, true)) {
+    values.push_back(std::exchange(output, {}).tensor(DType::f64));
+  }
+  return values;
 }
 
 void require_shape(const Call& call, size_t input, const Shape& shape) {

@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "engine/core/approx.hpp"
 #include "engine/core/call.hpp"
 #include "engine/core/error.hpp"
 #include "engine/core/registry.hpp"
+#include "engine/oracle/approx.hpp"
 
 namespace lockstep {
 
@@ -55,6 +55,8 @@ struct Expected : Array<Approx> {
   /// Empty, or for each element the first of the elements that it is tied with. Only the total of
   /// tied elements is defined, as when a gradient may go to any of several equal maxima.
   std::vector<int64_t> tied_with;
+  /// Nobody will read the errors, so a reference may save itself their cost.
+  bool values_only = false;
 
   Tensor tensor(DType dtype) const;
 };
@@ -88,6 +90,8 @@ std::vector<std::string> op_names();
 
 /// The oracle: runs the call's reference in float64.
 Outputs evaluate(const Call& call, const Inputs& inputs);
+/// The same values, in float64 and without their errors, which for products is far quicker.
+std::vector<Tensor> evaluate_values(const Call& call, const Inputs& inputs);
 
 /// For shape rules: throws InputError unless the input has this shape, or is optional and absent.
 void require_shape(const Call& call, size_t input, const Shape& shape);

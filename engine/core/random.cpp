@@ -6,6 +6,7 @@
 namespace lockstep {
 
 std::array<uint32_t, 4> philox(std::array<uint32_t, 4> counter, std::array<uint32_t, 2> key) {
+#pragma GCC unroll 10
   for (int round = 0; round < 10; ++round) {
     const uint64_t first = uint64_t{0xD2511F53} * counter[0];
     const uint64_t second = uint64_t{0xCD9E8D57} * counter[2];
@@ -14,14 +15,6 @@ std::array<uint32_t, 4> philox(std::array<uint32_t, 4> counter, std::array<uint3
     key = {key[0] + 0x9E3779B9, key[1] + 0xBB67AE85};
   }
   return counter;
-}
-
-uint32_t Random::word() {
-  if (position_ % 4 == 0) {
-    const uint64_t block = position_ / 4;
-    block_ = philox({uint32_t(block), uint32_t(block >> 32), step_, 0}, key_);
-  }
-  return block_[position_++ % 4];
 }
 
 double Random::normal() {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <span>
 
 #include "engine/core/error.hpp"
@@ -15,15 +16,19 @@ int64_t element_count(const Shape& shape) {
   int64_t count = 1;
   for (const int64_t size : shape) {
     if (size < 0) fail("shape {} has a negative size", to_string(shape));
-    if (size > 0 && count > limit / size) fail("shape {} has too many elements", to_string(shape));
-    count *= size;
+    if (__builtin_mul_overflow(count, size, &count) || count > limit) {
+      fail("shape {} has too many elements", to_string(shape));
+    }
   }
   return count;
 }
 
 std::string to_string(const Shape& shape) {
   std::string text = "[";
-  for (const int64_t size : shape) text += fmt::format("{}{}", text.size() > 1 ? "," : "", size);
+  for (const int64_t size : shape) {
+    if (text.size() > 1) text += ',';
+    text += std::to_string(size);
+  }
   return text + "]";
 }
 
@@ -37,7 +42,7 @@ Shape position_of(int64_t flat, const Shape& shape) {
 }
 
 std::string to_string(const TensorType& type) {
-  return fmt::format("{}{}", info(type.dtype).name, to_string(type.shape));
+  return to_string(type.shape).insert(0, info(type.dtype).name);
 }
 
 void require_fits_in_memory(std::string_view name, const TensorType& type) {
@@ -54,12 +59,23 @@ Tensor::Tensor(const TensorType& type, std::vector<double> elements) : dtype(typ
   }
   shape = type.shape;
   values = std::move(elements);
-  if (dtype != DType::f64) info(dtype).decode(encode().data(), values);
+  if (dtype != DType::f64) info(dtype).round(values);
 }
 
 Tensor Tensor::decode(const TensorType& type, const void* storage) {
-  Tensor tensor(type);
-  info(type.dtype).decode(storage, tensor.values);
+  Tensor tensor;
+  tensor.dtype = type.dtype;
+  tensor.shape = type.shape;
+  // Each piece is still in the cache, after it has been zeroed, when it is filled.
+  constexpr size_t piece = 2048;
+  const auto count = size_t(type.count());
+  const DTypeInfo& format = info(type.dtype);
+  tensor.values.reserve(count);
+  for (size_t done = 0; done < count; done += piece) {
+    tensor.values.resize(std::min(count, done + piece));
+    format.decode(static_cast<const std::byte*>(storage) + done * format.bytes,
+                  std::span(tensor.values).subspan(done));
+  }
   return tensor;
 }
 
@@ -74,8 +90,9 @@ bool Tensor::finite() const {
 }
 
 bool identical(const Tensor& a, const Tensor& b) {
-  return a.type() == b.type() &&
-         std::ranges::equal(std::as_bytes(std::span(a.values)), std::as_bytes(std::span(b.values)));
+  return a.dtype == b.dtype && a.shape == b.shape &&
+         (a.values.empty() ||
+          std::memcmp(a.values.data(), b.values.data(), a.values.size() * sizeof(double)) == 0);
 }
 
 }  // namespace lockstep

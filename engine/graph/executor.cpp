@@ -8,7 +8,6 @@
 #include "engine/core/pairer.hpp"
 
 namespace lockstep {
-namespace {
 
 std::pair<const Kernel*, Plan> choose_row(const Backend& backend, const Node& node, bool tf32,
                                           std::string_view preferred_path) {
@@ -30,8 +29,6 @@ std::pair<const Kernel*, Plan> choose_row(const Backend& backend, const Node& no
                     node.layer, reasons);
 }
 
-}  // namespace
-
 Executor::Executor(Backend& backend, const Graph& graph, Store& store,
                    std::string_view preferred_path)
     : backend_(backend), graph_(graph), buffers_(graph.values().size()) {
@@ -47,7 +44,7 @@ Executor::Executor(Backend& backend, const Graph& graph, Store& store,
     } else {
       buffers_[id] = backend.allocate(value.type.bytes());
       if (value.role == Role::activation) continue;
-      backend.upload(graph.initial(id).encode(), buffers_[id].get());
+      backend.upload(graph.initial_bytes(id), buffers_[id].get());
       if (value.kept()) store[value.name] = buffers_[id];
     }
   }
@@ -155,20 +152,21 @@ void Executor::write(ValueId id, std::span<const double> values) {
 
 Tensor Executor::read(ValueId id) { return backend_.read(buffers_[id].get(), graph_[id].type); }
 
-std::vector<NamedTensor> Executor::read_results() {
-  std::vector<NamedTensor> results;
+std::vector<std::byte> Executor::read_bytes(ValueId id) {
+  std::vector<std::byte> bytes(graph_[id].type.bytes());
+  backend_.download(buffers_[id].get(), bytes);
+  return bytes;
+}
+
+std::vector<ValueId> Executor::results() const {
+  std::vector<ValueId> results;
   std::set<ValueId> seen;
   for (const Node& node : graph_.nodes()) {
     for (const ValueId id : node.outputs) {
-      if (seen.insert(id).second) results.push_back({graph_[id].name, read(id)});
+      if (seen.insert(id).second) results.push_back(id);
     }
   }
   return results;
-}
-
-bool Executor::uses(std::string_view kernel_path) const {
-  return std::ranges::any_of(steps_,
-                             [&](const Step& step) { return step.kernel->path == kernel_path; });
 }
 
 bool Executor::deterministic() const {

@@ -10,6 +10,11 @@
 
 namespace lockstep {
 
+/// The first row that accepts the call: the preferred one, then with `tf32` those that use it, and
+/// then the rest. Throws Unavailable if none does.
+std::pair<const Kernel*, Plan> choose_row(const Backend& backend, const Node& node, bool tf32,
+                                          std::string_view preferred_path);
+
 /// Kept values by name. Executors that share one work on the same model.
 using Store = std::map<std::string, Buffer>;
 
@@ -40,12 +45,12 @@ class Executor {
 
   void write(ValueId id, std::span<const double> values);
   Tensor read(ValueId id);
+  std::vector<std::byte> read_bytes(ValueId id);
   /// Every tensor that a run writes, in the order of writing.
-  std::vector<NamedTensor> read_results();
+  std::vector<ValueId> results() const;
   const Graph& graph() const { return graph_; }
   bool recorded() const { return bool(replay_); }
   bool deterministic() const;
-  bool uses(std::string_view kernel_path) const;
 
  private:
   struct Step {

@@ -1,5 +1,9 @@
 #include "engine/graph/graph.hpp"
 
+#include <algorithm>
+#include <array>
+#include <span>
+
 #include "engine/core/hash.hpp"
 #include "engine/core/op.hpp"
 #include "engine/core/random.hpp"
@@ -69,22 +73,30 @@ void Graph::rename(ValueId id, const std::string& name) {
   values_[id].name = claim(name);
 }
 
-Tensor Graph::initial(ValueId id) const {
+std::vector<std::byte> Graph::initial_bytes(ValueId id) const {
   const Value& value = values_[id];
   const auto [center, spread, zero_row] = value.initializer;
-  std::vector<double> elements(value.type.count(), center);
-  if (spread > 0) {
-    Random random(seed_, stream_named(value.name));
-    for (double& element : elements) element = random.uniform(center - spread, center + spread);
+  std::vector<std::byte> bytes(value.type.bytes());
+  if (center == 0 && spread <= 0) return bytes;
+  const DTypeInfo& type = info(value.type.dtype);
+  Random random(seed_, stream_named(value.name));
+  std::array<double, 1024> buffer;  // a piece at a time stays in the cache
+  for (size_t done = 0, count = value.type.count(); done < count; done += buffer.size()) {
+    const std::span piece(buffer.data(), std::min(buffer.size(), count - done));
+    std::ranges::fill(piece, center);
+    if (spread > 0) random.fill_uniform(piece, center - spread, center + spread);
+    if (is_real(value.type.dtype)) info(DType::f32).round(piece);
+    type.encode(piece, &bytes[done * type.bytes]);
   }
   if (zero_row >= 0) {
-    const int64_t width = value.type.shape[1];
-    std::fill_n(elements.begin() + zero_row * width, width, 0.0);
+    const size_t width = value.type.shape[1] * type.bytes;
+    std::fill_n(&bytes[zero_row * width], width, std::byte{0});
   }
-  Tensor tensor({is_real(value.type.dtype) ? DType::f32 : DType::i32, value.type.shape},
-                std::move(elements));
-  tensor.dtype = value.type.dtype;
-  return tensor;
+  return bytes;
+}
+
+Tensor Graph::initial(ValueId id) const {
+  return Tensor::decode(values_[id].type, initial_bytes(id).data());
 }
 
 std::string Graph::claim(const std::string& name) {

@@ -69,6 +69,8 @@ class Graph {
 
   /// What a value starts as. Always exact in f32, so that every backend starts alike.
   Tensor initial(ValueId id) const;
+  /// The same, as it is stored.
+  std::vector<std::byte> initial_bytes(ValueId id) const;
 
  private:
   std::string claim(const std::string& name);

@@ -79,7 +79,7 @@ ValueId residual(const Layer& layer) {
   return y;
 }
 
-const Register<LayerDef> layers({
+const Register<LayerDef> image_layers({
     {"conv2d", {"filters", "kernel", "strides", "pads", "dilations", "groups", "bias"}, conv2d},
     {"max_pool2d", {"kernel", "strides", "pads", "dilations", "ceil_mode"}, pool},
     {"avg_pool2d", {"kernel", "strides", "pads", "dilations", "ceil_mode", "count_padding"}, pool},

@@ -126,7 +126,7 @@ ValueId center_loss(const Layer& layer) {
   return layer.input;
 }
 
-const Register<LayerDef> layers({
+const Register<LayerDef> loss_layers({
     {"cross_entropy", {"weight"}, cross_entropy},
     {"binary_cross_entropy", {"target", "weight"}, mean_loss},
     {"mean_squared_error", {"target", "weight"}, mean_loss},

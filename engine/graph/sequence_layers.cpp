@@ -142,7 +142,7 @@ std::vector<std::string> recurrence_keys(std::string own) {
           "last_only", "initial_state", "carry_state",   std::move(own)};
 }
 
-const Register<LayerDef> layers({
+const Register<LayerDef> sequence_layers({
     {"one_hot", {}, one_hot},
     {"embedding", {"features", "padding_index"}, embedding},
     {"positions", {}, positions},

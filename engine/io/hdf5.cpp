@@ -6,6 +6,8 @@
 
 #include <cerrno>
 #include <cstring>
+#include <optional>
+#include <span>
 
 #include "engine/core/error.hpp"
 #include "engine/io/file.hpp"
@@ -48,14 +50,13 @@ void silence_library() {
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
 }
 
-std::string checksum(const Tensor& tensor) {
-  const std::vector<std::byte> bytes = tensor.encode();
+std::string checksum(std::span<const std::byte> bytes) {
   return fmt::format("{:08x}",
                      crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
 }
 
 /// HDF5 1.10 has no names for f16 and bf16, but can describe them, and h5py reads the result.
-hid_t file_type(DType dtype) {
+hid_t describe_type(DType dtype) {
   if (!is_real(dtype)) return H5Tcopy(H5T_NATIVE_INT32);
   const hid_t type = checked(H5Tcopy(dtype == DType::f64 ? H5T_NATIVE_DOUBLE : H5T_NATIVE_FLOAT));
   if (info(dtype).bytes > 2) return type;
@@ -66,12 +67,20 @@ hid_t file_type(DType dtype) {
   return type;
 }
 
+/// It lasts as long as the program.
+hid_t file_type(DType dtype) {
+  static std::map<DType, hid_t> types;
+  if (!types.contains(dtype)) types.emplace(dtype, describe_type(dtype));
+  return types.at(dtype);
+}
+
 /// Ours if the layout is, in either byte order. Otherwise f64, which holds any other.
 DType real_type_of(hid_t stored) {
+  if (H5Tget_size(stored) >= sizeof(double)) return DType::f64;
   const Handle native(H5Tcopy(stored));
   checked(H5Tset_order(native, H5Tget_order(H5T_NATIVE_FLOAT)));
   for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
-    if (checked(H5Tequal(native, Handle(file_type(dtype)))) > 0) return dtype;
+    if (checked(H5Tequal(native, file_type(dtype))) > 0) return dtype;
   }
   return DType::f64;
 }
@@ -89,6 +98,17 @@ std::string read_string(hid_t attribute, hid_t type) {
   return text.substr(0, text.find('\0'));
 }
 
+/// Nothing, unless it is one string.
+std::optional<std::string> read_attribute(hid_t object, const char* name) {
+  const Handle attribute(H5Aopen(object, name, H5P_DEFAULT));
+  const Handle type(H5Aget_type(attribute));
+  const Handle space(H5Aget_space(attribute));
+  if (H5Tget_class(type) != H5T_STRING || H5Sget_simple_extent_npoints(space) != 1) {
+    return std::nullopt;
+  }
+  return read_string(attribute, type);
+}
+
 std::map<std::string, std::string> read_attributes(hid_t object) {
   std::vector<std::string> names;
   const auto collect = [](hid_t, const char* name, const H5A_info_t*, void* list) -> herr_t {
@@ -98,12 +118,7 @@ std::map<std::string, std::string> read_attributes(hid_t object) {
   checked(H5Aiterate2(object, H5_INDEX_NAME, any_order, nullptr, collect, &names));
   std::map<std::string, std::string> attributes;
   for (const std::string& name : names) {
-    const Handle attribute(H5Aopen(object, name.c_str(), H5P_DEFAULT));
-    const Handle type(H5Aget_type(attribute));
-    const Handle space(H5Aget_space(attribute));
-    if (H5Tget_class(type) == H5T_STRING && H5Sget_simple_extent_npoints(space) == 1) {
-      attributes[name] = read_string(attribute, type);
-    }
+    if (auto text = read_attribute(object, name.c_str())) attributes[name] = std::move(*text);
   }
   return attributes;
 }
@@ -119,13 +134,11 @@ Tensor read_tensor(hid_t dataset, const std::string& path) {
                         Shape(sizes.begin(), sizes.end())};
   require_fits_in_memory(path, type);
   std::vector<std::byte> storage(type.bytes());
-  checked(H5Dread(dataset, Handle(file_type(type.dtype)), H5S_ALL, H5S_ALL, H5P_DEFAULT,
-                  storage.data()));
+  checked(H5Dread(dataset, file_type(type.dtype), H5S_ALL, H5S_ALL, H5P_DEFAULT, storage.data()));
   Tensor tensor = Tensor::decode(type, storage.data());
-
-  const auto attributes = read_attributes(dataset);
-  if (const auto found = attributes.find("crc32"); found != attributes.end()) {
-    require(found->second == checksum(tensor), "{} does not match its checksum", path);
+  if (checked(H5Aexists(dataset, "crc32")) > 0) {
+    const std::optional<std::string> crc = read_attribute(dataset, "crc32");
+    require(!crc || *crc == checksum(storage), "{} does not match its checksum", path);
   }
   return tensor;
 }
@@ -174,11 +187,12 @@ void write_group(hid_t handle, const Group& group) {
     const Tensor& tensor = group.tensors.at(name);
     const std::vector<hsize_t> sizes(tensor.shape.begin(), tensor.shape.end());
     const Handle space(H5Screate_simple(int(sizes.size()), sizes.data(), nullptr));
-    const Handle type(file_type(tensor.dtype));
+    const hid_t type = file_type(tensor.dtype);
     const Handle dataset(H5Dcreate2(handle, name.c_str(), type, space, H5P_DEFAULT,
                                     Handle(timeless(H5P_DATASET_CREATE)), H5P_DEFAULT));
-    checked(H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, tensor.encode().data()));
-    write_attribute(dataset, "crc32", checksum(tensor));
+    const std::vector<std::byte> bytes = tensor.encode();
+    checked(H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, bytes.data()));
+    write_attribute(dataset, "crc32", checksum(bytes));
   }
   for (const auto& [name, child] : group.groups) {
     write_group(Handle(H5Gcreate2(handle, name.c_str(), H5P_DEFAULT,

@@ -21,10 +21,12 @@ OpDef binary(const char* name, decltype(OpDef::gradient) gradient) {
       .reference =
           [](const Call&, const Inputs& in, Outputs& out) {
             Expected& y = out[0];
-            const auto at = [&](const Tensor& x, int64_t i) -> Approx {
-              return x[x.shape == y.shape ? i : broadcast_index(position_of(i, y.shape), x.shape)];
+            const auto at = [&](const Tensor& x, int64_t i, const Shape& position) -> Approx {
+              return x[x.count() == y.count() ? i : broadcast_index(position, x.shape)];
             };
-            for (int64_t i = 0; i < y.count(); ++i) y[i] = Operation()(at(in[0], i), at(in[1], i));
+            for_each_position(y.shape, [&](int64_t i, const Shape& position) {
+              y[i] = Operation()(at(in[0], i, position), at(in[1], i, position));
+            });
             // A device may divide by multiplying, and then a divisor's elements share its error.
             y.error_shared_by = y.count() / in[1].count();
           },
@@ -68,7 +70,7 @@ const Register<OpDef> binary_ops({
     binary<std::divides<>>("divide", divide_gradient),
 });
 
-const Register<OpDef> scale({
+const Register<OpDef> scale_op({
     .name = "scale",
     .inputs = {{"x"}},
     .outputs = {{"y"}},

@@ -7,7 +7,9 @@
 #include <algorithm>
 
 #include "engine/ops/indexing.hpp"
-#include "engine/ops/noisy.hpp"
+#include "engine/oracle/dots.hpp"
+#include "engine/oracle/noisy_sums.hpp"
+#include "engine/oracle/threads.hpp"
 
 namespace lockstep {
 namespace {
@@ -17,7 +19,7 @@ constexpr double hidden = -std::numeric_limits<double>::infinity();
 /// The gradient's call has dy before the mask.
 size_t mask_port(const Call& call) { return call.op == "attention" ? 3 : 4; }
 
-Shape output_shape(const Call& call) {
+Shape attention_shape(const Call& call) {
   const Shape& q = call.shape(0);
   const int64_t keys = call.shape(1)[2];
   require_shape(call, 1, {q[0], q[1], keys, q[3]});
@@ -35,99 +37,121 @@ Noisy scale_of(const Call& call) {
   return Noisy(rounded(given != 0 ? given : 1 / std::sqrt(double(call.shape(0)[3]))));
 }
 
-/// How much query s of one head attends to each key.
-std::vector<Noisy> weights_of(const Call& call, const Inputs& in, int64_t b, int64_t h, int64_t s) {
-  const Tensor& k = in[1];
-  const Tensor* mask = mask_port(call) < in.size() ? &in[mask_port(call)] : nullptr;
-  const Noisy scale = scale_of(call);
-  const int64_t visible = call.flag("causal") ? std::min(s + 1, k.shape[2]) : k.shape[2];
-  std::vector<Noisy> weights(k.shape[2], hidden);
-  for (int64_t t = 0; t < visible; ++t) {
-    Dot score;
-    for (int64_t d = 0; d < k.shape[3]; ++d) score.add(in[0](b, h, s, d) * k(b, h, t, d));
-    weights[t] = Noisy(score.result()) * scale;
-    if (mask) weights[t] = weights[t] + (*mask)[broadcast_index({b, h, s, t}, mask->shape)];
-  }
-  if (std::ranges::all_of(weights, [](const Noisy& score) { return score.value == hidden; })) {
-    return std::vector<Noisy>(weights.size());
-  }
-  double largest = hidden;
-  for (const Noisy& score : weights) largest = std::max(largest, score.value);
-  for (Noisy& weight : weights) weight = exp(weight - largest);
-  const Noisy total = sum(weights);
-  for (Noisy& weight : weights) weight = weight / total;
-  return weights;
-}
-
-/// The sum of term(i) for i below `count`.
-template <class Term>
-Noisy sum_to(int64_t count, Term term) {
-  std::vector<Noisy> terms(count);
-  for (int64_t i = 0; i < count; ++i) terms[i] = term(i);
-  return sum(terms);
-}
-
 /// [query][key]
 using Matrix = std::vector<std::vector<Noisy>>;
 
-/// Sets y[b,h] to the matrix, or its transpose, times x[b,h].
-void mix(const Matrix& m, bool transposed, const Tensor& x, int64_t b, int64_t h, Array<Noisy>& y) {
-  for (int64_t row = 0; row < y.shape[2]; ++row) {
-    for (int64_t j = 0; j < y.shape[3]; ++j) {
-      y(b, h, row, j) = sum_to(x.shape[2], [&](int64_t i) {
-        return (transposed ? m[i][row] : m[row][i]) * x(b, h, i, j);
-      });
-    }
-  }
-}
+/// One head of one example.
+class Head {
+ public:
+  Head(const Call& call, const Inputs& in, int64_t b, int64_t h)
+      : call_(call), in_(in), b_(b), h_(h), scale_(scale_of(call)) {}
 
-/// The gradient of q k', given one head's weights.
-Matrix score_gradients(const Call& call, const Inputs& in, const Matrix& p, int64_t b, int64_t h) {
-  const Tensor& v = in[2];
-  const Noisy scale = scale_of(call);
-  Matrix gradients = p;
-  for (int64_t s = 0; s < std::ssize(p); ++s) {
-    std::vector<Noisy>& row = gradients[s];
-    for (int64_t t = 0; t < v.shape[2]; ++t) {
-      NoisyDot dweight;
-      for (int64_t e = 0; e < v.shape[3]; ++e) dweight.add(in[3](b, h, s, e) * v(b, h, t, e));
-      row[t] = dweight.result();
-    }
-    const Noisy mean = sum_to(v.shape[2], [&](int64_t t) { return p[s][t] * row[t]; });
-    for (int64_t t = 0; t < v.shape[2]; ++t) row[t] = p[s][t] * (row[t] - mean) * scale;
+  /// How much each query attends to each key.
+  Matrix weights() const {
+    Matrix p = products(in_[0], in_[1]);
+    for_each_query([&](int64_t s) { softmax(s, p[s]); });
+    return p;
   }
-  return gradients;
-}
 
-void reference(const Call& call, const Inputs& in, Outputs& out) {
+  /// The gradient of q k'.
+  Matrix score_gradients(const Matrix& p) const {
+    Matrix gradients = products(in_[3], in_[2]);
+    for_each_query([&](int64_t s) {
+      std::vector<Noisy>& row = gradients[s];
+      std::vector<Noisy> terms(row.size());
+      for (size_t t = 0; t < row.size(); ++t) terms[t] = p[s][t] * row[t];
+      const Noisy mean = sum(terms);
+      for (size_t t = 0; t < row.size(); ++t) row[t] = p[s][t] * (row[t] - mean) * scale_;
+    });
+    return gradients;
+  }
+
+  /// Sets y to the matrix, or its transpose, times x.
+  void mix(const Matrix& m, bool transposed, const Tensor& x, Array<Noisy>& y) const {
+    const int64_t depth = x.shape[2];
+    const int64_t width = x.shape[3];
+    const Panels<double> columns(width, depth,
+                                 [&](int64_t j, int64_t i) { return x(b_, h_, i, j); });
+    parallel_for(y.shape[2], 3.0 * double(depth * width), [&](int64_t row) {
+      std::vector<Noisy> column(transposed ? depth : 0);
+      for (size_t i = 0; i < column.size(); ++i) column[i] = m[i][row];
+      weighted_sums(transposed ? column : m[row], columns, {&y(b_, h_, row, 0), size_t(width)});
+    });
+  }
+
+ private:
+  template <class Work>
+  void for_each_query(Work work) const {
+    parallel_for(in_[0].shape[2], 60.0 * double(in_[1].shape[2]), work);
+  }
+
+  /// x y', for a tensor with a row for each query and one with a row for each key.
+  Matrix products(const Tensor& x, const Tensor& y) const {
+    Matrix result(x.shape[2], std::vector<Noisy>(y.shape[2]));
+    const double* left = &x(b_, h_, 0, 0);
+    const double* right = &y(b_, h_, 0, 0);
+    const int64_t depth = x.shape[3];
+    for_each_dot(
+        {x.shape[2], y.shape[2], depth}, [=](int64_t s, int64_t d) { return left[s * depth + d]; },
+        [=](int64_t d, int64_t t) { return right[t * depth + d]; },
+        [&](int64_t s, int64_t t, const Dot& dot) { result[s][t] = Noisy(dot.result()); });
+    return result;
+  }
+
+  /// Turns query s's products with the keys into its weights.
+  void softmax(int64_t s, std::vector<Noisy>& row) const {
+    const int64_t visible =
+        call_.flag("causal") ? std::min(s + 1, std::ssize(row)) : std::ssize(row);
+    const Tensor* mask = mask_port(call_) < in_.size() ? &in_[mask_port(call_)] : nullptr;
+    Shape position{b_, h_, s, 0};
+    for (int64_t& t = position[3]; t < visible; ++t) {
+      row[t] = row[t] * scale_;
+      if (mask) row[t] = row[t] + (*mask)[broadcast_index(position, mask->shape)];
+    }
+    std::fill(row.begin() + visible, row.end(), hidden);
+    if (std::ranges::all_of(row, [](const Noisy& score) { return score.value == hidden; })) {
+      std::ranges::fill(row, 0);
+      return;
+    }
+    double largest = hidden;
+    for (const Noisy& score : row) largest = std::max(largest, score.value);
+    for (Noisy& weight : row) weight = exp(weight - largest);
+    const Noisy total = sum(row);
+    for (Noisy& weight : row) weight = weight / total;
+  }
+
+  const Call& call_;
+  const Inputs& in_;
+  int64_t b_;
+  int64_t h_;
+  Noisy scale_;
+};
+
+void attention_reference(const Call& call, const Inputs& in, Outputs& out) {
   const Shape& q = in[0].shape;
+  const Shape& v = in[2].shape;
   NoisyOutputs noisy = noisy_like(out);
-  for (int64_t head = 0; head < q[0] * q[1]; ++head) {
-    const int64_t b = head / q[1];
-    const int64_t h = head % q[1];
-    Matrix p(q[2]);
-    for (int64_t s = 0; s < q[2]; ++s) p[s] = weights_of(call, in, b, h, s);
-    if (call.op == "attention") {
-      mix(p, false, in[2], b, h, noisy[0]);
-      continue;
-    }
-    const Matrix dscores = score_gradients(call, in, p, b, h);
-    mix(dscores, false, in[1], b, h, noisy[0]);
-    mix(dscores, true, in[0], b, h, noisy[1]);
-    mix(p, true, in[3], b, h, noisy[2]);
-  }
+  parallel_for(q[0] * q[1], double(q[2] * v[2]) * (100 + 3 * double(v[3])), [&](int64_t i) {
+    const Head head(call, in, i / q[1], i % q[1]);
+    const Matrix p = head.weights();
+    if (call.op == "attention") return head.mix(p, false, in[2], noisy[0]);
+    const Matrix dscores = head.score_gradients(p);
+    head.mix(dscores, false, in[1], noisy[0]);
+    head.mix(dscores, true, in[0], noisy[1]);
+    head.mix(p, true, in[3], noisy[2]);
+  });
   settle(noisy, out);
 }
 
-const std::vector<AttributeDef> attributes{{"causal", false}, {"scale", 0.0, 0}};
+const std::vector<AttributeDef> attention_attributes{{"causal", false}, {"scale", 0.0, 0}};
 
 const Register<OpDef> attention({
     .name = "attention",
     .inputs = {{"q", 4}, {"k", 4}, {"v", 4}, optional({"mask"})},
     .outputs = {{"y"}},
-    .attributes = attributes,
-    .shapes = [](const Call& call) { return std::vector<Shape>{output_shape(call)}; },
-    .reference = reference,
+    .attributes = attention_attributes,
+    .shapes = [](const Call& call) { return std::vector<Shape>{attention_shape(call)}; },
+    .reference = attention_reference,
     .gradient =
         [](GradientBuilder& g) {
           std::vector<ValueId> inputs{g.input(0), g.input(1), g.input(2), g.dy()};
@@ -140,13 +164,13 @@ const Register<OpDef> attention_grad({
     .name = "attention_grad",
     .inputs = {{"q", 4}, {"k", 4}, {"v", 4}, {"dy"}, optional({"mask"})},
     .outputs = {{"dq"}, {"dk"}, {"dv"}},
-    .attributes = attributes,
+    .attributes = attention_attributes,
     .shapes =
         [](const Call& call) {
-          require_shape(call, 3, output_shape(call));
+          require_shape(call, 3, attention_shape(call));
           return std::vector<Shape>{call.shape(0), call.shape(1), call.shape(2)};
         },
-    .reference = reference,
+    .reference = attention_reference,
 });
 
 }  // namespace

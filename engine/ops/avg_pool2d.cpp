@@ -10,12 +10,13 @@ namespace {
 
 /// Calls visit(y index, x indices, divisor) for every window.
 template <class Visit>
-void for_each_window(const Call& call, const Shape& x, const Shape& y, Visit visit) {
+void for_each_average(const Call& call, const Shape& x, const Shape& y, Visit visit) {
   const Slide rows(call, 0, x[2], call.list("kernel")[0]);
   const Slide columns(call, 1, x[3], call.list("kernel")[1]);
-  for (int64_t output = 0; output < element_count(y); ++output) {
-    const Shape at = position_of(output, y);
-    std::vector<int64_t> sources;
+  const bool count_padding = call.flag("count_padding");
+  std::vector<int64_t> sources;
+  for_each_position(y, [&](int64_t output, const Shape& at) {
+    sources.clear();
     double padded = 0;
     for (int64_t p = 0; p < rows.taps; ++p) {
       for (int64_t q = 0; q < columns.taps; ++q) {
@@ -23,25 +24,25 @@ void for_each_window(const Call& call, const Shape& x, const Shape& y, Visit vis
         const int64_t column = columns.source(at[3], q);
         padded += row < x[2] + rows.pad_after && column < x[3] + columns.pad_after;
         if (!rows.inside(row) || !columns.inside(column)) continue;
-        sources.push_back(broadcast_index({at[0], at[1], row, column}, x));
+        sources.push_back(((at[0] * x[1] + at[1]) * x[2] + row) * x[3] + column);
       }
     }
-    visit(output, sources, call.flag("count_padding") ? padded : double(sources.size()));
-  }
+    visit(output, sources, count_padding ? padded : double(sources.size()));
+  });
 }
 
-void forward(const Call& call, const Inputs& in, Outputs& out) {
-  for_each_window(call, in[0].shape, out[0].shape, [&](int64_t yi, const auto& sources, double n) {
+void avg_pool_forward(const Call& call, const Inputs& in, Outputs& out) {
+  for_each_average(call, in[0].shape, out[0].shape, [&](int64_t yi, const auto& sources, double n) {
     out[0][yi] = sum_over(sources, [&](int64_t i) { return in[0][i]; }) / n;
   });
 }
 
-void backward(const Call& call, const Inputs& in, Outputs& out) {
+void avg_pool_backward(const Call& call, const Inputs& in, Outputs& out) {
   std::vector<std::vector<Approx>> terms(out[0].count());
-  for_each_window(call, out[0].shape, in[0].shape, [&](int64_t yi, const auto& sources, double n) {
+  for_each_average(call, out[0].shape, in[0].shape, [&](int64_t yi, const auto& sources, double n) {
     for (const int64_t i : sources) terms[i].push_back(Approx(in[0][yi]) / n);
   });
-  for (int64_t i = 0; i < out[0].count(); ++i) out[0][i] = sum(terms[i]);
+  for (int64_t i = 0; i < out[0].count(); ++i) out[0][i] = sum(std::move(terms[i]));
   out[0].error_shared_by = element_count(call.list("kernel"));
 }
 
@@ -51,7 +52,7 @@ std::vector<Shape> backward_shapes(const Call& call) {
   return {x};
 }
 
-std::vector<AttributeDef> attributes(std::vector<AttributeDef> others = {}) {
+std::vector<AttributeDef> avg_pool_attributes(std::vector<AttributeDef> others = {}) {
   others.insert(others.end(),
                 {size_attribute("kernel"), {"ceil_mode", false}, {"count_padding", false}});
   return window_attributes(std::move(others));
@@ -61,10 +62,10 @@ const Register<OpDef> avg_pool2d({
     .name = "avg_pool2d",
     .inputs = {{"x", 4}},
     .outputs = {{"y"}},
-    .attributes = attributes(),
+    .attributes = avg_pool_attributes(),
     .shapes =
         [](const Call& call) { return std::vector<Shape>{pooled_shape(call, call.shape(0))}; },
-    .reference = forward,
+    .reference = avg_pool_forward,
     .gradient =
         [](GradientBuilder& g) {
           Attributes settings = g.call().attributes;
@@ -77,9 +78,9 @@ const Register<OpDef> avg_pool2d_grad({
     .name = "avg_pool2d_grad",
     .inputs = {{"dy", 4}},
     .outputs = {{"dx"}},
-    .attributes = attributes({size_attribute("image")}),
+    .attributes = avg_pool_attributes({size_attribute("image")}),
     .shapes = backward_shapes,
-    .reference = backward,
+    .reference = avg_pool_backward,
 });
 
 }  // namespace

@@ -55,9 +55,8 @@ void training_reference(const Call& call, const Inputs& in, Outputs& out) {
   for (int64_t c = 0; c < scale.count(); ++c) {
     const auto n = double(channels[c].size());
     const auto [mean, squares, inverse] = statistics_of(call, x, channels[c]);
-    for (const int64_t i : channels[c]) {
-      out[0][i] = centred(x[i], mean, scale[c] * inverse) + bias[c];
-    }
+    const Approx gain = scale[c] * inverse;
+    for (const int64_t i : channels[c]) out[0][i] = centred(x[i], mean, gain) + bias[c];
     out[1][c] = mean;
     out[2][c] = inverse;
     out[3][c] = (1 - momentum) * running_mean[c] + momentum * mean;

@@ -54,12 +54,11 @@ void shifts_reference(const Call& call, const Inputs& in, Outputs& out) {
   });
 }
 
-const Port labels{.name = "labels", .integer = true};
 const AttributeDef lambda{"lambda", 1.0, 0};
 
 const Register<OpDef> center_loss({
     .name = "center_loss",
-    .inputs = {{"x", 2}, labels, wide("centers", 2)},
+    .inputs = {{"x", 2}, integers("labels"), wide("centers", 2)},
     .outputs = {wide("loss")},
     .attributes = {lambda},
     .shapes =
@@ -77,7 +76,7 @@ const Register<OpDef> center_loss({
 
 const Register<OpDef> center_loss_grad({
     .name = "center_loss_grad",
-    .inputs = {{"x", 2}, labels, wide("centers", 2), wide("dy", 0)},
+    .inputs = {{"x", 2}, integers("labels"), wide("centers", 2), wide("dy", 0)},
     .outputs = {{"dx"}},
     .attributes = {lambda},
     .shapes = shape_of_x,
@@ -86,7 +85,7 @@ const Register<OpDef> center_loss_grad({
 
 const Register<OpDef> center_shifts({
     .name = "center_shifts",
-    .inputs = {{"x", 2}, labels, wide("centers", 2)},
+    .inputs = {{"x", 2}, integers("labels"), wide("centers", 2)},
     .outputs = {{"shifts"}},
     .attributes = {{"alpha", 0.5, 0, 1}},
     .shapes = shape_of_x,

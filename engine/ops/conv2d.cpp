@@ -6,8 +6,12 @@
 //
 // The two gradients add up the same products, each into a different operand.
 
+#include <map>
+
 #include "engine/core/gradient.hpp"
 #include "engine/ops/indexing.hpp"
+#include "engine/oracle/dots.hpp"
+#include "engine/oracle/threads.hpp"
 
 namespace lockstep {
 namespace {
@@ -22,61 +26,153 @@ Shape output_shape(const Call& call, const Shape& x, const Shape& w) {
           Slide(call, 1, x[3], w[3]).positions()};
 }
 
-/// Calls visit(x index, w index, y index) for every product in the convolution.
-template <class X, class W, class Y, class Visit>
-void for_each_product(const Call& call, const X& x, const W& w, const Y& y, Visit visit) {
-  const Slide rows(call, 0, x.shape[2], w.shape[2]);
-  const Slide columns(call, 1, x.shape[3], w.shape[3]);
-  const int64_t filters_per_group = w.shape[0] / call.integer("groups");
-  for (int64_t output = 0; output < y.count(); ++output) {
-    const Shape position = position_of(output, y.shape);
-    const auto [n, m, i, j] = std::tuple(position[0], position[1], position[2], position[3]);
-    const int64_t first = m / filters_per_group * w.shape[1];
-    for (int64_t p = 0; p < rows.taps; ++p) {
-      for (int64_t q = 0; q < columns.taps; ++q) {
-        const int64_t row = rows.source(i, p);
-        const int64_t column = columns.source(j, q);
-        if (!rows.inside(row) || !columns.inside(column)) continue;
-        for (int64_t c = 0; c < w.shape[1]; ++c) {
-          visit(x.flat_index(n, first + c, row, column), w.flat_index(m, c, p, q), output);
-        }
-      }
+/// What one value of an index adds to the flat index of each tensor.
+struct Offsets {
+  int64_t x = 0, w = 0, y = 0;
+
+  Offsets operator+(const Offsets& o) const { return {x + o.x, w + o.w, y + o.y}; }
+  Offsets operator*(int64_t times) const { return {x * times, w * times, y * times}; }
+};
+using TensorRole = int64_t Offsets::*;
+
+/// The values of an index, in order.
+using Loop = std::vector<Offsets>;
+
+Loop loop(int64_t count, const Offsets& step) {
+  Loop values(count);
+  for (int64_t i = 0; i < count; ++i) values[i] = step * i;
+  return values;
+}
+
+/// One loop inside another.
+Loop operator*(const Loop& outer, const Loop& inner) {
+  Loop values;
+  values.reserve(outer.size() * inner.size());
+  for (const Offsets& a : outer) {
+    for (const Offsets& b : inner) values.push_back(a + b);
+  }
+  return values;
+}
+
+/// Results along the height or the width that use the same taps, as all do but those at the edges.
+struct Band {
+  Loop results;
+  Loop terms;
+};
+
+/// Groups the products along one axis by the element of `result` that they go to. `steps` lead to
+/// the next element of each tensor, and `size` is the result's.
+std::vector<Band> bands_of(const Slide& slide, const Offsets& steps, TensorRole result,
+                           int64_t size) {
+  std::vector<Loop> products(size);
+  for (int64_t position = 0, end = slide.positions(); position < end; ++position) {
+    for (int64_t tap = 0; tap < slide.taps; ++tap) {
+      const Offsets at{slide.source(position, tap), tap, position};
+      if (!slide.inside(at.x)) continue;
+      products[at.*result].push_back({at.x * steps.x, at.w * steps.w, at.y * steps.y});
     }
   }
+  std::vector<Band> bands;
+  std::map<Shape, size_t> band_with_taps;
+  Shape taps;
+  for (int64_t element = 0; element < size; ++element) {
+    const Loop& own = products[element];
+    taps.clear();
+    for (const Offsets& product : own) taps.push_back(product.w);
+    Offsets origin = own.empty() ? Offsets{} : Offsets{.x = own[0].x, .y = own[0].y};
+    origin.*result = element * (steps.*result);
+    const auto [found, fresh] = band_with_taps.try_emplace(taps, bands.size());
+    if (fresh) bands.push_back({{}, own * Loop{origin * -1}});
+    bands[found->second].results.push_back(origin);
+  }
+  return bands;
 }
 
-void store(const Array<Dot>& dots, Expected& output) {
-  for (int64_t i = 0; i < dots.count(); ++i) output[i] = dots[i].result();
+/// The formula's indices. Height and width come in bands, for the tensor that is being computed.
+struct Convolution {
+  Loop group, n, m, c;
+  std::vector<Band> heights, widths;
+
+  Convolution(const Call& call, const Shape& x, const Shape& w, const Shape& y, TensorRole result) {
+    const int64_t groups = call.integer("groups");
+    const int64_t filters = w[0] / groups;
+    const Offsets channel{.x = x[2] * x[3], .w = w[2] * w[3]};
+    const Offsets filter{.w = w[1] * channel.w, .y = y[2] * y[3]};
+    group = loop(groups, Offsets{.x = w[1] * channel.x} + filter * filters);
+    n = loop(x[0], {.x = x[1] * channel.x, .y = y[1] * filter.y});
+    m = loop(filters, filter);
+    c = loop(w[1], channel);
+    heights = bands_of({call, 0, x[2], w[2]}, {x[3], w[3], y[3]}, result,
+                       Offsets{x[2], w[2], y[2]}.*result);
+    widths = bands_of({call, 1, x[3], w[3]}, {1, 1, 1}, result, Offsets{x[3], w[3], y[3]}.*result);
+  }
+
+  template <class Visit>
+  void for_each_region(Visit visit) const {
+    for (const Band& i : heights) {
+      for (const Band& j : widths) visit(i.results * j.results, i.terms * j.terms);
+    }
+  }
+};
+
+/// The first factor changes with `rows`, and the second with `columns`.
+struct Contraction {
+  const Loop& each;
+  const Loop& rows;
+  const Loop& columns;
+  const Loop& terms;
+  std::span<const double> bias;  ///< For each of `each` and `columns`, if there is one.
+};
+
+/// For each of `each`, `rows` and `columns`: result = bias + sum over `terms` of first second.
+template <TensorRole a, TensorRole b, TensorRole y>
+void contract(const Tensor& first, const Tensor& second, Expected& result, const Contraction& sum) {
+  const DotGrid shape{
+      std::ssize(sum.rows), std::ssize(sum.columns), std::ssize(sum.terms), {}, result.values_only};
+  parallel_for(std::ssize(sum.each), shape.nanoseconds(), [&](int64_t e) {
+    const Offsets origin = sum.each[e];
+    DotGrid grid = shape;
+    if (!sum.bias.empty()) grid.bias = sum.bias.subspan(e * grid.columns, grid.columns);
+    for_each_dot(
+        grid,
+        [&](int64_t i, int64_t k) { return first[origin.*a + sum.rows[i].*a + sum.terms[k].*a]; },
+        [&](int64_t k, int64_t j) {
+          return second[origin.*b + sum.columns[j].*b + sum.terms[k].*b];
+        },
+        [&](int64_t i, int64_t j, const Dot& dot) {
+          result[origin.*y + sum.rows[i].*y + sum.columns[j].*y] = dot.result();
+        });
+  });
 }
 
+constexpr TensorRole of_x = &Offsets::x;
+constexpr TensorRole of_w = &Offsets::w;
+constexpr TensorRole of_y = &Offsets::y;
+
+/// y[n,m,i,j] = b[m] + sum over p, q, c of x w
 void conv2d_reference(const Call& call, const Inputs& in, Outputs& out) {
-  const Tensor& x = in[0];
-  const Tensor& w = in[1];
-  Array<Dot> y(out[0].shape);
-  if (in.size() > 2) {
-    const auto channels = channels_of(y.shape);
-    for (int64_t m = 0; m < w.shape[0]; ++m) {
-      for (const int64_t i : channels[m]) y[i].add(in[2][m]);
-    }
-  }
-  for_each_product(call, x, w, y, [&](auto xi, auto wi, auto yi) { y[yi].add(x[xi] * w[wi]); });
-  store(y, out[0]);
+  const Convolution at(call, in[0].shape, in[1].shape, out[0].shape, of_y);
+  std::span<const double> bias;
+  if (in.size() > 2) bias = in[2].values;
+  at.for_each_region([&](const Loop& ij, const Loop& pq) {
+    contract<of_x, of_w, of_y>(in[0], in[1], out[0], {at.group, at.n * ij, at.m, pq * at.c, bias});
+  });
 }
 
+/// dx[n,c,row,column] = sum over m, i, j of dy w
 void grad_input_reference(const Call& call, const Inputs& in, Outputs& out) {
-  const Tensor& w = in[0];
-  const Tensor& dy = in[1];
-  Array<Dot> dx(out[0].shape);
-  for_each_product(call, dx, w, dy, [&](auto xi, auto wi, auto yi) { dx[xi].add(w[wi] * dy[yi]); });
-  store(dx, out[0]);
+  const Convolution at(call, out[0].shape, in[0].shape, in[1].shape, of_x);
+  at.for_each_region([&](const Loop& pixels, const Loop& ij) {
+    contract<of_y, of_w, of_x>(in[1], in[0], out[0], {at.group, at.n * pixels, at.c, at.m * ij});
+  });
 }
 
+/// dw[m,c,p,q] = sum over n, i, j of dy x
 void grad_weight_reference(const Call& call, const Inputs& in, Outputs& out) {
-  const Tensor& x = in[0];
-  const Tensor& dy = in[1];
-  Array<Dot> dw(out[0].shape);
-  for_each_product(call, x, dw, dy, [&](auto xi, auto wi, auto yi) { dw[wi].add(x[xi] * dy[yi]); });
-  store(dw, out[0]);
+  const Convolution at(call, in[0].shape, out[0].shape, in[1].shape, of_w);
+  at.for_each_region([&](const Loop& pq, const Loop& ij) {
+    contract<of_y, of_x, of_w>(in[1], in[0], out[0], {at.group * pq, at.m, at.c, at.n * ij});
+  });
 }
 
 std::vector<Shape> conv2d_shapes(const Call& call) {

@@ -39,7 +39,7 @@ void widen_gradient(GradientBuilder& g) { g.derive(0, "narrow", {g.dy()}); }
 
 const AttributeDef shape{.name = "shape", .value = Shape{}, .min = -1, .required = true};
 
-const Register<OpDef> ops({
+const Register<OpDef> copy_ops({
     {"narrow", {wide("x")}, {{"y"}}, {}, same_shapes, copy, narrow_gradient},
     {"widen", {{"x"}}, {wide("y")}, {}, same_shapes, copy, widen_gradient},
     {"reshape", {{"x"}}, {{"y"}}, {shape}, reshape_shapes, copy, reshape_gradient},

@@ -16,10 +16,12 @@ std::vector<Shape> dropout_shapes(const Call& call) {
 
 void dropout_reference(const Call& call, const Inputs& in, Outputs& out) {
   const double ratio = call.real("ratio");
+  const double threshold = std::floor(ratio * 0x1p32);
+  const Approx share_kept = 1 - rounded(ratio);
   Random random(int32_t(in[1][0]), call.integer("stream"), int32_t(in[2][0]));
   for (int64_t i = 0; i < in[0].count(); ++i) {
-    const bool kept = random.word() >= std::floor(ratio * 0x1p32);
-    out[0][i] = kept ? in[0][i] / (1 - rounded(ratio)) : 0;
+    const bool kept = random.word() >= threshold;
+    out[0][i] = kept ? in[0][i] / share_kept : 0;
   }
   out[0].error_shared_by = out[0].count();
 }

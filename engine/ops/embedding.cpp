@@ -60,14 +60,14 @@ void one_hot(const Call& call, const Inputs& in, Outputs& out) {
   for (int64_t n = 0; n < in[0].count(); ++n) out[0][n * classes + index_at(in[0], n, classes)] = 1;
 }
 
-AttributeDef count(std::string name) {
+AttributeDef count_attribute(std::string name) {
   return {.name = std::move(name), .value = int64_t{1}, .min = 1, .required = true};
 }
 
 const AttributeDef padding{"padding_index", int64_t{-1}, -1};
 const Port indices = integers("indices");
 
-const Register<OpDef> ops({
+const Register<OpDef> embedding_ops({
     {"embedding",
      {{"table", 2}, indices},
      {{"y"}},
@@ -78,12 +78,12 @@ const Register<OpDef> ops({
     {"embedding_grad",
      {indices, {"dy"}},
      {{"dtable"}},
-     {padding, count("rows")},
+     {padding, count_attribute("rows")},
      embedding_grad_shapes,
      embedding_grad,
      nullptr,
      true},
-    {"one_hot", {indices}, {{"y"}}, {count("classes")}, one_hot_shapes, one_hot},
+    {"one_hot", {indices}, {{"y"}}, {count_attribute("classes")}, one_hot_shapes, one_hot},
 });
 
 }  // namespace

@@ -45,7 +45,7 @@ Approx larger(double a, double b) { return a > b || std::isnan(a) ? a : b; }
 Approx smaller(double a, double b) { return a < b || std::isnan(a) ? a : b; }
 
 template <Approx (*function)(double, double)>
-OpDef binary(const char* name) {
+OpDef binary_function(const char* name) {
   const auto reference = [](const Call&, const Inputs& in, Outputs& out) {
     Expected& y = out[0];
     for (int64_t i = 0; i < y.count(); ++i) {
@@ -61,7 +61,7 @@ void select(const Call&, const Inputs& in, Outputs& out) {
   for (int64_t i = 0; i < y.count(); ++i) y[i] = source(in[source(in[0], y, i) != 0 ? 1 : 2], y, i);
 }
 
-const Register<OpDef> ops({
+const Register<OpDef> function_ops({
     unary<absolute>("abs"),
     unary<cos>("cos"),
     unary<erf>("erf"),
@@ -69,9 +69,9 @@ const Register<OpDef> ops({
     unary<log>("log"),
     unary<sine>("sin"),
     unary<sqrt>("sqrt"),
-    binary<power>("power"),
-    binary<larger>("maximum"),
-    binary<smaller>("minimum"),
+    binary_function<power>("power"),
+    binary_function<larger>("maximum"),
+    binary_function<smaller>("minimum"),
     {"select", {integers("condition"), {"a"}, {"b"}}, {{"y"}}, {}, broadcast_shapes, select},
 });
 

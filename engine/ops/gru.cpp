@@ -13,86 +13,87 @@
 namespace lockstep {
 namespace {
 
-/// What r_n multiplies.
-Vector recurrent_operand(const Call& call, const Step& step) {
-  Vector operand = step.before[0];
-  for (size_t j = 0; j < operand.size() && !call.flag("reset_after"); ++j) {
-    operand[j] = step.gates[j] * operand[j];
-  }
-  return operand;
+/// Element j of what r_n multiplies.
+Noisy recurrent_operand(bool reset_after, const Step& step, int64_t j) {
+  return reset_after ? step.before[0][j] : step.gates[j] * step.before[0][j];
 }
 
 /// The step's gates are s, z, n, and the sum that holds r_n.
-void forward(const Call& call, const std::vector<Weights>& weights, Step& step) {
+void gru_forward(const Direction& weights, Step& step) {
+  const bool reset_after = weights.call.flag("reset_after");
   const Vector& h = step.before[0];
-  const auto size = std::ssize(h);
-  const auto from_input = [&](int64_t row) {
-    NoisyDot sum;
-    sum.add(weights[2][row]);
-    weights[0].add_row(row, step.x, sum);
-    return sum;
+  const int64_t size = weights.size;
+  const auto from_input = [&](int64_t gate) {
+    NoisyDots sums = weights.from_bias(gate);
+    weights.w.multiply(gate, step.x, sums);
+    return sums;
   };
   step.gates.resize(4 * size);
-  for (int64_t row = 0; row < 2 * size; ++row) {
-    NoisyDot sum = from_input(row);
-    weights[1].add_row(row, h, sum);
-    step.gates[row] = sigmoid(sum.result());
+  for (const int64_t gate : {0, 1}) {
+    NoisyDots sums = from_input(gate);
+    weights.r.multiply(gate, h, sums);
+    for (int64_t j = 0; j < size; ++j) step.gates[gate * size + j] = sigmoid(sums[j].result());
   }
-  const Vector operand = recurrent_operand(call, step);
+  Vector operand(size);
+  for (int64_t j = 0; j < size; ++j) operand[j] = recurrent_operand(reset_after, step, j);
+  NoisyDots recurrent = weights.from_bias(3);
+  weights.r.multiply(2, operand, recurrent);
+  NoisyDots sums = from_input(2);
   for (int64_t j = 0; j < size; ++j) {
-    NoisyDot recurrent;
-    recurrent.add(weights[2][3 * size + j]);
-    weights[1].add_row(2 * size + j, operand, recurrent);
-    NoisyDot sum = from_input(2 * size + j);
-    sum.add(call.flag("reset_after") ? step.gates[j] : 1,
-            step.gates[3 * size + j] = recurrent.result());
+    NoisyDot sum = sums[j];
+    sum.add(reset_after ? step.gates[j] : 1, step.gates[3 * size + j] = recurrent[j].result());
     const Noisy& n = step.gates[2 * size + j] = tanh(sum.result());
     const Noisy& z = step.gates[size + j];
     step.after[0][j] = (1 - z) * n + z * h[j];
   }
 }
 
-Vector backward(const Call& call, std::vector<Weights>& weights, const Step& step,
-                std::vector<Vector>& dstates) {
-  const bool reset_after = call.flag("reset_after");
+Vector gru_backward(const Direction& weights, Step& step, std::vector<Vector>& dstates) {
+  const bool reset_after = weights.call.flag("reset_after");
   const Vector& h = step.before[0];
-  const auto size = std::ssize(h);
-  const Vector operand = recurrent_operand(call, step);
-  std::vector<NoisyDot> dx(step.x.size());
-  std::vector<NoisyDot> dh(size);
-  std::vector<NoisyDot> doperand(size);
-  const auto carry_to_input = [&](int64_t row, const Noisy& dsum) {
-    weights[0].add_gradients(row, step.x, dsum, dx);
-    weights[2].gradient(row).add(1, dsum);
-  };
+  const int64_t size = weights.size;
+  NoisyDots dx(std::ssize(step.x), 3 * size);
+  NoisyDots dh(size, 2 * size);
+  NoisyDots doperand(size, size);
   const auto carry_gate = [&](int64_t row, const Noisy& dgate) {
-    const Noisy dsum = dgate * (step.gates[row] * (1 - step.gates[row]));
-    carry_to_input(row, dsum);
-    weights[1].add_gradients(row, h, dsum, dh);
+    const Noisy& dsum = step.dsums[row] = dgate * (step.gates[row] * (1 - step.gates[row]));
+    weights.w.carry_back(row, dsum, dx);
+    weights.r.carry_back(row, dsum, dh);
   };
   for (int64_t j = 0; j < size; ++j) {
     const Noisy& z = step.gates[size + j];
     const Noisy& n = step.gates[2 * size + j];
-    const Noisy dsum = dstates[0][j] * (1 - z) * (1 - square(n));
-    const Noisy drecurrent = reset_after ? dsum * step.gates[j] : dsum;
-    carry_to_input(2 * size + j, dsum);
-    weights[1].add_gradients(2 * size + j, operand, drecurrent, doperand);
-    weights[2].gradient(3 * size + j).add(1, drecurrent);
+    const Noisy& dsum = step.dsums[2 * size + j] = dstates[0][j] * (1 - z) * (1 - square(n));
+    const Noisy& drecurrent = step.dsums[3 * size + j] = reset_after ? dsum * step.gates[j] : dsum;
+    weights.w.carry_back(2 * size + j, dsum, dx);
+    weights.r.carry_back(2 * size + j, drecurrent, doperand);
     carry_gate(size + j, dstates[0][j] * (h[j] - n));
     if (reset_after) carry_gate(j, dsum * step.gates[3 * size + j]);
-    dh[j].add(dstates[0][j], z);
+    dh.add_to(j, dstates[0][j], z);
   }
   for (int64_t j = 0; j < size; ++j) {
-    if (!reset_after) carry_gate(j, doperand[j].result() * h[j]);
-    dh[j].add(doperand[j].result(), reset_after ? 1 : step.gates[j]);
+    const Noisy through_r = doperand[j].result();
+    if (!reset_after) carry_gate(j, through_r * h[j]);
+    dh.add_to(j, through_r, reset_after ? 1 : step.gates[j]);
   }
-  dstates[0] = results_of(dh);
-  return results_of(dx);
+  dstates[0] = dh.results();
+  return dx.results();
 }
 
-constexpr Cell gru{.gates = 3, .states = 1, .forward = forward, .backward = backward};
+void gru_gradients(const Direction& weights, const Steps& steps, Noisy* dr, Noisy*) {
+  const int64_t size = weights.size;
+  const auto h = [](const Step& step, int64_t k) { return step.before[0][k]; };
+  const auto operand = [reset_after = weights.call.flag("reset_after")](const Step& step,
+                                                                        int64_t k) {
+    return recurrent_operand(reset_after, step, k);
+  };
+  steps.outer_products(0, 2 * size, size, h, dr);
+  steps.outer_products(3 * size, size, size, operand, dr + 2 * size * size);
+}
 
-const auto ops = recurrence<gru>("gru", {}, {{"reset_after", true}});
+constexpr Cell gru{3, 1, gru_forward, gru_backward, gru_gradients};
+
+const auto gru_ops = recurrence<gru>("gru", {}, {{"reset_after", true}});
 
 }  // namespace
 }  // namespace lockstep

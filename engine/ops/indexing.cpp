@@ -11,12 +11,12 @@ int64_t stride_of(const Shape& shape, size_t axis) {
 }  // namespace
 
 void require_walkable(const Shape& shape) {
-  require(shape.size() <= 8, "shape {} has more than 8 dimensions", to_string(shape));
+  if (shape.size() > 8) fail("shape {} has more than 8 dimensions", to_string(shape));
 }
 
 size_t axis_in(const Shape& shape, int64_t axis) {
   const auto rank = std::ssize(shape);
-  require(axis >= -rank && axis < rank, "shape {} has no axis {}", to_string(shape), axis);
+  if (axis < -rank || axis >= rank) fail("shape {} has no axis {}", to_string(shape), axis);
   return axis < 0 ? axis + rank : axis;
 }
 
@@ -25,8 +25,9 @@ Shape broadcast(const Shape& a, const Shape& b) {
   for (size_t back = 1; back <= std::min(a.size(), b.size()); ++back) {
     const int64_t m = a[a.size() - back];
     const int64_t n = b[b.size() - back];
-    require(m == n || m == 1 || n == 1, "shapes {} and {} do not broadcast", to_string(a),
-            to_string(b));
+    if (m != n && m != 1 && n != 1) {
+      fail("shapes {} and {} do not broadcast", to_string(a), to_string(b));
+    }
     result[result.size() - back] = m == 1 ? n : m;
   }
   require_walkable(result);
@@ -59,9 +60,10 @@ void set_unbroadcast(GradientBuilder& g, size_t port, ValueId gradient) {
 std::vector<std::vector<int64_t>> lines_along(const Shape& shape, size_t axis) {
   const int64_t count = element_count(shape);
   const int64_t stride = stride_of(shape, axis);
-  std::vector<std::vector<int64_t>> lines(count / shape[axis]);
-  for (int64_t i = 0; i < count; ++i) {
-    lines[i / (stride * shape[axis]) * stride + i % stride].push_back(i);
+  std::vector lines(count / shape[axis], std::vector<int64_t>(shape[axis]));
+  for (int64_t line = 0; line < std::ssize(lines); ++line) {
+    const int64_t first = line / stride * stride * shape[axis] + line % stride;
+    for (int64_t k = 0; k < shape[axis]; ++k) lines[line][k] = first + k * stride;
   }
   return lines;
 }
@@ -70,12 +72,17 @@ std::vector<std::vector<int64_t>> channels_of(const Shape& shape) {
   const int64_t count = element_count(shape);
   const int64_t stride = stride_of(shape, 1);
   std::vector<std::vector<int64_t>> channels(shape[1]);
-  for (int64_t i = 0; i < count; ++i) channels[i / stride % shape[1]].push_back(i);
+  for (auto& channel : channels) channel.reserve(count / shape[1]);
+  for (int64_t i = 0; i < count;) {
+    for (auto& channel : channels) {
+      for (const int64_t end = i + stride; i < end; ++i) channel.push_back(i);
+    }
+  }
   return channels;
 }
 
 int64_t channel_count(const Shape& shape) {
-  require(shape.size() >= 2, "shape {} has no channel axis", to_string(shape));
+  if (shape.size() < 2) fail("shape {} has no channel axis", to_string(shape));
   return shape[1];
 }
 
@@ -113,8 +120,8 @@ Shape pooled_shape(const Call& call, const Shape& x) {
     for (int64_t position = 0; position < y[axis + 2]; ++position) {
       const int64_t before = std::max<int64_t>(0, -slide.source(position, 0));
       const int64_t tap = (before + slide.dilation - 1) / slide.dilation;
-      require(tap < slide.taps && slide.inside(slide.source(position, tap)),
-              "with pads {} a window holds nothing but padding", to_string(call.list("pads")));
+      if (tap < slide.taps && slide.inside(slide.source(position, tap))) continue;
+      fail("with pads {} a window holds nothing but padding", to_string(call.list("pads")));
     }
   }
   return y;

@@ -1,6 +1,7 @@
 // Index sets for the references. Fast kernels must not use these: they are judged against them.
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "engine/core/gradient.hpp"
@@ -20,6 +21,19 @@ Shape broadcast(const Shape& a, const Shape& b);
 int64_t broadcast_index(const Shape& position, const Shape& shape);
 /// Gives an input the gradient of its broadcast form, summed over the axes that were stretched.
 void set_unbroadcast(GradientBuilder& g, size_t port, ValueId gradient);
+
+/// Calls visit(flat index, position) for each element, in order.
+template <class Visit>
+void for_each_position(const Shape& shape, Visit visit) {
+  Shape position(shape.size());
+  for (int64_t i = 0, count = element_count(shape); i < count; ++i) {
+    visit(i, std::as_const(position));
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      if (++position[axis] < shape[axis]) break;
+      position[axis] = 0;
+    }
+  }
+}
 
 /// The flat indices of each line along `axis`.
 std::vector<std::vector<int64_t>> lines_along(const Shape& shape, size_t axis);

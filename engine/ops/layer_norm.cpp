@@ -18,20 +18,20 @@ Shape rows_of(const Call& call) {
   return {x.begin(), x.end() - int64_t(trailing)};
 }
 
-std::vector<Shape> forward_shapes(const Call& call) {
+std::vector<Shape> layer_norm_shapes(const Call& call) {
   const Shape rows = rows_of(call);
   require_shape(call, 2, call.shape(1));
   return {call.shape(0), rows, rows};
 }
 
-std::vector<Shape> gradient_shapes(const Call& call) {
+std::vector<Shape> layer_norm_grad_shapes(const Call& call) {
   require_shape(call, 2, rows_of(call));
   require_shape(call, 3, rows_of(call));
   require_shape(call, 4, call.shape(0));
   return {call.shape(0), call.shape(1), call.shape(1)};
 }
 
-void forward(const Call& call, const Inputs& in, Outputs& out) {
+void layer_norm_forward(const Call& call, const Inputs& in, Outputs& out) {
   const auto& [x, scale, bias] = std::tie(in[0], in[1], in[2]);
   const int64_t n = scale.count();
   for (const auto& row : lines_along({x.count() / n, n}, 1)) {
@@ -45,7 +45,7 @@ void forward(const Call& call, const Inputs& in, Outputs& out) {
   out[0].error_shared_by = n;
 }
 
-void gradient(const Call&, const Inputs& in, Outputs& out) {
+void layer_norm_backward(const Call&, const Inputs& in, Outputs& out) {
   const Tensor& x = in[0];
   const Tensor& dy = in[4];
   const int64_t n = in[1].count();
@@ -70,8 +70,8 @@ const Register<OpDef> layer_norm({
     .inputs = {{"x"}, wide("scale"), wide("bias")},
     .outputs = {{"y"}, wide("mean"), wide("inverse_deviation")},
     .attributes = {{"epsilon", 1e-5, 0}},
-    .shapes = forward_shapes,
-    .reference = forward,
+    .shapes = layer_norm_shapes,
+    .reference = layer_norm_forward,
     .gradient =
         [](GradientBuilder& g) {
           g.set_all(g.emit("layer_norm_grad",
@@ -83,8 +83,8 @@ const Register<OpDef> layer_norm_grad({
     .name = "layer_norm_grad",
     .inputs = {{"x"}, wide("scale"), wide("mean"), wide("inverse_deviation"), {"dy"}},
     .outputs = {{"dx"}, wide("dscale"), wide("dbias")},
-    .shapes = gradient_shapes,
-    .reference = gradient,
+    .shapes = layer_norm_grad_shapes,
+    .reference = layer_norm_backward,
 });
 
 }  // namespace

@@ -15,12 +15,6 @@
 namespace lockstep {
 namespace {
 
-/// Calls visit(flat index, position) for each element.
-template <class Visit>
-void for_each_position(const Shape& shape, Visit visit) {
-  for (int64_t i = 0, count = element_count(shape); i < count; ++i) visit(i, position_of(i, shape));
-}
-
 Shape order_of(const Call& call) {
   const Shape& x = call.shape(0);
   require_walkable(x);
@@ -41,7 +35,9 @@ Shape permuted(const Shape& sizes, const Shape& order) {
 void transpose(const Call& call, const Inputs& in, Outputs& out) {
   const Shape order = order_of(call);
   for_each_position(in[0].shape, [&](int64_t i, const Shape& position) {
-    out[0][broadcast_index(permuted(position, order), out[0].shape)] = in[0][i];
+    int64_t moved = 0;
+    for (const int64_t axis : order) moved = moved * in[0].shape[axis] + position[axis];
+    out[0][moved] = in[0][i];
   });
 }
 
@@ -97,11 +93,12 @@ struct Slice {
     sizes[axis] = std::max<int64_t>(0, int64_t(std::ceil(steps)));
   }
 
-  int64_t source(Shape position) const {
+  int64_t source(const Shape& position) const {
+    int64_t flat = 0;
     for (size_t axis = 0; axis < whole.size(); ++axis) {
-      position[axis] = first[axis] + position[axis] * step[axis];
+      flat = flat * whole[axis] + first[axis] + position[axis] * step[axis];
     }
-    return broadcast_index(position, whole);
+    return flat;
   }
 };
 
@@ -197,7 +194,7 @@ std::vector<Port> concat_ports() {
   return ports;
 }
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double unlimited = std::numeric_limits<double>::infinity();
 
 AttributeDef list(std::string name, double min) {
   return {.name = std::move(name), .value = Shape{}, .min = min, .required = true};
@@ -211,7 +208,7 @@ std::vector<AttributeDef> slice_attributes(std::vector<AttributeDef> others = {}
   return others;
 }
 
-const Register<OpDef> ops({
+const Register<OpDef> layout_ops({
     {"transpose",
      {{"x"}},
      {{"y"}},
@@ -242,7 +239,7 @@ const Register<OpDef> ops({
     {"pad",
      {{"x"}},
      {{"y"}},
-     {list("pads", 0), {"value", 0.0, -infinity, infinity}},
+     {list("pads", 0), {"value", 0.0, -unlimited, unlimited}},
      pad_shapes,
      pad,
      [](GradientBuilder& g) { derive_part(g, 0, leading_pads(g.call())); }},

@@ -15,7 +15,7 @@ struct BinaryCrossEntropy {
   static Approx term(double x, double target) {
     return (x < 0 ? 0 : x) - Approx(x) * target + log(1 + exp(Approx(-std::abs(x))));
   }
-  static Approx slope(double x, double target) { return sigmoid(x) - target; }
+  static Approx slope(double x, double target) { return sigmoid(Approx(x)) - target; }
 };
 
 struct SquaredError {

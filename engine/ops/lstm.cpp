@@ -17,23 +17,27 @@ namespace {
 enum Gate : uint8_t { input, forget, candidate, output };
 
 /// Where a gate's peephole for unit j is, or -1.
-int64_t peephole(const std::vector<Weights>& weights, Gate gate, int64_t j, int64_t size) {
-  if (weights.size() < 4 || gate == candidate) return -1;
-  return (gate == output ? 2 : int64_t{gate}) * size + j;
+int64_t peephole(const Direction& weights, Gate gate, int64_t j) {
+  if (weights.peepholes.empty() || gate == candidate) return -1;
+  return (gate == output ? 2 : int64_t{gate}) * weights.size + j;
 }
 
-void forward(const Call&, const std::vector<Weights>& weights, Step& step) {
-  const auto size = std::ssize(step.before[0]);
+void lstm_forward(const Direction& weights, Step& step) {
+  const int64_t size = weights.size;
+  const auto sums_of = [&](Gate gate) {
+    NoisyDots sums = weights.from_bias(gate);
+    weights.w.multiply(gate, step.x, sums);
+    weights.r.multiply(gate, step.before[0], sums);
+    return sums;
+  };
+  std::array sums{sums_of(input), sums_of(forget), sums_of(candidate), sums_of(output)};
   step.gates.resize(4 * size);
   for (int64_t j = 0; j < size; ++j) {
     const auto open = [&](Gate gate, const Noisy& cell) {
-      const int64_t row = gate * size + j;
-      NoisyDot sum;
-      sum.add(weights[2][row]);
-      weights[0].add_row(row, step.x, sum);
-      weights[1].add_row(row, step.before[0], sum);
-      if (const int64_t p = peephole(weights, gate, j, size); p >= 0) sum.add(weights[3][p], cell);
-      return step.gates[row] = gate == candidate ? tanh(sum.result()) : sigmoid(sum.result());
+      NoisyDot sum = sums[gate][j];
+      if (const int64_t p = peephole(weights, gate, j); p >= 0) sum.add(weights.peepholes[p], cell);
+      return step.gates[gate * size + j] =
+                 gate == candidate ? tanh(sum.result()) : sigmoid(sum.result());
     };
     const Noisy& c = step.before[1][j];
     const Noisy& new_c = step.after[1][j] =
@@ -42,41 +46,54 @@ void forward(const Call&, const std::vector<Weights>& weights, Step& step) {
   }
 }
 
-Vector backward(const Call&, std::vector<Weights>& weights, const Step& step,
-                std::vector<Vector>& dstates) {
-  const auto size = std::ssize(step.before[0]);
-  std::vector<NoisyDot> dx(step.x.size());
-  std::vector<NoisyDot> dh(size);
+Vector lstm_backward(const Direction& weights, Step& step, std::vector<Vector>& dstates) {
+  const int64_t size = weights.size;
+  NoisyDots dx(std::ssize(step.x), 4 * size);
+  NoisyDots dh(size, 4 * size);
   for (int64_t j = 0; j < size; ++j) {
     const auto value = [&](Gate gate) { return step.gates[gate * size + j]; };
-    // Carries a gate's gradient to its weights, x and h, and returns the cell's share.
-    const auto carry = [&](Gate gate, const Noisy& dgate, const Noisy& cell) -> Noisy {
+    // Carries a gate's gradient to x and h, and returns the cell's share.
+    const auto carry = [&](Gate gate, const Noisy& dgate) -> Noisy {
       const int64_t row = gate * size + j;
       const Noisy y = value(gate);
-      const Noisy dsum = dgate * (gate == candidate ? 1 - square(y) : y * (1 - y));
-      weights[0].add_gradients(row, step.x, dsum, dx);
-      weights[1].add_gradients(row, step.before[0], dsum, dh);
-      weights[2].gradient(row).add(1, dsum);
-      const int64_t p = peephole(weights, gate, j, size);
-      if (p < 0) return 0;
-      weights[3].gradient(p).add(dsum, cell);
-      return dsum * weights[3][p];
+      const Noisy& dsum = step.dsums[row] =
+          dgate * (gate == candidate ? 1 - square(y) : y * (1 - y));
+      weights.w.carry_back(row, dsum, dx);
+      weights.r.carry_back(row, dsum, dh);
+      const int64_t p = peephole(weights, gate, j);
+      return p < 0 ? 0 : dsum * weights.peepholes[p];
     };
     const Noisy& c = step.before[1][j];
     const Noisy squashed = tanh(step.after[1][j]);
     const Noisy dc = dstates[1][j] + dstates[0][j] * value(output) * (1 - square(squashed)) +
-                     carry(output, dstates[0][j] * squashed, step.after[1][j]);
-    carry(candidate, dc * value(input), c);
-    const Noisy through_input = carry(input, dc * value(candidate), c);
-    dstates[1][j] = dc * value(forget) + through_input + carry(forget, dc * c, c);
+                     carry(output, dstates[0][j] * squashed);
+    carry(candidate, dc * value(input));
+    const Noisy through_input = carry(input, dc * value(candidate));
+    dstates[1][j] = dc * value(forget) + through_input + carry(forget, dc * c);
   }
-  dstates[0] = results_of(dh);
-  return results_of(dx);
+  dstates[0] = dh.results();
+  return dx.results();
 }
 
-constexpr Cell lstm{.gates = 4, .states = 2, .forward = forward, .backward = backward};
+void lstm_gradients(const Direction& weights, const Steps& steps, Noisy* dr, Noisy* dpeepholes) {
+  const int64_t size = weights.size;
+  const auto h = [](const Step& step, int64_t k) { return step.before[0][k]; };
+  steps.outer_products(0, 4 * size, size, h, dr);
+  if (!dpeepholes) return;
+  for (const Gate gate : {input, forget, output}) {
+    for (int64_t j = 0; j < size; ++j) {
+      NoisyDot sum;
+      for (const Step& step : steps.all()) {
+        sum.add(step.dsums[gate * size + j], (gate == output ? step.after : step.before)[1][j]);
+      }
+      dpeepholes[peephole(weights, gate, j)] = sum.result();
+    }
+  }
+}
 
-const auto ops = recurrence<lstm>("lstm", {{"c0"}, optional({"peepholes"})}, {});
+constexpr Cell lstm{4, 2, lstm_forward, lstm_backward, lstm_gradients};
+
+const auto lstm_ops = recurrence<lstm>("lstm", {{"c0"}, optional({"peepholes"})}, {});
 
 }  // namespace
 }  // namespace lockstep

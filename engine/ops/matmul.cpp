@@ -5,6 +5,8 @@
 
 #include "engine/ops/indexing.hpp"
 #include "engine/ops/repeats.hpp"
+#include "engine/oracle/dots.hpp"
+#include "engine/oracle/threads.hpp"
 
 namespace lockstep {
 namespace {
@@ -15,7 +17,7 @@ struct Operand {
   int64_t rows, columns, row_stride, column_stride;
 
   Operand(const Shape& shape, bool transposed) {
-    require(shape.size() >= 2, "shape {} holds no matrix", to_string(shape));
+    if (shape.size() < 2) fail("shape {} holds no matrix", to_string(shape));
     stack.assign(shape.begin(), shape.end() - 2);
     rows = shape[stack.size()];
     columns = row_stride = shape.back();
@@ -35,40 +37,37 @@ std::vector<Shape> matmul_shapes(const Call& call) {
   return {y};
 }
 
-/// A few sums along the diagonal stand for all.
-template <class Term>
-double repeats_among(int64_t rows, int64_t columns, int64_t depth, Term term) {
+/// y[i,j] = bias[j] + sum over k of a(i,k) b(k,j)
+template <class A, class B>
+void multiply(const DotGrid& grid, const A& a, const B& b, Approx* y) {
+  // A few sums along the diagonal stand for all.
   double repeats = 1;
-  for (int64_t sample = 0; sample < 5; ++sample) {
-    const auto of_sample = [&](int64_t k) {
-      return term(rows * sample / 5, columns * sample / 5, k);
-    };
-    repeats = std::max(repeats, repeats_in(depth, of_sample));
+  for (int64_t sample = 0; sample < 5 && !grid.values_only; ++sample) {
+    const int64_t i = grid.rows * sample / 5;
+    const int64_t j = grid.columns * sample / 5;
+    repeats =
+        std::max(repeats, repeats_in(grid.depth, [&](int64_t k) { return a(i, k) * b(k, j); }));
   }
-  return repeats;
+  for_each_dot(grid, a, b, [&](int64_t i, int64_t j, const Dot& dot) {
+    y[i * grid.columns + j] = dot.result(repeats);
+  });
 }
 
 void matmul_reference(const Call& call, const Inputs& in, Outputs& out) {
   const Operand a(in[0].shape, call.flag("transpose_a"));
   const Operand b(in[1].shape, call.flag("transpose_b"));
   const Shape stack = broadcast(a.stack, b.stack);
-  for (int64_t n = 0; n < element_count(stack); ++n) {
+  const DotGrid grid{a.rows, b.columns, a.columns, {}, out[0].values_only};
+  parallel_for(element_count(stack), grid.nanoseconds(), [&](int64_t n) {
     const Shape position = position_of(n, stack);
     const double* left = &in[0][broadcast_index(position, a.stack) * a.rows * a.columns];
     const double* right = &in[1][broadcast_index(position, b.stack) * b.rows * b.columns];
-    const auto term = [&](int64_t i, int64_t j, int64_t k) {
-      return left[i * a.row_stride + k * a.column_stride] *
-             right[k * b.row_stride + j * b.column_stride];
-    };
-    const double repeats = repeats_among(a.rows, b.columns, a.columns, term);
-    for (int64_t i = 0; i < a.rows; ++i) {
-      for (int64_t j = 0; j < b.columns; ++j) {
-        Dot dot;
-        for (int64_t k = 0; k < a.columns; ++k) dot.add(term(i, j, k));
-        out[0][(n * a.rows + i) * b.columns + j] = dot.result(repeats);
-      }
-    }
-  }
+    multiply(
+        grid,
+        [=, &a](int64_t i, int64_t k) { return left[i * a.row_stride + k * a.column_stride]; },
+        [=, &b](int64_t k, int64_t j) { return right[k * b.row_stride + j * b.column_stride]; },
+        &out[0][n * a.rows * b.columns]);
+  });
 }
 
 Attributes transposes(bool a, bool b) { return {{"transpose_a", a}, {"transpose_b", b}}; }
@@ -102,16 +101,11 @@ std::vector<Shape> linear_shapes(const Call& call) {
 void linear_reference(const Call&, const Inputs& in, Outputs& out) {
   const Tensor& x = in[0];
   const Tensor& w = in[1];
-  const auto term = [&](int64_t n, int64_t m, int64_t k) { return x(n, k) * w(m, k); };
-  const double repeats = repeats_among(x.shape[0], w.shape[0], x.shape[1], term);
-  for (int64_t n = 0; n < x.shape[0]; ++n) {
-    for (int64_t m = 0; m < w.shape[0]; ++m) {
-      Dot dot;
-      if (in.size() > 2) dot.add(in[2][m]);
-      for (int64_t k = 0; k < x.shape[1]; ++k) dot.add(term(n, m, k));
-      out[0](n, m) = dot.result(repeats);
-    }
-  }
+  DotGrid grid{x.shape[0], w.shape[0], x.shape[1], {}, out[0].values_only};
+  if (in.size() > 2) grid.bias = in[2].values;
+  multiply(
+      grid, [&](int64_t n, int64_t k) { return x(n, k); },
+      [&](int64_t k, int64_t m) { return w(m, k); }, out[0].values.data());
 }
 
 void linear_gradient(GradientBuilder& g) {

@@ -23,10 +23,8 @@ void for_each_window(const Call& call, const Tensor& x, const Shape& y_shape, Vi
   const Slide rows = slide_of(call, 0);
   const Slide columns = slide_of(call, 1);
   const auto beats = [](double a, double b) { return std::isnan(a) ? !std::isnan(b) : a > b; };
-  const int64_t windows = element_count(y_shape);
   std::vector<int64_t> winners;
-  for (int64_t output = 0; output < windows; ++output) {
-    const Shape position = position_of(output, y_shape);
+  for_each_position(y_shape, [&](int64_t output, const Shape& position) {
     winners.clear();
     for (int64_t p = 0; p < rows.taps; ++p) {
       for (int64_t q = 0; q < columns.taps; ++q) {
@@ -39,7 +37,7 @@ void for_each_window(const Call& call, const Tensor& x, const Shape& y_shape, Vi
       }
     }
     visit(output, winners);
-  }
+  });
 }
 
 void max_pool_reference(const Call& call, const Inputs& in, Outputs& out) {
@@ -81,14 +79,14 @@ std::vector<Shape> max_pool_grad_shapes(const Call& call) {
   return {call.shape(0)};
 }
 
-const std::vector<AttributeDef> attributes =
+const std::vector<AttributeDef> max_pool_attributes =
     window_attributes({size_attribute("kernel"), {"ceil_mode", false}});
 
 const Register<OpDef> max_pool2d({
     .name = "max_pool2d",
     .inputs = {{"x", 4}},
     .outputs = {{"y"}},
-    .attributes = attributes,
+    .attributes = max_pool_attributes,
     .shapes =
         [](const Call& call) { return std::vector<Shape>{pooled_shape(call, call.shape(0))}; },
     .reference = max_pool_reference,
@@ -102,7 +100,7 @@ const Register<OpDef> max_pool2d_grad({
     .name = "max_pool2d_grad",
     .inputs = {{"x", 4}, {"y"}, {"dy"}},
     .outputs = {{"dx"}},
-    .attributes = attributes,
+    .attributes = max_pool_attributes,
     .shapes = max_pool_grad_shapes,
     .reference = max_pool_grad_reference,
 });

@@ -25,7 +25,7 @@ inline Statistics statistics_of(const Call& call, const Tensor& x,
 
 /// (x - mean) gain, allowing for kernels that fold the mean into a shift and so round both
 /// products.
-inline Approx centred(double x, const Approx& mean, const Approx& gain) {
+[[gnu::always_inline]] inline Approx centred(double x, const Approx& mean, const Approx& gain) {
   const Approx direct = (x - mean) * gain;
   const Approx folded = Approx(x) * gain.value - Approx(mean.value) * gain.value;
   return {direct.value, direct.variance + folded.variance, direct.bound + folded.bound};

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/oracle/threads.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -10,58 +12,76 @@ constexpr size_t first_state = 5;
 
 bool is_gradient(const Call& call) { return call.op.ends_with("_grad"); }
 
+/// One direction's part of a tensor whose first axis is the direction.
+template <class Tensor>
+auto direction_of(Tensor& all, int64_t direction) {
+  const int64_t count = all.count() / all.shape[0];
+  return std::span(&all[direction * count], count);
+}
+
+Direction weights_of(const Cell& cell, const Call& call, std::span<const Tensor> in,
+                     int64_t direction) {
+  const int64_t size = in[2].shape[2];
+  Direction weights{
+      call,
+      in[1].shape[2],
+      size,
+      Weights(in[1], direction, cell.gates, is_gradient(call)),
+      Weights(in[2], direction, cell.gates, is_gradient(call)),
+      Factors(size, 4, [&](int64_t j, int64_t k) { return in[3](direction, k * size + j); })};
+  if (in.size() > first_state + cell.states) weights.peepholes = direction_of(in.back(), direction);
+  return weights;
+}
+
 /// One direction of a call. `in` holds the forward op's inputs.
 class Pass {
  public:
   Pass(const Cell& cell, const Call& call, std::span<const Tensor> in, int64_t direction)
-      : cell_(cell), call_(call), in_(in), d_(direction), size_(in[2].shape[2]) {
-    for (const size_t port : weight_ports()) weights_.emplace_back(in[port], direction);
-  }
+      : cell_(cell),
+        in_(in),
+        d_(direction),
+        weights_(weights_of(cell, call, in, direction)),
+        size_(weights_.size),
+        last_only_(call.flag("last_only")) {}
 
   void forward(NoisyOutputs& out) const {
-    for (int64_t b = 0; b < in_[0].shape[0]; ++b) {
+    for_each_example([&](int64_t b) {
       std::vector<Vector> states = initial(b);
-      for (const auto& [t, step] : run(b)) {
-        states = step.after;
-        if (!last_only()) std::ranges::copy(states[0], &out[0](b, t, d_ * size_));
+      for (Step& step : run(b)) {
+        states = std::move(step.after);
+        if (!last_only_) std::ranges::copy(states[0], &out[0](b, step.time, d_ * size_));
       }
-      if (last_only()) std::ranges::copy(states[0], &out[0](b, d_ * size_));
+      if (last_only_) std::ranges::copy(states[0], &out[0](b, d_ * size_));
       for (size_t s = 0; s < states.size(); ++s) {
         std::ranges::copy(states[s], &out[1 + s](d_, b, 0));
       }
-    }
+    });
   }
 
-  void backward(const Tensor& dy, NoisyOutputs& out) {
-    for (int64_t b = 0; b < in_[0].shape[0]; ++b) {
-      std::vector dstates(cell_.states, Vector(size_));
-      if (last_only()) std::copy_n(&dy(b, d_ * size_), size_, dstates[0].begin());
-      auto steps = run(b);
-      std::ranges::reverse(steps);
-      for (const auto& [t, step] : steps) {
-        for (int64_t j = 0; j < size_ && !last_only(); ++j) {
-          dstates[0][j] = dstates[0][j] + dy(b, t, d_ * size_ + j);
-        }
-        const Vector dx = cell_.backward(call_, weights_, step, dstates);
-        for (int64_t i = 0; i < std::ssize(dx); ++i) out[0](b, t, i) = out[0](b, t, i) + dx[i];
-      }
-      for (size_t s = 0; s < dstates.size(); ++s) {
-        std::ranges::copy(dstates[s], &out[gradient_port(first_state + s)](d_, b, 0));
-      }
+  void backward(const Tensor& dy, NoisyOutputs& out) const {
+    std::vector<std::vector<Step>> examples(in_[0].shape[0]);
+    for_each_example([&](int64_t b) { examples[b] = backward(b, dy, out); });
+    std::vector<Step> in_order;
+    for (std::vector<Step>& own : examples) std::ranges::move(own, std::back_inserter(in_order));
+    const Steps steps(std::move(in_order));
+
+    const auto gradient = [&](size_t port) { return direction_of(out[port], d_).data(); };
+    const auto input = [](const Step& step, int64_t k) { return step.x[k].value; };
+    steps.outer_products(0, cell_.gates * size_, in_[0].shape[2], input, gradient(1));
+    cell_.gradients(weights_, steps, gradient(2),
+                    weights_.peepholes.empty() ? nullptr : gradient(out.size() - 1));
+    std::vector<NoisyDot> dbiases(4 * size_);
+    for (const Step& step : steps.all()) {
+      for (size_t row = 0; row < dbiases.size(); ++row) dbiases[row].add(1, step.dsums[row]);
     }
-    for (size_t i = 0; i < weights_.size(); ++i) {
-      weights_[i].store_gradient(out[gradient_port(weight_ports()[i])]);
-    }
+    std::ranges::transform(dbiases, gradient(3), &NoisyDot::result);
   }
 
  private:
-  bool last_only() const { return call_.flag("last_only"); }
-  static size_t gradient_port(size_t port) { return port < lengths_port ? port : port - 1; }
-
-  std::vector<size_t> weight_ports() const {
-    std::vector<size_t> ports{1, 2, 3};
-    if (in_.size() > first_state + cell_.states) ports.push_back(in_.size() - 1);
-    return ports;
+  template <class Work>
+  void for_each_example(Work work) const {
+    const Shape& x = in_[0].shape;
+    parallel_for(x[0], double(x[1] * size_) * (200 + double(x[2] + size_)), work);
   }
 
   std::vector<Vector> initial(int64_t b) const {
@@ -72,60 +92,93 @@ class Pass {
     return states;
   }
 
-  /// An example's steps in the order in which they are taken, each with its time.
-  std::vector<std::pair<int64_t, Step>> run(int64_t b) const {
+  /// An example's steps, in the order in which they are taken.
+  std::vector<Step> run(int64_t b) const {
     const Tensor& x = in_[0];
     const int64_t length = index_at(in_[lengths_port], b, x.shape[1] + 1);
-    std::vector<std::pair<int64_t, Step>> steps;
+    std::vector<Step> steps(length);
     for (int64_t i = 0; i < length; ++i) {
-      const int64_t t = d_ == 0 ? i : length - 1 - i;
-      Step step{.x = Vector(&x(b, t, 0), &x(b, t, 0) + x.shape[2]),
-                .before = i == 0 ? initial(b) : steps.back().second.after};
+      Step& step = steps[i];
+      step.time = d_ == 0 ? i : length - 1 - i;
+      step.x.assign(&x(b, step.time, 0), &x(b, step.time, 0) + x.shape[2]);
+      step.before = i == 0 ? initial(b) : steps[i - 1].after;
       step.after = step.before;
-      cell_.forward(call_, weights_, step);
-      steps.emplace_back(t, std::move(step));
+      cell_.forward(weights_, step);
+    }
+    return steps;
+  }
+
+  /// Gives an example's x and initial states their gradients. Returns its steps, the last first.
+  std::vector<Step> backward(int64_t b, const Tensor& dy, NoisyOutputs& out) const {
+    std::vector dstates(cell_.states, Vector(size_));
+    if (last_only_) std::copy_n(&dy(b, d_ * size_), size_, dstates[0].begin());
+    std::vector<Step> steps = run(b);
+    std::ranges::reverse(steps);
+    for (Step& step : steps) {
+      const int64_t t = step.time;
+      for (int64_t j = 0; j < size_ && !last_only_; ++j) {
+        dstates[0][j] = dstates[0][j] + dy(b, t, d_ * size_ + j);
+      }
+      step.dsums.resize(4 * size_);
+      const Vector dx = cell_.backward(weights_, step, dstates);
+      for (int64_t i = 0; i < std::ssize(dx); ++i) out[0](b, t, i) = out[0](b, t, i) + dx[i];
+    }
+    // The lengths have no gradient, so the states' come one port earlier.
+    for (size_t s = 0; s < dstates.size(); ++s) {
+      std::ranges::copy(dstates[s], &out[first_state + s - 1](d_, b, 0));
     }
     return steps;
   }
 
   const Cell& cell_;
-  const Call& call_;
   std::span<const Tensor> in_;
   int64_t d_;
+  Direction weights_;
   int64_t size_;
-  std::vector<Weights> weights_;
+  bool last_only_;
 };
 
 }  // namespace
 
-Weights::Weights(const Tensor& all, int64_t direction)
-    : direction_(direction),
-      columns_(all.shape.back()),
-      values_(&all[direction * all.count() / all.shape[0]], all.count() / all.shape[0]),
-      gradient_(values_.size()) {}
-
-void Weights::add_row(int64_t row, const Vector& operand, NoisyDot& sum) const {
-  NoisyDot local = sum;  // so that the compiler keeps it in registers
-  for (int64_t k = 0; k < columns_; ++k) local.add(values_[row * columns_ + k], operand[k]);
-  sum = local;
-}
-
-void Weights::add_gradients(int64_t row, const Vector& operand, const Noisy& dsum,
-                            std::vector<NoisyDot>& doperand) {
-  for (int64_t k = 0; k < columns_; ++k) {
-    gradient_[row * columns_ + k].add(dsum, operand[k]);
-    doperand[k].add(values_[row * columns_ + k], dsum);
+Weights::Weights(const Tensor& all, int64_t direction, int64_t gates, bool with_gradient) {
+  const int64_t size = all.shape[1] / gates;
+  const int64_t columns = all.shape[2];
+  const double* w = &all(direction, 0, 0);
+  for (int64_t gate = 0; gate < gates; ++gate) {
+    gates_.emplace_back(size, columns,
+                        [&](int64_t j, int64_t k) { return w[(gate * size + j) * columns + k]; });
   }
+  if (!with_gradient) return;
+  transposed_ = {columns, gates * size,
+                 [&](int64_t k, int64_t row) { return w[row * columns + k]; }};
 }
 
-void Weights::store_gradient(Array<Noisy>& all) const {
-  std::ranges::copy(results_of(gradient_), &all[direction_ * std::ssize(gradient_)]);
-}
-
-Vector results_of(const std::vector<NoisyDot>& sums) {
-  Vector results(sums.size());
-  std::ranges::transform(sums, results.begin(), &NoisyDot::result);
-  return results;
+void Steps::outer_products(int64_t first, int64_t rows, const Factors& operands,
+                           Noisy* result) const {
+  const int64_t columns = operands.lines();
+  const auto steps = std::ssize(steps_);
+  // A block of rows takes a few steps at a time, while those steps' operands are in the cache.
+  constexpr int64_t block = 32;
+  const auto add_rows = [&](int64_t index) {
+    const int64_t top = index * block;
+    std::vector<NoisyDots> sums;
+    for (int64_t row = top; row < std::min(rows, top + block); ++row) {
+      sums.emplace_back(columns, block);
+    }
+    for (int64_t start = 0; start < steps; start += block) {
+      for (int64_t i = 0; i < std::ssize(sums); ++i) {
+        for (int64_t s = start; s < std::min(steps, start + block); ++s) {
+          sums[i].add(operands, s, steps_[s].dsums[first + top + i]);
+        }
+        sums[i].flush();
+      }
+    }
+    for (int64_t i = 0; i < std::ssize(sums); ++i) {
+      std::ranges::copy(sums[i].results(), result + (top + i) * columns);
+    }
+  };
+  parallel_for((rows + block - 1) / block, double(block * columns) * (20 + double(steps) / 2),
+               add_rows);
 }
 
 std::vector<Shape> recurrence_shapes(const Cell& cell, const Call& call) {
@@ -158,7 +211,7 @@ void recurrence_reference(const Cell& cell, const Call& call, const Inputs& in, 
   const auto inputs = std::span(in).subspan(is_gradient(call) ? 1 : 0);
   NoisyOutputs noisy = noisy_like(out);
   for (int64_t direction = 0; direction < inputs[1].shape[0]; ++direction) {
-    Pass pass(cell, call, inputs, direction);
+    const Pass pass(cell, call, inputs, direction);
     if (is_gradient(call)) {
       pass.backward(in[0], noisy);
     } else {

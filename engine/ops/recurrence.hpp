@@ -14,52 +14,91 @@
 #include <span>
 
 #include "engine/ops/indexing.hpp"
-#include "engine/ops/noisy.hpp"
+#include "engine/oracle/noisy_sums.hpp"
 
 namespace lockstep {
 
 using Vector = std::vector<Noisy>;
 
-/// One direction of one of the weight tensors, as a matrix with its gradient.
+/// One direction of w or r.
 class Weights {
  public:
-  Weights(const Tensor& all, int64_t direction);
+  /// Only `with_gradient` can carry one back.
+  Weights(const Tensor& all, int64_t direction, int64_t gates, bool with_gradient);
 
-  double operator[](int64_t flat) const { return values_[flat]; }
-  /// Adds row `row` times `operand` to `sum`.
-  void add_row(int64_t row, const Vector& operand, NoisyDot& sum) const;
-  /// Given that sum's gradient, adds to those of the row and the operand.
-  void add_gradients(int64_t row, const Vector& operand, const Noisy& dsum,
-                     std::vector<NoisyDot>& doperand);
-  NoisyDot& gradient(int64_t flat) { return gradient_[flat]; }
-  void store_gradient(Array<Noisy>& all) const;
+  /// Adds a gate's rows times `operand` to its units' sums.
+  void multiply(int64_t gate, const Vector& operand, NoisyDots& sums) const {
+    sums.add(gates_[gate], operand);
+  }
+  /// Given the gradient of one row's sum, adds to the operand's.
+  void carry_back(int64_t row, const Noisy& dsum, NoisyDots& doperand) const {
+    doperand.add(transposed_, row, dsum);
+  }
 
  private:
-  int64_t direction_;
-  int64_t columns_;
-  std::span<const double> values_;
-  std::vector<NoisyDot> gradient_;
+  std::vector<Factors> gates_;
+  Factors transposed_;
+};
+
+/// One direction's weights.
+struct Direction {
+  const Call& call;
+  int64_t features;  ///< I
+  int64_t size;      ///< H
+  Weights w;
+  Weights r;
+  Factors biases;  ///< For each unit, its four.
+  std::span<const double> peepholes;
+
+  /// A sum for each unit, which starts with one of its biases.
+  NoisyDots from_bias(int64_t which) const {
+    NoisyDots sums(size, 1 + features + size);
+    sums.add(biases, which, 1);
+    return sums;
+  }
 };
 
 /// One step of one example.
 struct Step {
+  int64_t time;
   Vector x;
   std::vector<Vector> before;  ///< Each state, h first.
   std::vector<Vector> after;
   Vector gates;  ///< Whatever the cell keeps for its gradient.
+  Vector dsums;  ///< The gradient of the sum that each of the 4 H biases is in.
 };
 
-/// What makes a recurrence an LSTM or a GRU. `weights` holds w, r, b and any peepholes.
+/// Every example's steps, in the order of their gradients.
+class Steps {
+ public:
+  explicit Steps(std::vector<Step> steps) : steps_(std::move(steps)) {}
+
+  /// result[row, k] = sum over the steps of dsums[first + row] operand(step)[k]
+  template <class Operand>
+  void outer_products(int64_t first, int64_t rows, int64_t columns, Operand operand,
+                      Noisy* result) const {
+    const auto element = [&](int64_t k, int64_t s) { return operand(steps_[s], k); };
+    outer_products(first, rows, Factors(columns, std::ssize(steps_), element), result);
+  }
+  const std::vector<Step>& all() const { return steps_; }
+
+ private:
+  void outer_products(int64_t first, int64_t rows, const Factors& operands, Noisy* result) const;
+
+  std::vector<Step> steps_;
+};
+
+/// What makes a recurrence an LSTM or a GRU.
 struct Cell {
   int64_t gates;
   size_t states;
-  void (*forward)(const Call&, const std::vector<Weights>& weights, Step&);
-  /// Turns the gradients of the states after the step into those before it, and gives x's.
-  Vector (*backward)(const Call&, std::vector<Weights>& weights, const Step&,
-                     std::vector<Vector>& dstates);
+  void (*forward)(const Direction&, Step&);
+  /// Turns the gradients of the states after the step into those before it, sets the step's dsums,
+  /// and gives x's gradient.
+  Vector (*backward)(const Direction&, Step&, std::vector<Vector>& dstates);
+  /// The gradients of r and of any peepholes.
+  void (*gradients)(const Direction&, const Steps&, Noisy* dr, Noisy* dpeepholes);
 };
-
-Vector results_of(const std::vector<NoisyDot>& sums);
 
 std::vector<Shape> recurrence_shapes(const Cell& cell, const Call& call);
 void recurrence_reference(const Cell& cell, const Call& call, const Inputs& in, Outputs& out);

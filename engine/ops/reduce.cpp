@@ -38,9 +38,10 @@ std::vector<Shape> shapes(const Call& call) {
 std::vector<std::vector<int64_t>> sources_of(const Call& call) {
   const Shape kept = reduced_shape(call, true);
   std::vector<std::vector<int64_t>> sources(element_count(kept));
-  for (int64_t i = 0, count = call.inputs[0].count(); i < count; ++i) {
-    sources[broadcast_index(position_of(i, call.shape(0)), kept)].push_back(i);
-  }
+  for (auto& each : sources) each.reserve(call.inputs[0].count() / std::ssize(sources));
+  for_each_position(call.shape(0), [&](int64_t i, const Shape& position) {
+    sources[broadcast_index(position, kept)].push_back(i);
+  });
   return sources;
 }
 
@@ -94,23 +95,29 @@ void maximum_gradient(GradientBuilder& g) {
   g.derive(0, "reduce_max_grad", {g.input(0), g.output(0), g.dy()}, g.call().attributes);
 }
 
-const std::vector<AttributeDef> attributes{{"axes", Shape{}}, {"keep_axes", false}};
+const std::vector<AttributeDef> reduce_attributes{{"axes", Shape{}}, {"keep_axes", false}};
 
-const Register<OpDef> ops({
+const Register<OpDef> reduce_ops({
     {"reduce_sum",
      {{"x"}},
      {{"y"}},
-     attributes,
+     reduce_attributes,
      shapes,
      add_up<false>,
      spread_gradient<false>,
      true},
-    {"reduce_mean", {{"x"}}, {{"y"}}, attributes, shapes, add_up<true>, spread_gradient<true>},
-    {"reduce_max", {{"x"}}, {{"y"}}, attributes, shapes, maximum, maximum_gradient},
+    {"reduce_mean",
+     {{"x"}},
+     {{"y"}},
+     reduce_attributes,
+     shapes,
+     add_up<true>,
+     spread_gradient<true>},
+    {"reduce_max", {{"x"}}, {{"y"}}, reduce_attributes, shapes, maximum, maximum_gradient},
     {"reduce_max_grad",
      {{"x"}, {"y"}, {"dy"}},
      {{"dx"}},
-     attributes,
+     reduce_attributes,
      maximum_grad_shapes,
      maximum_grad},
 });

@@ -2,7 +2,8 @@
 
 #include <cmath>
 #include <cstdint>
-#include <unordered_map>
+
+#include "engine/oracle/occurrences.hpp"
 
 namespace lockstep {
 
@@ -10,14 +11,15 @@ namespace lockstep {
 /// quantised. Equal terms repeat one rounding error. Whole numbers do not round.
 template <class Term>
 double repeats_in(int64_t terms, Term term) {
-  std::unordered_map<double, double> seen;
+  if (terms < 4) return 1;  // too few for more pairs than terms
+  Occurrences seen(terms);
   double count = 0;
   double pairs = 0;
   for (int64_t k = 0; k < terms; ++k) {
     const double value = term(k);
     if (value == std::floor(value) || std::isnan(value)) continue;
     count += 1;
-    pairs += seen[value]++;
+    pairs += double(seen.add(value).count - 1);
   }
   return pairs > count ? 1 + 2 * pairs / count : 1;
 }

@@ -53,13 +53,13 @@ void for_each_bin(const Call& call, const Inputs& in, Visit visit) {
   }
 }
 
-const std::vector<AttributeDef> attributes{size_attribute("bins"), {"scale", 1.0, 1e-6, 1024}};
+const std::vector<AttributeDef> roi_attributes{size_attribute("bins"), {"scale", 1.0, 1e-6, 1024}};
 
 const Register<OpDef> roi_max_pool({
     .name = "roi_max_pool",
     .inputs = {{"x", 4}, integers("boxes", 3)},
     .outputs = {{"y"}},
-    .attributes = attributes,
+    .attributes = roi_attributes,
     .shapes = [](const Call& call) { return std::vector<Shape>{pooled(call)}; },
     .reference =
         [](const Call& call, const Inputs& in, Outputs& out) {
@@ -75,7 +75,7 @@ const Register<OpDef> roi_max_pool_grad({
     .name = "roi_max_pool_grad",
     .inputs = {{"x", 4}, integers("boxes", 3), {"dy"}},
     .outputs = {{"dx"}},
-    .attributes = attributes,
+    .attributes = roi_attributes,
     .shapes =
         [](const Call& call) {
           require_shape(call, 2, pooled(call));

@@ -18,9 +18,12 @@ void scatter_add_reference(const Call&, const Inputs& in, Outputs& out) {
   }
   for (int64_t row = 0; row < table.shape[0]; ++row) {
     for (int64_t j = 0; j < table.shape[1]; ++j) {
+      out[0](row, j) = table(row, j);
+      if (sources[row].empty()) continue;
       std::vector<Approx> terms{table(row, j)};
+      terms.reserve(1 + sources[row].size());
       for (const int64_t n : sources[row]) terms.emplace_back(updates(n, j));
-      out[0](row, j) = sources[row].empty() ? terms[0] : sum(terms);
+      out[0](row, j) = sum(std::move(terms));
     }
   }
 }

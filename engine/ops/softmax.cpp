@@ -20,10 +20,11 @@ class SoftmaxLine {
   SoftmaxLine(const Tensor& x, const std::vector<int64_t>& line) : x_(x) {
     for (const int64_t i : line) max_ = std::max(max_, x[i]);
     total_ = sum_over(line, [&](int64_t i) { return exp(shifted(i)); });
+    log_total_ = log(total_) + max_;
   }
   Approx probability(int64_t i) const { return exp(shifted(i)) / total_; }
   /// As the log of the sum minus the logit, which is the less accurate of the two usual forms.
-  Approx surprise(int64_t i) const { return log(total_) + max_ - x_[i]; }
+  Approx surprise(int64_t i) const { return log_total_ - x_[i]; }
 
  private:
   Approx shifted(int64_t i) const { return Approx(x_[i]) - max_; }
@@ -31,6 +32,7 @@ class SoftmaxLine {
   const Tensor& x_;
   double max_ = -std::numeric_limits<double>::infinity();
   Approx total_;
+  Approx log_total_;  ///< Of the exponentials before they were shifted.
 };
 
 std::vector<Shape> softmax_shapes(const Call& call) {
@@ -89,7 +91,6 @@ void cross_entropy_grad_reference(const Call&, const Inputs& in, Outputs& out) {
 }
 
 const AttributeDef axis{"axis", int64_t{-1}};
-const Port labels{.name = "labels", .integer = true};
 
 template <bool logarithm>
 Register<OpDef> softmax_and_gradient(const std::string& name) {
@@ -112,7 +113,7 @@ const auto log_softmax = softmax_and_gradient<true>("log_softmax");
 
 const Register<OpDef> cross_entropy({
     .name = "cross_entropy",
-    .inputs = {{"x", 2}, labels},
+    .inputs = {{"x", 2}, integers("labels")},
     .outputs = {wide("loss")},
     .shapes =
         [](const Call& call) {
@@ -128,7 +129,7 @@ const Register<OpDef> cross_entropy({
 
 const Register<OpDef> cross_entropy_grad({
     .name = "cross_entropy_grad",
-    .inputs = {{"x", 2}, labels, wide("dy", 0)},
+    .inputs = {{"x", 2}, integers("labels"), wide("dy", 0)},
     .outputs = {{"dx"}},
     .shapes =
         [](const Call& call) {

@@ -91,7 +91,7 @@ const std::vector<AttributeDef> schedule{
     {"final_share", 0.0, 0, 1},
 };
 
-const Register<OpDef> ops({
+const Register<OpDef> step_control_ops({
     {"increment", {count}, {count}, {}, scalars<1>, increment},
     {"learning_rate", {step}, {wide("rate")}, schedule, scalars<1>, learning_rate},
     {"add_squares",

@@ -119,6 +119,16 @@ LoadedPlugin load_plugin(const std::filesystem::path& library) {
 
 bool is_plugin(const std::string& backend) { return tables().contains(backend); }
 
+std::optional<std::vector<std::string>> ops_of_partial_plugin(const std::string& backend) {
+  if (!is_plugin(backend) || tables().at(backend)->complete != 0) return std::nullopt;
+  std::vector<std::string> ops = op_names();
+  std::erase_if(ops, [&](const std::string& op) {
+    return std::ranges::none_of(plugin::kernels_of(*tables().at(backend)),
+                                [&](const LockstepKernel& kernel) { return kernel.op == op; });
+  });
+  return ops;
+}
+
 int op_version(std::string_view op) {
   int version = 1;
   for (const OpRevision& revision : registered<OpRevision>()) {

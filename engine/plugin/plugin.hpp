@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,9 @@ LoadedPlugin add_plugin(const LockstepBackend& table);
 
 /// Whether the backend is a plug-in's.
 bool is_plugin(const std::string& backend);
+
+/// The ops that a plug-in has kernels for, or nothing if the backend must compute every op.
+std::optional<std::vector<std::string>> ops_of_partial_plugin(const std::string& backend);
 
 /// A plug-in that is not complete has cpu's rows behind its own, so that networks can run. They
 /// keep their paths, and say nothing about the plug-in: whatever checks, fuzzes or times a

@@ -63,6 +63,10 @@ TEST(SixteenBits, CpuConvertsEveryNumberAndEveryMidpoint) {
     executor.run();
     EXPECT_TRUE(
         identical(Tensor({dtype, shape}, values), Tensor({dtype, shape}, executor.read(y).values)));
+    Tensor unrounded({DType::f64, shape}, values);
+    unrounded.dtype = dtype;
+    EXPECT_TRUE(identical(Tensor::decode({dtype, shape}, unrounded.encode().data()),
+                          Tensor({dtype, shape}, values)));
   }
 }
 

@@ -20,17 +20,6 @@ using namespace std::chrono_literals;
 
 thread_local OutputWitness::Look witness;
 
-class ThreadCount {
- public:
-  explicit ThreadCount(int threads) { set_thread_count(threads); }
-  ThreadCount(const ThreadCount&) = delete;
-  ThreadCount& operator=(const ThreadCount&) = delete;
-  ~ThreadCount() { set_thread_count(usual_); }
-
- private:
-  int usual_ = thread_count();
-};
-
 std::vector<Tensor> decode_outputs(const Call& call, const Stored& outputs) {
   std::vector<Tensor> tensors;
   tensors.reserve(outputs.size());
@@ -101,14 +90,16 @@ class CallCheck {
   }
 
   void judge_if_new(const Stored& outputs, const std::string& when) {
-    if (outputs != first_) judge(trial_, decode_outputs(trial_.call, outputs), when);
+    if (!std::ranges::equal(outputs, first_, same_bytes)) {
+      judge(trial_, decode_outputs(trial_.call, outputs), when);
+    }
   }
 
   void judge_repeat(const Stored& earlier, const Stored& later, const std::string& when) {
-    if (earlier == later) return;
+    if (std::ranges::equal(earlier, later, same_bytes)) return;
     judge_if_new(later, when);
     for (size_t i = 0; i < later.size() && kernel_.numerics.deterministic; ++i) {
-      if (earlier[i] == later[i]) continue;
+      if (same_bytes(earlier[i], later[i])) continue;
       judgement_.fail(
           fmt::format("{}{}: two runs differ, though the kernel is declared deterministic",
                       find_op(trial_.call.op).outputs[i].name, when));
@@ -174,7 +165,7 @@ class CallCheck {
       const int64_t before = other_runs;
       own->run();
       if (other_runs != before) ++meetings;
-      judge_repeat(alone, own->collect(judgement_), when);
+      judge_repeat(alone, own->collect(inputs_, judgement_), when);
     }
     caller.request_stop();
     ended.get_future().get();

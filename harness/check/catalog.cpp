@@ -1,8 +1,8 @@
 #include "harness/check/catalog.hpp"
 
 #include <algorithm>
-#include <map>
 #include <set>
+#include <unordered_map>
 
 #include "engine/backends/backends.hpp"
 #include "engine/core/text.hpp"
@@ -72,7 +72,7 @@ std::vector<NetworkCase> load_network_cases(const fs::path& source) {
 }
 
 void require_distinct_ids(const Catalog& catalog) {
-  std::map<std::string_view, std::string_view> places;
+  std::unordered_map<std::string_view, std::string_view> places;
   const auto claim = [&](const auto& test) {
     const auto [earlier, fresh] = places.emplace(test.id, test.place);
     require(fresh, "{}: the case '{}' is already defined at {}", test.place, test.id,
@@ -96,28 +96,34 @@ Suite suite_of(const Setting& table) {
   return suite ? Suite(suite->choice(suite_names())) : Suite::quick;
 }
 
+CaseFile load_case_file(const fs::path& source, const fs::path& golden,
+                        const std::vector<std::string>& ops, Suite suite) {
+  const Setting file = read_toml(source);
+  CaseFile entry{source, golden};
+  if (file.find("op") || file.find("case")) {
+    if (ops.empty() || has_case_of(file, ops)) entry.ops = load_op_cases(file, suite);
+  } else if (ops.empty() || std::ranges::count(ops, "network") > 0) {
+    entry.networks = load_network_cases(source);
+  }
+  return entry;
+}
+
 Catalog load_catalog(const fs::path& cases, const fs::path& golden,
                      const std::vector<std::string>& ops, Suite suite) {
   require(fs::is_directory(cases), "{}: not a folder of cases", cases.string());
   Catalog catalog{.orphans = files_below(golden, {".h5"})};
   for (const fs::path& source : files_below(cases, {".toml", ".TOML"})) {
-    const Setting file = read_toml(source);
-    if (source.lexically_relative(cases) == "coverage.toml") {
+    const fs::path name = source.lexically_relative(cases);
+    if (name == "coverage.toml") {
+      const Setting file = read_toml(source);
       file.allow_only({"complete"});
       catalog.complete = file.at("complete").flag();
-      continue;
-    }
-    if (source.lexically_relative(cases) == "known.toml") {
-      catalog.known = load_known_deviations(file);
-      continue;
-    }
-    CaseFile& entry = catalog.files.emplace_back(
-        CaseFile{source, (golden / source.lexically_relative(cases)).replace_extension(".h5")});
-    std::erase(catalog.orphans, entry.golden);
-    if (file.find("op") || file.find("case")) {
-      if (ops.empty() || has_case_of(file, ops)) entry.ops = load_op_cases(file, suite);
-    } else if (ops.empty() || std::ranges::count(ops, "network") > 0) {
-      entry.networks = load_network_cases(source);
+    } else if (name == "known.toml") {
+      catalog.known = load_known_deviations(read_toml(source));
+    } else {
+      catalog.files.push_back(
+          load_case_file(source, (golden / name).replace_extension(".h5"), ops, suite));
+      std::erase(catalog.orphans, catalog.files.back().golden);
     }
   }
   require(!catalog.files.empty(), "{}: there is no .toml file of cases in or below this folder",

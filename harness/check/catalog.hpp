@@ -28,7 +28,7 @@ struct OpCase {
   bool pinned = false;
   /// The inputs make rounding errors depend on each other.
   bool correlated = false;
-  /// How the inputs are made. A golden with another recipe is stale.
+  /// How a pinned case's inputs are made. A golden with another recipe is stale.
   std::string recipe;
   std::function<Inputs()> make_inputs;
 };
@@ -74,6 +74,10 @@ struct Catalog {
 /// networks. Cases beyond `suite` may be left out, since they are most of the time taken.
 Catalog load_catalog(const std::filesystem::path& cases, const std::filesystem::path& golden,
                      const std::vector<std::string>& ops = {}, Suite suite = Suite::huge);
+
+/// One of those files.
+CaseFile load_case_file(const std::filesystem::path& source, const std::filesystem::path& golden,
+                        const std::vector<std::string>& ops, Suite suite);
 
 /// The cases of a file with an `op`. Each forward call brings the backward calls of its gradient,
 /// and all of them come in f32, f16 and bf16.

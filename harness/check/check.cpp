@@ -45,6 +45,35 @@ class Checker {
     return *golden_;
   }
 
+  /// It hashes every initial weight, so a case's ways share it.
+  const std::string& recipe(const NetworkCase& test) {
+    if (!recipes_.contains(test.id)) recipes_.emplace(test.id, recipe_of(test));
+    return recipes_.at(test.id);
+  }
+
+  /// Whether the network would run on borrowed rows alone.
+  bool is_idle_plugin(const Target& target, const NetworkCase& test, Way way) const {
+    if (!target.backend || !is_plugin(target.name)) return false;
+    if (!target.backend->objection_to(test.precision).empty()) return false;
+    turn_to(targets_, target);
+    // A row that cannot even be planned is for the checks to report.
+    bool idle = false;
+    guarded([&] {
+      const auto borrowed = [&](const Kernel* row) { return is_borrowed(*target.backend, *row); };
+      idle = !uses_own_row(*target.backend, test) &&
+             (way != Way::checkpoint ||
+              std::ranges::all_of(rows_used_by_probe(*target.backend, test), borrowed));
+      return Judgement{};
+    });
+    return idle;
+  }
+
+  static Judgement not_reached() {
+    return {.status = Status::declined, .details = {"it accepts none of the network's calls"}};
+  }
+
+  std::string row_name() const { return selection_.kernel.empty() ? "default" : selection_.kernel; }
+
   bool wants(const Target& target) const {
     return selection_.kernel.empty() || selection_.kernel.starts_with(target.name + "/");
   }
@@ -124,9 +153,17 @@ class Checker {
   }
 
   void check_network(const Unit& unit, const NetworkCase& test) {
-    const GoldenFile& golden = golden_of(*unit.file);
-    const Group& entry = golden.current(test.id, recipe_of(test));
     const std::vector<const Target*> present = begin_case(unit.id, whole_network);
+    const auto idle = [&](const Target& target) { return is_idle_plugin(target, test, unit.way); };
+    if (std::ranges::all_of(targets_, idle)) {
+      for (const Target* target : present) {
+        add(unit.id, whole_network, *target, row_name(), not_reached());
+        if (unit.way == Way::checkpoint) results_.back().saved_on = target->name;
+      }
+      return;
+    }
+    const GoldenFile& golden = golden_of(*unit.file);
+    const Group& entry = golden.current(test.id, recipe(test));
     if (unit.way == Way::checkpoint) {
       for (Result& result : check_checkpoints(test, targets_)) {
         result.case_id = unit.id;
@@ -154,9 +191,8 @@ class Checker {
           !objection.empty()) {
         return {.status = Status::declined, .details = {std::move(objection)}};
       }
-      const bool idle_plugin = is_plugin(target.name) && !uses_own_row(trial.backend, trial.test);
-      if (idle_plugin || !exercises_preferred_row(trial)) {
-        return {.status = Status::declined, .details = {"it accepts none of the network's calls"}};
+      if (is_idle_plugin(target, trial.test, way) || !exercises_preferred_row(trial)) {
+        return not_reached();
       }
       if (way != Way::isolated) {
         return way == Way::free ? check_free(trial) : check_unobserved(trial);
@@ -170,8 +206,7 @@ class Checker {
       results_.push_back(std::move(result));
     }
     if (!calls.empty()) return;
-    add(id, whole_network, target, selection_.kernel.empty() ? "default" : selection_.kernel,
-        std::move(judgement));
+    add(id, whole_network, target, row_name(), std::move(judgement));
   }
 
   const Selection& selection_;
@@ -179,6 +214,7 @@ class Checker {
   std::vector<Result> results_;
   std::unique_ptr<GoldenFile> golden_;  ///< The last one that a case needed.
   std::filesystem::path golden_source_;
+  std::map<std::string, std::string> recipes_;
 };
 
 /// Puts the outcomes in the units' order, whichever finished first.
@@ -186,9 +222,13 @@ CheckReport conclude(const Catalog& catalog, const Selection& selection,
                      const std::vector<Target>& targets, const std::vector<Unit>& units,
                      std::vector<JobOutcome> outcomes, std::vector<Result> false_starts) {
   CheckReport report{.cases = std::ssize(outcomes), .results = std::move(false_starts)};
+  size_t count = report.results.size();
+  for (const JobOutcome& outcome : outcomes) count += outcome.results.size();
+  report.results.reserve(count);
   const CaseFile* blamed = nullptr;
   for (size_t i = 0; i < units.size(); ++i) {
     std::ranges::move(outcomes[i].results, std::back_inserter(report.results));
+    outcomes[i].results = std::vector<Result>();
     // One bad golden would give an error for each of its file's cases.
     if (!outcomes[i].error.empty() && std::exchange(blamed, units[i].file) != units[i].file) {
       report.errors.push_back(outcomes[i].error);
@@ -248,8 +288,8 @@ CheckReport run_check(const Catalog& catalog, const Selection& selection,
   return conclude(catalog, selection, targets, units, std::move(outcomes), {});
 }
 
-JobRunner check_work(const Selection& selection, std::function<Catalog()> load) {
-  return [finder = std::make_shared<UnitFinder>(selection, std::move(load)), &selection,
+JobRunner check_work(const Selection& selection) {
+  return [finder = std::make_shared<UnitFinder>(selection), &selection,
           checker = std::shared_ptr<Checker>()](const std::vector<Target>& targets,
                                                 Packet& request) mutable {
     if (!checker) checker = std::make_shared<Checker>(selection, targets);
@@ -265,17 +305,24 @@ CheckReport run_check(const Catalog& catalog, const Selection& selection, Crew& 
   std::vector<JobOutcome> outcomes(units.size());
   size_t started = 0;
   int64_t finished = 0;
-  crew.run(
-      [&]() -> std::optional<Job> {
-        if (started == units.size()) return std::nullopt;
-        const size_t place = started++;
-        const Unit& unit = units[place];
-        return Job{unit.id, unit.op_name(), UnitFinder::request_for(unit), int64_t(place)};
-      },
-      [&](const Job& job, JobOutcome outcome) {
-        outcomes[job.ticket] = std::move(outcome);
-        progress(job.case_id, ++finished, std::ssize(units));
-      });
+  const auto next_file = [&] {
+    std::vector<Job> jobs;
+    // A worker reads a file's cases and goldens once, so they go together.
+    for (;
+         started < units.size() && (jobs.empty() || units[started].file == units[started - 1].file);
+         ++started) {
+      const Unit& unit = units[started];
+      constexpr int64_t few_elements = 20'000;
+      jobs.push_back({unit.id, unit.op_name(), UnitFinder::request_for(unit), int64_t(started),
+                      unit.op && elements_of(unit.op->call) < few_elements,
+                      unit.network && !jobs.empty() && unit.network == units[started - 1].network});
+    }
+    return jobs;
+  };
+  crew.run(next_file, [&](const Job& job, JobOutcome outcome) {
+    outcomes[job.ticket] = std::move(outcome);
+    progress(job.case_id, ++finished, std::ssize(units));
+  });
   return conclude(catalog, selection, crew.targets(), units, std::move(outcomes),
                   crew.false_starts());
 }

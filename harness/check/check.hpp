@@ -62,7 +62,7 @@ CheckReport run_check(const Catalog& catalog, const Selection& selection,
                       const std::vector<Target>& targets, const Progress& progress);
 
 /// The work of a crew that is given to `run_check`. It keeps a reference to the selection.
-JobRunner check_work(const Selection& selection, std::function<Catalog()> load);
+JobRunner check_work(const Selection& selection);
 CheckReport run_check(const Catalog& catalog, const Selection& selection, Crew& crew,
                       const Progress& progress);
 

@@ -33,6 +33,7 @@ struct Saved {
   std::map<std::string, Tensor> tensors;
   Checkpoint from_file;
   Snapshot next_step;
+  bool in_f64;  ///< Then loading rounds it. For a TF32 case the file's precision does not say.
 };
 
 Saved train_and_save(const NetworkCase& test, Backend& backend) {
@@ -41,7 +42,8 @@ Saved train_and_save(const NetworkCase& test, Backend& backend) {
   Checkpoint checkpoint = run.checkpoint();
   Checkpoint from_file = through_a_file(checkpoint);
   run.run(0);
-  return {std::move(checkpoint.tensors), std::move(from_file), run.snapshot(0)};
+  return {std::move(checkpoint.tensors), std::move(from_file), run.snapshot(0),
+          test.precision_on(backend).storage == DType::f64};
 }
 
 Judgement load_and_judge(const NetworkCase& test, const Saved& saved, const ProbeReplay& probe,
@@ -51,7 +53,7 @@ Judgement load_and_judge(const NetworkCase& test, const Saved& saved, const Prob
   Store& store = model.store;
   const std::vector<std::string> warnings = restore(saved.from_file, backend, graph, store);
   Judgement judgement = probe.judge(backend, model);
-  if (!warnings.empty() && saved.from_file.precision.storage != DType::f64) {
+  if (!warnings.empty() && !saved.in_f64) {
     judgement.fail(warnings[0]);
   }
   for (const ValueId id : graph.saved_values()) {

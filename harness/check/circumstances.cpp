@@ -38,7 +38,8 @@ void redo_forward_pass(const Call& call, Inputs& inputs) {
   if (!call.op.ends_with(suffix) || y == 0 || y >= std::ssize(inputs)) return;
   const Call forward = make_call(call.op.substr(0, call.op.size() - suffix.size()),
                                  {call.inputs.begin(), call.inputs.begin() + y}, call.attributes);
-  inputs[y] = evaluate(forward, {inputs.begin(), inputs.begin() + y})[0].tensor(inputs[y].dtype);
+  inputs[y] = {inputs[y].type(),
+               evaluate_values(forward, {inputs.begin(), inputs.begin() + y})[0].values};
 }
 
 std::optional<Trial> neighbour(const Trial& trial, const std::string& name,

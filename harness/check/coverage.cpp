@@ -63,8 +63,12 @@ void add_idle_plugins(const Catalog& catalog, const Selection& selection,
     selected = true;
     reached = reached || ran_own_row(catalog, target, report);
   }
+  // Where nothing else was asked for, the verdict is already that nothing was checked.
+  const bool other_work = std::ranges::any_of(report.results, [](const Result& result) {
+    return result.judgement.status == Status::pass || !result.saved_on.empty();
+  });
   for (const Target& target : targets) {
-    if (reached || !is_plugin(target.name) || report.count(Status::pass) == 0) continue;
+    if (reached || !is_plugin(target.name) || !other_work) continue;
     gaps.push_back(gap("", target.name, "",
                        target.backend ? "no selected case reaches a kernel of its own"
                                       : "it is given, but unavailable: " + target.reason));
@@ -94,11 +98,8 @@ void add_idle_rows(const std::string& op, const std::vector<Target>& targets,
 }  // namespace
 
 bool uses_own_row(Backend& backend, const NetworkCase& test) {
-  NetworkRun run(backend, test);
-  return std::ranges::any_of(backend.kernels(), [&](const Kernel& row) {
-    return !is_borrowed(backend, row) &&
-           (run.executor(0).uses(row.path) || run.executor(run.passes() - 1).uses(row.path));
-  });
+  return std::ranges::any_of(rows_used(backend, test),
+                             [&](const Kernel* row) { return !is_borrowed(backend, *row); });
 }
 
 std::vector<Result> coverage_gaps(const Catalog& catalog, const Selection& selection,

@@ -15,6 +15,7 @@ using Clock = std::chrono::steady_clock;
 // A row that never works would cost a new worker, or a whole stall, for each of hundreds of cases.
 constexpr int strikes_to_give_up = 24;
 constexpr int strikes_for_a_hang = 8;
+constexpr size_t most_jobs_ahead = 128;
 
 bool was_barred(const Result& result) {
   return std::ranges::any_of(result.judgement.details, [](const std::string& detail) {
@@ -47,8 +48,8 @@ void Crew::survey() {
   const Clock::time_point start = Clock::now();
   openings_.assign(targets_.size(), Opening::attempt);
   Post& post = posts_.emplace_back();
+  post.jobs.push_back({"startup"});
   for (;;) {
-    post.job = std::make_unique<Job>(Job{"startup"});
     send(post, Errand::survey);
     std::vector<std::pair<Post*, Reply>> replies;
     while (replies.empty()) replies = wait();
@@ -59,11 +60,12 @@ void Crew::survey() {
       break;
     }
     if (reply.target < 0) fail<BackendError>("a worker {}", join(reply.details, "\n  "));
-    false_starts_.push_back(result_of(*post.job, reply));
+    false_starts_.push_back(result_of(post.jobs[0], reply));
     openings_[reply.target] = Opening::skip;
-    post.worker.reset();
+    post.dismiss();
   }
-  post.job.reset();
+  post.jobs.clear();
+  post.sent = 0;
   for (size_t i = 0; i < targets_.size(); ++i) {
     if (openings_[i] == Opening::skip) targets_[i].reason = "it crashed or hung as it started";
     openings_[i] = targets_[i].backend ? Opening::require : Opening::skip;
@@ -80,20 +82,49 @@ void Crew::send(Post& post, Errand errand) {
     if (count >= strikes_to_give_up) barred.push_back(row);
   }
   if (!post.worker) post.worker = std::make_unique<Worker>(options_.patience, options_.jobs > 1);
-  post.worker->send(Packet().put(errand, openings_, barred, post.job->request.bytes()).bytes());
+  const Job& job = post.jobs[post.sent++];
+  post.worker->send(Packet().put(errand, openings_, barred, job.request.bytes()).bytes());
+}
+
+void Crew::send_ahead(Post& post) {
+  // A job that is sent again has bars of its own, and what waits behind a long one is not shared.
+  const auto has_room = [&] {
+    return post.sent == 0 ||
+           (post.mishaps.empty() && post.sent < most_jobs_ahead && post.jobs[post.sent - 1].brief);
+  };
+  while (post.sent < post.jobs.size() && has_room()) send(post, Errand::job);
+}
+
+void Crew::share_with(Post& idle) {
+  const auto unsent = [](const Post& post) {
+    return post.jobs.empty() ? 0 : post.jobs.size() - std::max<size_t>(post.sent, 1);
+  };
+  Post& busiest = *std::ranges::max_element(posts_, {}, unsent);
+  const auto half = std::find_if(busiest.jobs.end() - int64_t(unsent(busiest) + 1) / 2,
+                                 busiest.jobs.end(), [](const Job& job) { return !job.follows; });
+  std::deque<Job> taken(std::make_move_iterator(half), std::make_move_iterator(busiest.jobs.end()));
+  busiest.jobs.erase(half, busiest.jobs.end());
+  idle.jobs = std::move(taken);
 }
 
 std::vector<std::pair<Crew::Post*, Reply>> Crew::wait() {
   std::vector<pollfd> events;
   std::chrono::milliseconds longest = 200ms;
-  for (const Post& post : posts_) {
-    if (post.job) longest = std::min(longest, post.worker->add_events(events));
+  if (std::ssize(posts_) < options_.jobs && Clock::now() < hire_from_) longest = 20ms;
+  for (Post& post : posts_) {
+    if (post.sent == 0) continue;
+    const size_t first = events.size();
+    longest = std::min(longest, post.worker->add_events(events));
+    // Waking for each reply would cost more than a brief job, so they are left to gather.
+    if (post.sent < most_jobs_ahead / 16) continue;
+    events[first].events &= ~POLLIN;
+    longest = std::min(longest, 1ms);
   }
   poll(events.data(), events.size(), int(longest.count()));
   std::vector<std::pair<Post*, Reply>> replies;
   for (Post& post : posts_) {
-    if (!post.job) continue;
-    if (auto reply = post.worker->advance()) replies.emplace_back(&post, std::move(*reply));
+    if (post.sent == 0) continue;
+    for (Reply& reply : post.worker->advance()) replies.emplace_back(&post, std::move(reply));
   }
   return replies;
 }
@@ -132,16 +163,15 @@ std::optional<JobOutcome> Crew::settle(Post& post, const Reply& reply) {
     Packet packet(reply.bytes);
     bool spoiled = false;
     outcome = take_outcome(packet, spoiled);
-    if (spoiled) post.worker.reset();
+    --post.sent;
+    if (spoiled) post.dismiss();
   } else {
-    post.worker.reset();
+    post.dismiss();
     const Row row{reply.target, reply.row};
-    const bool fresh = post.mishaps.emplace(row, result_of(*post.job, reply)).second;
+    const bool fresh = post.mishaps.emplace(row, result_of(post.jobs[0], reply)).second;
     if (fresh && row.target >= 0) {
       if (gives_up_) strikes_[row] += reply.mishap == "hung" ? strikes_for_a_hang : 1;
-      // The job's other rows still deserve their results.
-      send(post, Errand::job);
-      return std::nullopt;
+      return std::nullopt;  // the job's other rows still deserve their results
     }
   }
 
@@ -161,31 +191,37 @@ std::optional<JobOutcome> Crew::settle(Post& post, const Reply& reply) {
 
 Crew::Post* Crew::vacancy() {
   for (Post& post : posts_) {
-    if (!post.job) return &post;
+    if (post.jobs.empty()) return &post;
   }
   const bool hires = std::ssize(posts_) < options_.jobs && Clock::now() >= hire_from_;
   return hires ? &posts_.emplace_back() : nullptr;
 }
 
-void Crew::run(const std::function<std::optional<Job>()>& next,
-               const std::function<void(const Job&, JobOutcome)>& done) {
+void Crew::run(const std::function<std::vector<Job>()>& next, const Done& done) {
   if (options_.jobs == 0) {
-    while (const std::optional<Job> job = next()) {
-      done(*job, perform(work_, targets_, job->request));
+    for (std::vector<Job> jobs = next(); !jobs.empty(); jobs = next()) {
+      for (const Job& job : jobs) done(job, perform(work_, targets_, job.request));
     }
     return;
   }
-  // The next job is made while the workers are busy.
-  for (std::optional<Job> waiting = next();;) {
-    for (Post* post = nullptr; waiting && (post = vacancy()) != nullptr; waiting = next()) {
-      post->job = std::make_unique<Job>(std::move(*waiting));
-      send(*post, Errand::job);
+  // The next jobs are made while the workers are busy.
+  for (std::vector<Job> waiting = next();;) {
+    while (Post* post = vacancy()) {
+      std::ranges::move(waiting, std::back_inserter(post->jobs));
+      if (waiting.empty()) share_with(*post);
+      if (post->jobs.empty()) break;
+      send_ahead(*post);
+      if (!waiting.empty()) waiting = next();
     }
-    if (std::ranges::none_of(posts_, [](const Post& post) { return post.job != nullptr; })) return;
+    for (Post& post : posts_) send_ahead(post);
+    if (std::ranges::all_of(posts_, [](const Post& post) { return post.jobs.empty(); })) return;
     for (const auto& [post, reply] : wait()) {
-      if (std::optional<JobOutcome> outcome = settle(*post, reply)) {
-        done(*std::exchange(post->job, nullptr), std::move(*outcome));
-      }
+      if (!post->worker) continue;  // a spoiled worker's later jobs are done again
+      std::optional<JobOutcome> outcome = settle(*post, reply);
+      if (!outcome) continue;
+      const Job job = std::move(post->jobs.front());
+      post->jobs.pop_front();
+      done(job, std::move(*outcome));
     }
   }
 }

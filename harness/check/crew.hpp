@@ -1,6 +1,7 @@
 // Runs checks in worker processes, and turns a crash or a hang into a result.
 #pragma once
 
+#include <deque>
 #include <list>
 
 #include "harness/check/crew_member.hpp"
@@ -17,7 +18,9 @@ struct Job {
   std::string case_id;
   std::string op;
   Packet request;
-  int64_t ticket = 0;  ///< The caller's own.
+  int64_t ticket = 0;    ///< The caller's own.
+  bool brief = false;    ///< It may take less time than a round trip to a worker.
+  bool follows = false;  ///< It reuses the work of the job before it, so they stay together.
 };
 
 class Crew {
@@ -32,9 +35,10 @@ class Crew {
   /// One for each backend that crashed or hung as it was opened.
   const std::vector<Result>& false_starts() const { return false_starts_; }
 
-  /// Does jobs until `next` has no more. They may finish in any order.
-  void run(const std::function<std::optional<Job>()>& next,
-           const std::function<void(const Job&, JobOutcome)>& done);
+  using Done = std::function<void(const Job&, JobOutcome)>;
+  /// Does jobs until `next` gives none. They may finish in any order. Those that come together go
+  /// to one worker, in order, until another has nothing else to do.
+  void run(const std::function<std::vector<Job>()>& next, const Done& done);
   /// From now on a row is tried again however often it has crashed or hung.
   void never_give_up() {
     gives_up_ = false;
@@ -44,15 +48,24 @@ class Crew {
  private:
   struct Post {
     std::unique_ptr<Worker> worker;
-    std::unique_ptr<Job> job;
-    std::map<Row, Result> mishaps;  ///< Of this job, so far.
+    std::deque<Job> jobs;
+    size_t sent = 0;                ///< How many of them the worker has been given.
+    std::map<Row, Result> mishaps;  ///< Of the first job, so far.
+
+    void dismiss() {
+      worker.reset();
+      sent = 0;
+    }
   };
 
   void survey();
   void send(Post& post, Errand errand);
-  /// Waits for a while. Returns the posts that have replied.
+  void send_ahead(Post& post);
+  /// Takes over the later half of the jobs that another post has not sent.
+  void share_with(Post& idle);
+  /// Waits for a while. Returns what has come, in each post's order.
   std::vector<std::pair<Post*, Reply>> wait();
-  /// Nothing, if the job has been sent again.
+  /// Nothing, if the job has to be sent again.
   std::optional<JobOutcome> settle(Post& post, const Reply& reply);
   Result result_of(const Job& job, const Reply& reply) const;
   void forgive(const std::vector<Result>& results);

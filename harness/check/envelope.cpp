@@ -1,7 +1,7 @@
 #include "harness/check/envelope.hpp"
 
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <cmath>
 #include <deque>
 #include <future>
@@ -21,18 +21,26 @@ constexpr uint32_t noisy_runs = 16;
 void add_noise(Expected& output, DType stored, bool tf32, Random& random) {
   const double amplitude = std::sqrt(3.0) * unit_roundoff(DType::f32);  // for a variance of 1
   const uint32_t salt = random.word();
-  for (Approx& element : output.values) {
-    if (tf32) element = on_tensor_cores(element, true);
-    // Noise of f32's size would seldom survive a rounding to 16 bits, which may go either way.
-    const bool rounds = info(stored).bytes == 2 &&
-                        (element.variance > 0 || round_to(stored, element.value) != element.value);
-    if (element.variance == 0 && !rounds) continue;
-    const double reach = amplitude * std::sqrt(element.variance) +
-                         (rounds ? 2 * half_ulp(stored, element.value) : 0);
+  const DTypeInfo& type = info(stored);
+  constexpr int64_t batch = 256;
+  std::array<double, batch> values;
+  std::array<double, batch> draws;
+  for (int64_t first = 0; first < output.count(); first += batch) {
+    const std::span elements(&output[first], std::min(batch, output.count() - first));
+    std::ranges::transform(elements, values.begin(), &Approx::value);
     // Equal results get equal noise, as they get equal rounding errors from a real kernel.
-    const auto bits = std::bit_cast<uint64_t>(element.value);
-    Random own(uint32_t(bits), uint32_t(bits >> 32), salt);
-    element.value += reach * own.uniform(-1, 1);
+    draws_by_value({values.data(), elements.size()}, salt, draws);
+    if (type.bytes == 2) type.round({values.data(), elements.size()});
+    for (size_t i = 0; i < elements.size(); ++i) {
+      Approx& element = elements[i];
+      if (tf32) element = on_tensor_cores(element, true);
+      // Noise of f32's size would seldom survive a rounding to 16 bits, which may go either way.
+      const bool rounds = type.bytes == 2 && (element.variance > 0 || values[i] != element.value);
+      if (element.variance == 0 && !rounds) continue;
+      const double reach =
+          amplitude * std::sqrt(element.variance) + (rounds ? 2 * type.half_ulp(element.value) : 0);
+      element.value += reach * draws[i];
+    }
   }
   // A tie may honestly go either way.
   for (int64_t i = 0; i < std::ssize(output.tied_with); ++i) {
@@ -80,7 +88,11 @@ std::optional<std::string> first_different(const Snapshot& a, const Snapshot& b)
 }
 
 OracleRuns run_oracle(const std::function<std::vector<Snapshot>(Backend&)>& run, bool tf32) {
+  // Only a few at once, since each holds every tensor of every pass.
+  const auto at_once = size_t(std::min(thread_count(), 4));
+  const int threads_each = thread_count() / int(at_once);
   const auto run_with_noise = [&](uint32_t seed) {
+    const ThreadCount share(threads_each);
     Random random(seed, stream_named("noise"));
     ReferenceBackend backend(
         [&](Expected& output, DType stored) { add_noise(output, stored, tf32, random); });
@@ -89,8 +101,6 @@ OracleRuns run_oracle(const std::function<std::vector<Snapshot>(Backend&)>& run,
   ReferenceBackend reference;
   OracleRuns oracle{.clean = run(reference)};
 
-  // Only a few at once, since each holds every tensor of every pass.
-  const auto at_once = size_t(std::min(thread_count(), 4));
   std::deque<std::future<std::vector<Snapshot>>> running;
   for (uint32_t started = 0; started < noisy_runs || !running.empty(); running.pop_front()) {
     while (started < noisy_runs && running.size() < at_once) {
@@ -116,31 +126,25 @@ Expected within_envelope(const Shape& shape, std::span<const double> values,
   return expected;
 }
 
-Judgement first_divergence(const std::vector<Snapshot>& snapshots,
-                           const std::function<Judgement(size_t, size_t)>& judge) {
-  Judgement result;
-  std::string last_good = "the input";
-  int64_t later = 0;
-  for (size_t pass = 0; pass < snapshots.size(); ++pass) {
-    for (size_t t = 0; t < snapshots[pass].tensors.size(); ++t) {
-      const NamedTensor& named = snapshots[pass].tensors[t];
-      Judgement judgement = judge(pass, t);
-      if (result.failed()) {
-        later += judgement.failed();
-      } else if (judgement.failed()) {
-        result = std::move(judgement);
-        result.tensor = named.name;
-        result.details.insert(result.details.begin(),
-                              fmt::format("first divergence: {} in {} (last good: {})", named.name,
-                                          snapshots[pass].pass, last_good));
-      } else {
-        result.used = std::max(result.used, judgement.used);
-        if (is_real(named.tensor.dtype)) last_good = named.name;
-      }
-    }
+void FirstDivergence::add(std::string_view pass, const NamedTensor& named, Judgement judgement) {
+  if (result_.failed()) {
+    later_ += judgement.failed();
+  } else if (judgement.failed()) {
+    result_ = std::move(judgement);
+    result_.tensor = named.name;
+    result_.details.insert(
+        result_.details.begin(),
+        fmt::format("first divergence: {} in {} (last good: {})", named.name, pass, last_good_));
+  } else {
+    result_.used = std::max(result_.used, judgement.used);
+    if (is_real(named.tensor.dtype)) last_good_ = named.name;
   }
-  if (later > 0) result.details.push_back(fmt::format("{} later tensors inherit the error", later));
-  return result;
+}
+
+Judgement FirstDivergence::result() const {
+  Judgement all = result_;
+  if (later_ > 0) all.details.push_back(fmt::format("{} later tensors inherit the error", later_));
+  return all;
 }
 
 }  // namespace lockstep

@@ -41,8 +41,17 @@ OracleRuns run_oracle(const std::function<std::vector<Snapshot>(Backend&)>& run,
 Expected within_envelope(const Shape& shape, std::span<const double> values,
                          std::span<const double> envelope);
 
-/// Judges each tensor in turn. Names the first that fails, and counts those after it.
-Judgement first_divergence(const std::vector<Snapshot>& snapshots,
-                           const std::function<Judgement(size_t pass, size_t tensor)>& judge);
+/// Takes the judgements of a run's tensors in turn. Names the first that fails, and counts those
+/// after it.
+class FirstDivergence {
+ public:
+  void add(std::string_view pass, const NamedTensor& named, Judgement judgement);
+  Judgement result() const;
+
+ private:
+  Judgement result_;
+  std::string last_good_ = "the input";
+  int64_t later_ = 0;
+};
 
 }  // namespace lockstep

@@ -92,7 +92,7 @@ class Fuzzer {
     return idle_draws_ >= idle_draws_per_op * std::ssize(ops_);
   }
 
-  std::optional<Job> next() {
+  std::vector<Job> next() {
     while (!finished()) {
       // Each shard takes whole rounds, so that it meets every op.
       const int64_t round = draws_ / std::ssize(ops_) * plan_.shard.count + plan_.shard.index - 1;
@@ -106,11 +106,12 @@ class Fuzzer {
       std::optional<Draw> draw = source_.draw(op, number);
       if (!draw) continue;
       ++issued_;
-      Job job = job_for(draw->saved, rows_[op], number);
+      std::vector<Job> jobs;
+      jobs.push_back(job_for(draw->saved, rows_[op], number));
       under_way_.emplace(number, std::move(*draw));
-      return job;
+      return jobs;
     }
-    return std::nullopt;
+    return {};
   }
 
   void record(const Job& job, JobOutcome outcome) {
@@ -217,9 +218,9 @@ std::vector<Result> check_sent_call(const std::vector<Target>& targets, Packet& 
 }
 
 JobOutcome replay(Crew& crew, const SavedCall& saved, const std::string& kernel) {
-  std::optional<Job> job = job_for(saved, rows_of(crew, saved.call.op, kernel));
+  std::vector<Job> jobs{job_for(saved, rows_of(crew, saved.call.op, kernel))};
   JobOutcome outcome;
-  crew.run([&] { return std::exchange(job, std::nullopt); },
+  crew.run([&] { return std::exchange(jobs, {}); },
            [&](const Job&, JobOutcome finished) { outcome = std::move(finished); });
   return outcome;
 }

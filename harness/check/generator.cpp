@@ -16,24 +16,32 @@ std::vector<double> numbers_in(const Setting& list) {
   return numbers;
 }
 
-double draw(const Generator& generator, Random& random, int64_t index) {
+void draw(const Generator& generator, Random random, std::span<double> values) {
   using enum Generator::Kind;
   switch (generator.kind) {
-    case uniform:
-      return random.uniform(-1, 1);
-    case integers:
-      return double(random.below(5) - 2);
-    case wide:
-      return std::pow(10.0, random.uniform(-6, 6));
-    case indices:
-      return double(random.below(generator.below));
-    case pattern:
-      return generator.values[index / generator.run % generator.values.size()];
     case normal:
     case sorted:
-      break;
+      return random.fill_normal(values);
+    case uniform:
+      return random.fill_uniform(values, -1, 1);
+    case integers:
+      random.fill_uniform(values, 0, 5);
+      for (double& value : values) value = double(int64_t(value) - 2);
+      return;
+    case wide:
+      random.fill_uniform(values, -6, 6);
+      for (double& value : values) value = std::pow(10.0, value);
+      return;
+    case indices:
+      random.fill_uniform(values, 0, double(generator.below));
+      for (double& value : values) value = double(int64_t(value));
+      return;
+    case pattern:
+      for (size_t i = 0; i < values.size(); ++i) {
+        values[i] = generator.values[i / generator.run % generator.values.size()];
+      }
+      return;
   }
-  return random.normal();
 }
 
 }  // namespace
@@ -66,15 +74,19 @@ void Generator::configure(const Setting& table) {
   if (const Setting* plant = table.find("plant")) planted = numbers_in(*plant);
 }
 
-Tensor Generator::generate(const TensorType& type, Random random) const {
-  const int64_t count = type.count();
+std::vector<double> Generator::elements(int64_t count, Random random) const {
   std::vector<double> elements(count);
-  for (int64_t i = 0; i < count; ++i) elements[i] = mean + spread * draw(*this, random, i);
+  draw(*this, random, elements);
+  for (double& element : elements) element = mean + spread * element;
   if (kind == Kind::sorted) std::ranges::sort(elements);
   const auto gaps = std::ssize(planted) - 1;
   for (int64_t i = 0; i <= gaps; ++i) {
     elements[gaps == 0 ? count - 1 : (count - 1) * i / gaps] = planted[i];
   }
+  return elements;
+}
+
+Tensor Generator::stored_as(const TensorType& type, std::vector<double> elements) {
   if (!is_real(type.dtype)) {
     for (const double element : elements) {
       require(element == std::floor(element) && std::abs(element) < 0x1p31,

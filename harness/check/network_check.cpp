@@ -10,22 +10,9 @@
 namespace lockstep {
 namespace {
 
-size_t fingerprint(const Call& call, const Kernel& kernel, const Inputs& inputs,
-                   const std::vector<Tensor>& outputs) {
-  const std::hash<std::string_view> hash;
-  std::string parts = kernel.path + to_string(call);
-  for (const std::vector<Tensor>* tensors : {&inputs, &outputs}) {
-    for (const Tensor& tensor : *tensors) {
-      const auto* bytes = reinterpret_cast<const char*>(tensor.values.data());
-      parts += fmt::format(" {:x}", hash({bytes, tensor.values.size() * sizeof(double)}));
-    }
-  }
-  return hash(parts);
-}
-
 /// Runs one call of a pass between a read of its inputs and a read of its outputs.
 void judge_call(NetworkRun& run, int64_t pass, const Node& node, const Kernel& kernel,
-                bool borrowed, const std::function<void()>& issue, Result& result) {
+                const std::function<void()>& issue, Result& result) {
   Judgement& judgement = result.judgement;
   Executor& executor = run.executor(pass);
   const Graph& graph = run.graph(pass);
@@ -41,15 +28,6 @@ void judge_call(NetworkRun& run, int64_t pass, const Node& node, const Kernel& k
   outputs.reserve(node.outputs.size());
   for (const ValueId id : node.outputs) outputs.push_back(executor.read(id));
 
-  // Partial plug-ins make the same borrowed calls bit for bit, and the oracle is most of their
-  // time.
-  thread_local std::map<size_t, double> used_by_passed_calls;
-  const size_t key = borrowed ? fingerprint(node.call, kernel, inputs, outputs) : 0;
-  if (borrowed && used_by_passed_calls.contains(key)) {
-    judgement.used = std::max(judgement.used, used_by_passed_calls.at(key));
-    return;
-  }
-
   Outputs expected;
   try {
     expected = evaluate(node.call, inputs);
@@ -64,25 +42,32 @@ void judge_call(NetworkRun& run, int64_t pass, const Node& node, const Kernel& k
     // Later calls get the right values. A gradient that trusts y would be blamed for a wrong one.
     if (!comparison.passed()) executor.write(id, expected[i].tensor(graph[id].type.dtype).values);
   }
-  if (borrowed && !judgement.failed()) used_by_passed_calls[key] = judgement.used;
   if (judgement.failed() && !result.call) {
     result.call = std::make_shared<SavedCall>(SavedCall{node.call, std::move(inputs)});
   }
 }
 
-/// The last training step and the inference pass, whose tensors are still in memory at the end.
-std::vector<Snapshot> run_to_end(NetworkRun& run, const Executor::Observer& observer) {
+/// Then calls visit(pass, id) for the tensors that are still in memory: those of the last training
+/// step and of inference.
+template <class Visit>
+void run_to_end(NetworkRun& run, const Executor::Observer& observer, Visit visit) {
   for (int64_t pass = 0; pass < run.passes(); ++pass) run.run(pass, observer);
-  return {run.snapshot(run.passes() - 2), run.snapshot(run.passes() - 1)};
+  for (const int64_t pass : {run.passes() - 2, run.passes() - 1}) {
+    for (const ValueId id : run.results(pass)) visit(pass, id);
+  }
+}
+
+/// It stands for the tensor's bits, so that two runs need not be in memory together.
+size_t hash_of(std::span<const std::byte> bytes) {
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
 }
 
 }  // namespace
 
 bool exercises_preferred_row(const NetworkTrial& trial) {
   if (trial.preferred_path.empty()) return true;
-  NetworkRun run(trial.backend, trial.test, trial.preferred_path);
-  return run.executor(0).uses(trial.preferred_path) ||
-         run.executor(run.passes() - 1).uses(trial.preferred_path);
+  return std::ranges::any_of(rows_used(trial.backend, trial.test, trial.preferred_path),
+                             [&](const Kernel* row) { return row->path == trial.preferred_path; });
 }
 
 std::vector<Result> check_isolated(const NetworkTrial& trial) {
@@ -91,11 +76,12 @@ std::vector<Result> check_isolated(const NetworkTrial& trial) {
   std::map<const Node*, size_t> result_of;
   for (int64_t pass = 0; pass < run.passes(); ++pass) {
     run.run(pass, [&](const Node& node, const Kernel& kernel, const auto& issue) {
+      if (is_borrowed(trial.backend, kernel)) return issue();  // it says nothing about a plug-in
       if (result_of.emplace(&node, results.size()).second) {
         results.push_back({.op = node.call.op, .kernel = kernel.path, .layer = node.layer});
       }
       Result& result = results[result_of[&node]];
-      judge_call(run, pass, node, kernel, is_borrowed(trial.backend, kernel), issue, result);
+      judge_call(run, pass, node, kernel, issue, result);
       // One layer is enough to show a row's fault, and a large network's tensors fill a disk.
       const auto same_row = [&](const Result& other) {
         return other.call && other.op == result.op && other.kernel == result.kernel;
@@ -107,33 +93,41 @@ std::vector<Result> check_isolated(const NetworkTrial& trial) {
 }
 
 Judgement check_free(const NetworkTrial& trial) {
-  return judge_snapshots(NetworkRun(trial.backend, trial.test, trial.preferred_path).run_all(),
-                         trial.golden);
+  NetworkRun run(trial.backend, trial.test, trial.preferred_path);
+  return run_and_judge(run, trial.golden);
 }
 
 Judgement check_unobserved(const NetworkTrial& trial) {
-  NetworkRun run(trial.backend, trial.test, trial.preferred_path);
-  const std::vector<Snapshot> unobserved = run_to_end(run, {});
-  Judgement judgement = judge_snapshots(unobserved, trial.golden);
-  if (!run.executor(0).deterministic() || !run.executor(run.passes() - 1).deterministic()) {
+  auto run = std::make_unique<NetworkRun>(trial.backend, trial.test, trial.preferred_path);
+  FirstDivergence divergence;
+  std::map<std::pair<int64_t, ValueId>, size_t> hashes;
+  run_to_end(*run, {}, [&](int64_t pass, ValueId id) {
+    const Value& value = run->graph(pass)[id];
+    const std::vector<std::byte> bytes = run->executor(pass).read_bytes(id);
+    const NamedTensor named{value.name, Tensor::decode(value.type, bytes.data())};
+    divergence.add(run->name(pass), named, judge_tensor(run->name(pass), named, trial.golden));
+    hashes[{pass, id}] = hash_of(bytes);
+  });
+  Judgement judgement = divergence.result();
+  if (!run->executor(0).deterministic() || !run->executor(run->passes() - 1).deterministic()) {
     return judgement;
   }
+  run.reset();
 
   NetworkRun twin(trial.backend, trial.test, trial.preferred_path);
-  const std::vector<Snapshot> observed =
-      run_to_end(twin, [&](const Node&, const Kernel&, const auto& issue) {
-        issue();
-        trial.backend.synchronize();
-      });
-  for (size_t pass = 0; pass < observed.size(); ++pass) {
-    const auto name = first_different(unobserved[pass], observed[pass]);
-    if (!name) continue;
+  const auto wait_after_each = [&](const Node&, const Kernel&, const auto& issue) {
+    issue();
+    trial.backend.synchronize();
+  };
+  bool differs = false;
+  run_to_end(twin, wait_after_each, [&](int64_t pass, ValueId id) {
+    if (differs || hashes.at({pass, id}) == hash_of(twin.executor(pass).read_bytes(id))) return;
+    differs = true;
     judgement.fail(fmt::format(
         "{} in {} differs from a run that waited after every call, though every kernel is declared "
         "deterministic: look for a race",
-        *name, observed[pass].pass));
-    break;
-  }
+        twin.graph(pass)[id].name, twin.name(pass)));
+  });
   return judgement;
 }
 

@@ -21,7 +21,8 @@ struct NetworkTrial {
 bool exercises_preferred_row(const NetworkTrial& trial);
 
 /// Judges each call against the oracle on the inputs that the backend really had, which tells a
-/// layer's own error from inherited error. Gives one result for each call of a step.
+/// layer's own error from inherited error. Gives one result for each call of a step, but for
+/// those that a plug-in borrows.
 std::vector<Result> check_isolated(const NetworkTrial& trial);
 
 /// Runs whole steps, and judges every tensor after each against the golden's envelope.

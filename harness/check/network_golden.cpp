@@ -1,7 +1,9 @@
 #include "harness/check/network_golden.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <span>
 
 #include "engine/backends/ref/ref.hpp"
 #include "engine/core/hash.hpp"
@@ -31,11 +33,15 @@ std::vector<double> sketch(const NamedTensor& named) {
   Random random(1, stream_named(named.name));
   double squares = 0;
   double signed_sum = 0;
-  uint32_t signs = 0;
-  for (int64_t i = 0; i < named.tensor.count(); ++i) {
-    signs = i % 32 == 0 ? random.word() : signs >> 1;
-    squares += named.tensor[i] * named.tensor[i];
-    signed_sum += (signs & 1 ? 1 : -1) * named.tensor[i];
+  const std::vector<double>& values = named.tensor.values;
+  for (size_t first = 0; first < values.size(); first += 32) {
+    uint64_t negative = ~random.word();
+    for (const double value :
+         std::span(values).subspan(first, std::min<size_t>(32, values.size() - first))) {
+      squares += value * value;
+      signed_sum += std::bit_cast<double>(std::bit_cast<uint64_t>(value) ^ negative << 63);
+      negative >>= 1;
+    }
   }
   std::vector<double> entries{std::sqrt(squares), signed_sum};
   for (const int64_t i : sample_indices(named)) entries.push_back(named.tensor[i]);
@@ -66,21 +72,6 @@ Comparison compare_sketch(const NamedTensor& named, const Tensor& stored, int64_
   return result;
 }
 
-Judgement judge_tensor(const std::string& pass, const NamedTensor& named, const Group& entry) {
-  const std::vector<double> actual = sketch(named);
-  const Tensor& stored = entry.tensor_in(pass, named.name, {2, std::ssize(actual)});
-  Judgement judgement;
-  Comparison samples =
-      compare_sketch(named, stored, summaries, std::ssize(actual) - summaries, actual);
-  samples.worst = position_of(sample_indices(named)[samples.worst[0]], named.tensor.shape);
-  judgement.add("samples of " + named.name, samples);
-  Comparison whole = compare_sketch(named, stored, 0, summaries, actual);
-  whole.finding = "they differ, though the samples agree";
-  judgement.add("[norm, signed sum] of " + named.name, whole);
-
-  return judgement;
-}
-
 }  // namespace
 
 Group record(const NetworkCase& test) {
@@ -106,15 +97,37 @@ Group record(const NetworkCase& test) {
   return entry;
 }
 
-Judgement judge_snapshots(const std::vector<Snapshot>& snapshots, const Group& entry) {
-  return first_divergence(snapshots, [&](size_t pass, size_t t) {
-    return judge_tensor(snapshots[pass].pass, snapshots[pass].tensors[t], entry);
-  });
+Judgement judge_tensor(const std::string& pass, const NamedTensor& named, const Group& entry) {
+  const std::vector<double> actual = sketch(named);
+  const Tensor& stored = entry.tensor_in(pass, named.name, {2, std::ssize(actual)});
+  Judgement judgement;
+  Comparison samples =
+      compare_sketch(named, stored, summaries, std::ssize(actual) - summaries, actual);
+  samples.worst = position_of(sample_indices(named)[samples.worst[0]], named.tensor.shape);
+  judgement.add("samples of " + named.name, samples);
+  Comparison whole = compare_sketch(named, stored, 0, summaries, actual);
+  whole.finding = "they differ, though the samples agree";
+  judgement.add("[norm, signed sum] of " + named.name, whole);
+
+  return judgement;
+}
+
+Judgement run_and_judge(NetworkRun& run, const Group& entry) {
+  FirstDivergence divergence;
+  for (int64_t pass = 0; pass < run.passes(); ++pass) {
+    run.run(pass);
+    for (const ValueId id : run.results(pass)) {
+      const NamedTensor named = run.read(pass, id);
+      divergence.add(run.name(pass), named, judge_tensor(run.name(pass), named, entry));
+    }
+  }
+  return divergence.result();
 }
 
 Judgement judge_reference(const NetworkCase& test, const Group& entry) {
   ReferenceBackend backend;
-  return judge_snapshots(NetworkRun(backend, test).run_all(), entry);
+  NetworkRun run(backend, test);
+  return run_and_judge(run, entry);
 }
 
 }  // namespace lockstep

@@ -11,8 +11,11 @@ namespace lockstep {
 /// Runs the oracle once as it is, and then many times with noise of each op's own error scale.
 Group record(const NetworkCase& test);
 
-/// Names the first tensor that leaves its envelope. Throws InputError if the entry does not fit.
-Judgement judge_snapshots(const std::vector<Snapshot>& snapshots, const Group& entry);
+/// Whether it is within its envelope. Throws InputError if the entry does not fit.
+Judgement judge_tensor(const std::string& pass, const NamedTensor& named, const Group& entry);
+
+/// Runs every pass, and names the first tensor that leaves its envelope.
+Judgement run_and_judge(NetworkRun& run, const Group& entry);
 
 /// Today's reference against the golden.
 Judgement judge_reference(const NetworkCase& test, const Group& entry);

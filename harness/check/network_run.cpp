@@ -1,5 +1,7 @@
 #include "harness/check/network_run.hpp"
 
+#include <algorithm>
+
 #include "engine/core/hash.hpp"
 #include "engine/core/random.hpp"
 #include "engine/train/predictor.hpp"
@@ -22,6 +24,13 @@ Batch batch_of(const NetworkCase& test, int64_t pass) {
 
 Model model_of(const NetworkCase& test, Mode mode, Precision precision) {
   return build_model(*test.network, {mode, test.batch, precision, test.seed});
+}
+
+void add_rows_of(const Model& model, const Backend& backend, std::string_view preferred_path,
+                 std::vector<const Kernel*>& rows) {
+  for (const Node& node : model.graph.nodes()) {
+    rows.push_back(choose_row(backend, node, model.graph.precision().tf32, preferred_path).first);
+  }
 }
 
 }  // namespace
@@ -54,7 +63,11 @@ void NetworkRun::run(int64_t pass, const Executor::Observer& observer) {
   }
 }
 
-Snapshot NetworkRun::snapshot(int64_t pass) { return {name(pass), executor(pass).read_results()}; }
+Snapshot NetworkRun::snapshot(int64_t pass) {
+  Snapshot all{name(pass)};
+  for (const ValueId id : results(pass)) all.tensors.push_back(read(pass, id));
+  return all;
+}
 
 Checkpoint NetworkRun::checkpoint() {
   return capture(backend_, *test_.network, training_.graph, store_, batch_of(test_, test_.steps));
@@ -69,6 +82,24 @@ std::vector<Snapshot> NetworkRun::run_all() {
   return snapshots;
 }
 
+std::vector<const Kernel*> rows_used(const Backend& backend, const NetworkCase& test,
+                                     std::string_view preferred_path) {
+  std::vector<const Kernel*> rows;
+  for (const Mode mode : {Mode::training, Mode::inference}) {
+    add_rows_of(model_of(test, mode, test.precision_on(backend)), backend, preferred_path, rows);
+  }
+  return rows;
+}
+
+std::vector<const Kernel*> rows_used_by_probe(const Backend& backend, const NetworkCase& test) {
+  std::vector<const Kernel*> rows;
+  const int64_t batch = std::min(Checkpoint::max_probe_batch, test.batch);
+  for (const Precision precision : {test.precision_on(backend), Precision{backend.real_type()}}) {
+    add_rows_of(build_model(*test.network, {Mode::inference, batch, precision}), backend, "", rows);
+  }
+  return rows;
+}
+
 std::string recipe_of(const NetworkCase& test) {
   Hash calls;
   Hash initial_values;
@@ -81,7 +112,7 @@ std::string recipe_of(const NetworkCase& test) {
       for (const ValueId id : node.outputs) calls.add(graph[id].name);
     }
     for (ValueId id = 0; mode == Mode::training && id < std::ssize(graph.values()); ++id) {
-      if (graph[id].kept()) initial_values.add(graph.initial(id).encode());
+      if (graph[id].kept()) initial_values.add(graph.initial_bytes(id));
     }
   }
   for (int64_t pass = 0; pass <= test.steps; ++pass) {

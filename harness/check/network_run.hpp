@@ -27,6 +27,12 @@ class NetworkRun {
   void write_inputs(int64_t pass);
   /// Uploads the pass's batch and issues its calls.
   void run(int64_t pass, const Executor::Observer& observer = {});
+  /// What the pass wrote, in the order of writing.
+  std::vector<ValueId> results(int64_t pass) { return executor(pass).results(); }
+  NamedTensor read(int64_t pass, ValueId id) {
+    return {graph(pass)[id].name, executor(pass).read(id)};
+  }
+  /// All of those at once, which for a large network is a lot of memory.
   Snapshot snapshot(int64_t pass);
   Checkpoint checkpoint();
   /// Runs every pass, with a snapshot after each.
@@ -43,6 +49,14 @@ class NetworkRun {
   Executor step_;
   Executor predict_;
 };
+
+/// The rows that a run would get, found without the memory for one.
+std::vector<const Kernel*> rows_used(const Backend& backend, const NetworkCase& test,
+                                     std::string_view preferred_path = "");
+
+/// The same for replaying its checkpoint's probe, which has a batch of its own and is also loaded
+/// in the backend's widest type.
+std::vector<const Kernel*> rows_used_by_probe(const Backend& backend, const NetworkCase& test);
 
 /// Names the case's seed and hashes its calls, initial values and batches.
 std::string recipe_of(const NetworkCase& test);

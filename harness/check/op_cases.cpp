@@ -14,45 +14,59 @@ namespace {
 
 /// One forward call and its backward calls, with a generator for each input of the graph.
 struct Family {
-  std::string id;  ///< Without the type, so that every type gets the same draws.
+  /// Without the type, so that every type gets the same draws. Those types share the object.
+  std::shared_ptr<const std::string> id;
   Graph graph;
   std::map<ValueId, Generator> generators;
+};
 
-  Inputs inputs_of(const Node& node) const {
-    std::map<ValueId, Tensor> known;
-    return inputs_of(node, known);
+/// Makes the inputs of a family's calls. A case's calls and types follow each other and have most
+/// of their inputs in common, so it keeps those of the latest case.
+class InputMaker {
+ public:
+  Inputs inputs_of(const std::shared_ptr<const Family>& family, const Node& node) {
+    if (family != family_) {
+      if (!family_ || family->id != family_->id) drawn_.clear();
+      known_.clear();
+      family_ = family;
+    }
+    return inputs_of(node);
   }
 
-  /// What a backward call takes from the forward one comes from the oracle, rounded to storage.
-  Inputs inputs_of(const Node& node, std::map<ValueId, Tensor>& known) const {
+ private:
+  Inputs inputs_of(const Node& node) {
     Inputs inputs;
-    for (const ValueId input : node.inputs) {
-      if (!known.contains(input)) compute(input, known);
-      inputs.push_back(known.at(input));
-    }
+    inputs.reserve(node.inputs.size());
+    for (const ValueId input : node.inputs) inputs.push_back(tensor(input));
     return inputs;
   }
 
-  void compute(ValueId id_wanted, std::map<ValueId, Tensor>& known) const {
-    const Value& value = graph[id_wanted];
-    if (const auto generator = generators.find(id_wanted); generator != generators.end()) {
-      known[id_wanted] = generator->second.generate(
-          value.type, Random(stream_named(id), stream_named(value.name)));
-      return;
+  Tensor tensor(ValueId id) {
+    const Value& value = family_->graph[id];
+    if (const auto generator = family_->generators.find(id);
+        generator != family_->generators.end()) {
+      if (!drawn_.contains(value.name)) {
+        const Random random(stream_named(*family_->id), stream_named(value.name));
+        drawn_.emplace(value.name, generator->second.elements(value.type.count(), random));
+      }
+      return Generator::stored_as(value.type, drawn_.at(value.name));
     }
-    if (value.storage != id_wanted) {
-      if (!known.contains(value.storage)) compute(value.storage, known);
-      known[id_wanted] = {value.type, known.at(value.storage).values};
-      return;
-    }
-    for (const Node& node : graph.nodes()) {
-      if (std::ranges::count(node.outputs, id_wanted) == 0) continue;
-      const Outputs outputs = evaluate(node.call, inputs_of(node, known));
+    if (value.storage != id) return {value.type, tensor(value.storage).values};
+    // What a backward call takes from the forward one comes from the oracle, rounded to storage.
+    for (const Node& node : family_->graph.nodes()) {
+      if (known_.contains(id) || std::ranges::count(node.outputs, id) == 0) continue;
+      std::vector<Tensor> outputs = evaluate_values(node.call, inputs_of(node));
       for (size_t port = 0; port < outputs.size(); ++port) {
-        known.emplace(node.outputs[port], outputs[port].tensor(node.call.outputs[port].dtype));
+        known_.try_emplace(node.outputs[port], node.call.outputs[port],
+                           std::move(outputs[port].values));
       }
     }
+    return known_.at(id);
   }
+
+  std::shared_ptr<const Family> family_;
+  std::map<std::string, std::vector<double>> drawn_;
+  std::map<ValueId, Tensor> known_;
 };
 
 /// The values that a sweep gives to n: a list of numbers, or { from, to }.
@@ -73,24 +87,22 @@ std::vector<int64_t> sweep_values(const Setting& sweep) {
 
 class CaseReader {
  public:
-  CaseReader(const Setting& file, const Setting& table, const std::string& name, DType storage)
+  CaseReader(const Setting& file, const Setting& table, const std::string& name,
+             std::shared_ptr<const std::string> id, DType storage)
       : op_(file.at("op").blame([&] { return &find_op(file.at("op").text()); })),
         defaults_(file.find("defaults")),
         table_(table),
         name_(name),
         storage_(storage) {
     family_->graph = Graph(0, {storage});
-    family_->id = op_->name + "/" + name;
+    family_->id = std::move(id);
   }
 
   void append_to(std::vector<OpCase>& cases, bool pinned) {
     table_.blame([&] { build_graph(); });
     const Graph& graph = family_->graph;
     const bool narrow = storage_ != DType::f32;
-    std::string recipe;
-    for (const auto& [id, generator] : family_->generators) {
-      recipe += fmt::format("{}: {}; ", graph[id].name, generator.recipe());
-    }
+    const std::string golden_recipe = pinned && !narrow ? recipe() : "";
     for (const Node& node : graph.nodes()) {
       if (node.call.storage != storage_) continue;  // all its ports are wide, so it has one type
       cases.push_back({
@@ -101,17 +113,29 @@ class CaseReader {
           .pinned = pinned && !narrow,
           .correlated =
               std::ranges::any_of(node.inputs, [&](ValueId id) { return correlated(id); }),
-          .recipe = recipe + to_string(graph.nodes()[0].call),
-          .make_inputs = [family = family_, &node] { return family->inputs_of(node); },
+          .recipe = golden_recipe,
+          .make_inputs =
+              [family = family_, &node] {
+                thread_local InputMaker maker;
+                return maker.inputs_of(family, node);
+              },
       });
     }
   }
 
  private:
+  std::string recipe() const {
+    std::string text;
+    for (const auto& [id, generator] : family_->generators) {
+      text += fmt::format("{}: {}; ", family_->graph[id].name, generator.recipe());
+    }
+    return text + to_string(family_->graph.nodes()[0].call);
+  }
+
   /// A backward call is named after the gradient that it gives, or else after its place.
   std::string id_of(const Node& node) const {
     const auto place = &node - family_->graph.nodes().data();
-    if (place == 0) return family_->id;
+    if (place == 0) return *family_->id;
     const std::string& output = family_->graph[node.outputs[0]].name;
     const std::string source = output.substr(0, output.find('.'));
     return fmt::format("{}/{}.{}.{}", node.call.op, op_->name, name_,
@@ -201,10 +225,11 @@ std::vector<OpCase> read_cases(const Setting& file, bool sample, Suite suite) {
     const bool pinned = table.flag_or("golden", sweep == nullptr);
     const bool sampled = sample || (sweep && suite_of(table) > suite);
     const bool only_f32 = sampled || (sweep && !pinned && suite == Suite::quick);
-    const auto append = [&](const Setting& instance, const std::string& id) {
+    const auto append = [&](const Setting& instance, const std::string& own_name) {
+      const auto id = std::make_shared<const std::string>(file.at("op").text() + "/" + own_name);
       for (const DType storage : {DType::f32, DType::f16, DType::bf16}) {
         if (only_f32 && storage != DType::f32) break;
-        CaseReader(file, instance, id, storage).append_to(cases, pinned);
+        CaseReader(file, instance, own_name, id, storage).append_to(cases, pinned);
       }
     };
     if (!sweep) {

@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "engine/backends/ref/ref.hpp"
 #include "engine/train/predictor.hpp"
 
 namespace lockstep {
@@ -25,14 +26,33 @@ LoadedModel load_model(const Checkpoint& checkpoint, Backend& backend, Precision
 }
 
 ProbeReplay::ProbeReplay(const Checkpoint& checkpoint, Precision loaded)
-    : checkpoint_(checkpoint),
-      oracle_(run_oracle(
-          [&](Backend& backend) {
-            LoadedModel model =
-                load_model(checkpoint_, backend, {coarser_storage(checkpoint.precision, loaded)});
-            return replay(backend, model);
-          },
-          checkpoint.precision.tf32 || loaded.tf32)) {}
+    : checkpoint_(checkpoint), loaded_(loaded) {}
+
+const OracleRuns& ProbeReplay::oracle() const {
+  if (oracle_) return *oracle_;
+  const Precision precision{coarser_storage(checkpoint_.precision, loaded_)};
+  const Graph graph =
+      build_model(checkpoint_.network, {Mode::inference, checkpoint_.network.batch, precision})
+          .graph;
+  ReferenceBackend host;
+  Store saved;
+  restore(checkpoint_, host, graph, saved);
+  const auto run = [&](Backend& reference) {
+    // Inference only reads the weights, so the runs share them.
+    LoadedModel model{.precision = precision};
+    model.store = saved;
+    for (const ValueId id : graph.saved_values()) {
+      const Value& value = graph[id];
+      if (value.role == Role::parameter || !saved.contains(value.name)) continue;
+      const Buffer& own = model.store[value.name] = reference.allocate(value.type.bytes());
+      reference.upload(
+          {static_cast<const std::byte*>(saved.at(value.name).get()), value.type.bytes()},
+          own.get());
+    }
+    return replay(reference, model);
+  };
+  return oracle_.emplace(run_oracle(run, checkpoint_.precision.tf32 || loaded_.tf32));
+}
 
 std::vector<Snapshot> ProbeReplay::replay(Backend& backend, LoadedModel& model) const {
   const Batch batch = checkpoint_.probe_batch();
@@ -43,9 +63,11 @@ std::vector<Snapshot> ProbeReplay::replay(Backend& backend, LoadedModel& model) 
 
 Judgement ProbeReplay::judge(Backend& backend, LoadedModel& model) const {
   const std::vector<Snapshot> actual = replay(backend, model);
-  return first_divergence(actual, [&](size_t, size_t layer) {
-    return judge_layer(layer, actual[0].tensors[layer], backend);
-  });
+  FirstDivergence divergence;
+  for (size_t layer = 0; const NamedTensor& output : actual[0].tensors) {
+    divergence.add(actual[0].pass, output, judge_layer(layer++, output, backend));
+  }
+  return divergence.result();
 }
 
 Judgement ProbeReplay::judge_layer(size_t layer, const NamedTensor& actual,
@@ -54,9 +76,11 @@ Judgement ProbeReplay::judge_layer(size_t layer, const NamedTensor& actual,
   require(saved != checkpoint_.probe.end() && saved->second.shape == actual.tensor.shape,
           "{}: its probe has no output of shape {} for '{}'", checkpoint_.origin,
           to_string(actual.tensor.shape), actual.name);
+  // The same numbers lie within any envelope, so the oracle's many runs can wait.
+  if (actual.tensor.finite() && actual.tensor.values == saved->second.values) return {};
   const auto against = [&](const Tensor& expected, const Tensor& other, double envelopes) {
     return compare(
-        within_envelope(expected.shape, expected.values, oracle_.envelopes[0][layer].elements),
+        within_envelope(expected.shape, expected.values, oracle().envelopes[0][layer].elements),
         other, envelopes * unit_roundoff(DType::f32), Regime::envelope);
   };
   Judgement judgement;
@@ -68,7 +92,7 @@ Judgement ProbeReplay::judge_layer(size_t layer, const NamedTensor& actual,
   // Both sides have rounded.
   judgement.add(actual.name, against(saved->second, actual.tensor, std::numbers::sqrt2));
   if (judgement.failed()) {
-    const Tensor& exact = oracle_.clean[0].tensors[layer].tensor;
+    const Tensor& exact = oracle().clean[0].tensors[layer].tensor;
     judgement.fail(
         against(exact, actual.tensor, 1).passed()
             ? fmt::format("the float64 reference agrees with {}: suspect {}, which saved it",

@@ -25,11 +25,13 @@ class ProbeReplay {
   Judgement judge(Backend& backend, LoadedModel& model) const;
 
  private:
+  const OracleRuns& oracle() const;
   std::vector<Snapshot> replay(Backend& backend, LoadedModel& model) const;
   Judgement judge_layer(size_t layer, const NamedTensor& actual, const Backend& backend) const;
 
   const Checkpoint& checkpoint_;
-  OracleRuns oracle_;
+  Precision loaded_;
+  mutable std::optional<OracleRuns> oracle_;
 };
 
 }  // namespace lockstep

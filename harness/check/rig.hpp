@@ -12,6 +12,9 @@ using Bytes = std::vector<std::byte>;
 /// The bytes of each of a call's inputs, or of each of its outputs.
 using Stored = std::vector<Bytes>;
 
+/// As ==, which for std::byte is a slow loop.
+bool same_bytes(const Bytes& a, const Bytes& b);
+
 Stored encode_inputs(const Call& call, const Inputs& values);
 
 /// What outputs and workspace hold before a run. A maximum ignores NaN, so one kind is not enough.
@@ -24,8 +27,9 @@ class Rig {
 
   void load(const Stored& inputs, Garbage garbage);
   void run();
-  /// Reads the outputs, and reports any write that the kernel had no right to make.
-  Stored collect(Judgement& judgement) const;
+  /// Reads the outputs, and reports any write that the kernel had no right to make since it was
+  /// loaded with `inputs`.
+  Stored collect(const Stored& inputs, Judgement& judgement);
   /// All three in turn.
   Stored run_on(const Stored& inputs, Garbage garbage, Judgement& judgement);
 
@@ -34,15 +38,17 @@ class Rig {
     std::string name;
     size_t size = 0;
     bool writable = true;
-    Bytes sent;  ///< With its guard zones.
     Buffer buffer;
   };
 
   void* add(std::string name, size_t size, bool writable);
-  Bytes inspect(const Watched& watched, Judgement& judgement) const;
+  /// A buffer with its guard zones: the memory itself on the host, and else room for a copy.
+  std::span<std::byte> view_of(const Watched& watched);
 
   Backend& backend_;
   Plan plan_;
+  bool on_host_;
+  Bytes staging_;
   size_t before_;
   size_t after_;
   std::vector<Watched> buffers_;  ///< The inputs come first.

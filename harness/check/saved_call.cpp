@@ -59,6 +59,16 @@ SavedCall load_call(const fs::path& file) {
   }
 }
 
+CaseFile saved_case(const fs::path& file, std::string id) {
+  const auto saved = std::make_shared<const SavedCall>(load_call(file));
+  return {.source = file,
+          .ops = {{.id = std::move(id),
+                   .place = file,
+                   .call = saved->call,
+                   .correlated = saved->correlated,
+                   .make_inputs = [saved] { return saved->inputs; }}}};
+}
+
 void add_saved_calls(const fs::path& cases, Catalog& catalog) {
   std::vector<fs::path> files;
   for (const fs::directory_entry& entry :
@@ -71,15 +81,9 @@ void add_saved_calls(const fs::path& cases, Catalog& catalog) {
   }
   std::ranges::sort(files);
   for (const fs::path& file : files) {
-    const auto saved = std::make_shared<const SavedCall>(load_call(file));
     const std::string name = file.lexically_relative(cases);
-    catalog.files.push_back(
-        {.source = file,
-         .ops = {{.id = saved->call.op + "/" + name.substr(0, name.size() - ending.size()),
-                  .place = file,
-                  .call = saved->call,
-                  .correlated = saved->correlated,
-                  .make_inputs = [saved] { return saved->inputs; }}}});
+    OpCase& test = catalog.files.emplace_back(saved_case(file, "")).ops[0];
+    test.id = test.call.op + "/" + name.substr(0, name.size() - ending.size());
   }
 }
 

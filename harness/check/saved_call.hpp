@@ -22,6 +22,8 @@ std::filesystem::path save_call(const std::filesystem::path& folder, const Saved
 /// Throws InputError, naming the file, if it is of another kind or damaged.
 SavedCall load_call(const std::filesystem::path& file);
 
+/// A saved call as a file of one case, which has no golden.
+CaseFile saved_case(const std::filesystem::path& file, std::string id);
 /// Makes a case of every .call.h5 file in or below the folder.
 void add_saved_calls(const std::filesystem::path& cases, Catalog& catalog);
 

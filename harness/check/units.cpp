@@ -4,6 +4,8 @@
 #include <array>
 #include <numeric>
 
+#include "harness/check/saved_call.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -93,31 +95,33 @@ std::vector<std::string> selected_ids(const Catalog& catalog, const Selection& s
   return ids;
 }
 
-UnitFinder::UnitFinder(Selection selection, std::function<Catalog()> load)
-    : selection_(std::move(selection)), load_(std::move(load)) {
+UnitFinder::UnitFinder(Selection selection) : selection_(std::move(selection)) {
   selection_.shard = {};
 }
 
 Packet UnitFinder::request_for(const Unit& unit) {
-  const bool alone = unit.op != nullptr && unit.file->source.extension() != ".h5";
-  return Packet().put(unit.id, alone, unit.file->source.string(), unit.file->golden.string());
+  Packet request;
+  request.put(unit.id, unit.file->source.native(), unit.file->golden.native());
+  return request;
 }
 
 const Unit& UnitFinder::find(Packet& request) {
   std::string id;
-  bool alone = false;
   std::string source;
   std::string golden;
-  request.get(id, alone, source, golden);
-  Part& part = alone ? one_file_ : whole_;
-  if (part.catalog.files.empty() || (alone && part.catalog.files[0].source != source)) {
-    part.catalog =
-        alone ? Catalog{.files = {{source, golden, load_op_cases(read_toml(source))}}} : load_();
-    part.units = selected_units(part.catalog, selection_);
+  request.get(id, source, golden);
+  if (source != source_) {
+    source_.clear();
+    units_.clear();
+    catalog_.files.clear();
+    catalog_.files.push_back(golden.empty() ? saved_case(source, id)
+                                            : load_case_file(source, golden, {}, selection_.suite));
+    for (Unit& unit : selected_units(catalog_, selection_)) units_.emplace(unit.id, unit);
+    source_ = source;
   }
-  const auto found = std::ranges::find(part.units, id, &Unit::id);
-  require(found != part.units.end(), "{}: it changed during the run", source);
-  return *found;
+  const auto found = units_.find(id);
+  require(found != units_.end(), "{}: it changed during the run", source);
+  return found->second;
 }
 
 }  // namespace lockstep

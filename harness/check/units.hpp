@@ -1,6 +1,8 @@
 // The pieces into which a check divides, to be dealt to workers and shards.
 #pragma once
 
+#include <unordered_map>
+
 #include "harness/check/check.hpp"
 
 namespace lockstep {
@@ -21,26 +23,21 @@ struct Unit {
 /// In the catalog's order.
 std::vector<Unit> selected_units(const Catalog& catalog, const Selection& selection);
 
-/// Finds a unit again in a worker. Reading every case takes longer than many a check, so for an op
-/// case it reads only that file.
+/// Finds a unit again in a worker. Reading every case takes longer than many a check, so it reads
+/// only the unit's file.
 class UnitFinder {
  public:
-  UnitFinder(Selection selection, std::function<Catalog()> load);
+  explicit UnitFinder(Selection selection);
 
   static Packet request_for(const Unit& unit);
   /// It lasts until the next call.
   const Unit& find(Packet& request);
 
  private:
-  struct Part {
-    Catalog catalog;
-    std::vector<Unit> units;
-  };
-
   Selection selection_;
-  std::function<Catalog()> load_;
-  Part one_file_;
-  Part whole_;
+  std::string source_;
+  Catalog catalog_;
+  std::unordered_map<std::string, Unit> units_;
 };
 
 }  // namespace lockstep

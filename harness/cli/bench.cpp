@@ -152,7 +152,7 @@ struct BenchCommand {
   }
 };
 
-Action define(Options& options) {
+Action define_bench(Options& options) {
   auto command = std::make_shared<BenchCommand>();
   command->catalog_options.declare(options);
   options.texts("--backend", command->backends, "Default: cpu, and those that have a GPU");
@@ -169,9 +169,9 @@ Action define(Options& options) {
   return [command](Console& console, Json& document) { return command->run(console, document); };
 }
 
-const Register<Command> bench(Command{"bench", "Time each kernel and each network's training step",
-                                      "lockstep bench train_step/lenet --backend cpu --layers",
-                                      define});
+const Register<Command> bench_command(Command{
+    "bench", "Time each kernel and each network's training step",
+    "lockstep bench train_step/lenet --backend cpu --layers", define_bench});
 
 }  // namespace
 }  // namespace lockstep::cli

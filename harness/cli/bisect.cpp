@@ -70,7 +70,7 @@ struct BisectCommand {
   }
 };
 
-Action define(Options& options) {
+Action define_bisect(Options& options) {
   auto command = std::make_shared<BisectCommand>();
   bisect::Request& request = command->request;
   options.text("--good", request.good, "A revision from before the regression");
@@ -97,9 +97,10 @@ Action define(Options& options) {
   return [command](Console& console, Json& document) { return command->run(console, document); };
 }
 
-const Register<Command> registration(Command{
+const Register<Command> bisect_command(Command{
     "bisect", "Find the commit that made a noisy metric worse, in any git repository",
-    "lockstep bisect --good v1.0 --bad HEAD --build make --run ./bench --metric time", define});
+    "lockstep bisect --good v1.0 --bad HEAD --build make --run ./bench --metric time",
+    define_bisect});
 
 }  // namespace
 }  // namespace lockstep::cli

@@ -12,7 +12,6 @@ using bisect::Change;
 using bisect::Ending;
 using bisect::OpenQuestion;
 using bisect::Report;
-using bisect::Verdict;
 
 std::string title_of(const bisect::Commit& commit) {
   return fmt::format("{} {} ({})", commit.short_hash(), commit.subject, commit.author);
@@ -83,7 +82,7 @@ void print_open(const OpenQuestion& open, const Report& report, Console& console
     details.push_back(report.untestable.at(end));
     details.push_back("the commands see only committed files, in " + report.checkout(end).string());
   }
-  const bool is_verdict = report.findings.verdict == Verdict::inconclusive;
+  const bool is_verdict = report.findings.verdict == bisect::Verdict::inconclusive;
   console.verdict("OPEN",
                   (is_verdict ? "inconclusive: " : "there may be a further culprit: ") +
                       reason_for(open, report),
@@ -133,7 +132,9 @@ void print_report(const Report& report, const Locations& locations, const std::s
     }
     console.verdict("FOUND", title_of(report.range.commits[culprit.commit]), details);
   }
-  if (findings.verdict == Verdict::no_regression) print_all_clear(findings.gap, metric, console);
+  if (findings.verdict == bisect::Verdict::no_regression) {
+    print_all_clear(findings.gap, metric, console);
+  }
   for (const OpenQuestion& open : findings.open) print_open(open, report, console);
   for (const std::string& warning : report.warnings) console.verdict("WARN", warning);
   if (findings.gap.pairs > 0) console.line("good to bad: {}", describe(findings.gap, metric));

@@ -20,6 +20,7 @@ struct CheckCommand {
   WorkerOptions workers;
   Selection selection;
   std::vector<std::string> backends;
+  std::vector<std::string> ops;
   std::vector<std::string> dtypes;
   std::string suite;
   std::string shard;
@@ -32,8 +33,22 @@ struct CheckCommand {
     return catalog_options.plugins.libraries.empty() ? "quick" : "full";
   }
 
+  /// Partial plug-ins have no part in other ops' cases, and loading those takes longer than the
+  /// rest.
+  std::vector<std::string> ops_to_load() const {
+    if (!ops.empty() || !selection.filters.empty()) return ops;
+    std::vector<std::string> needed{std::string(whole_network)};
+    for (const std::string& backend : backends) {
+      const auto own = ops_of_partial_plugin(backend);
+      if (!own) return {};
+      needed.insert(needed.end(), own->begin(), own->end());
+    }
+    return sorted_set(needed);
+  }
+
   /// A filter that matches nothing is a mistake even beside one that matches.
   void require_matches(const Catalog& catalog, Console& console) {
+    if (selection.filters.empty()) return;
     const std::vector<std::string> selected = selected_ids(catalog, selection);
     for (const std::string& filter : selection.filters) {
       const auto matching = [&](const std::string& id) { return matches(id, {filter}); };
@@ -74,7 +89,7 @@ struct CheckCommand {
     add_shard_keys(document, selection.shard, catalog_options,
                    {{"suite", suite},
                     {"filters", sorted_set(selection.filters)},
-                    {"ops", sorted_set(selection.ops)},
+                    {"ops", sorted_set(ops)},
                     {"dtypes", sorted_set(dtypes)},
                     {"case_ids", bisect::digest(join(selected_ids(catalog, whole)))}},
                    {{"require", sorted_set(selection.required)}, {"kernel", selection.kernel}});
@@ -94,13 +109,11 @@ struct CheckCommand {
     return catalog;
   }
 
-  Crew start_crew(Console& console) {
-    if (backends.empty()) backends = backend_names();
-    backends.insert(backends.end(), selection.required.begin(), selection.required.end());
+  Crew start_crew() {
     // A memory checker follows one process, and the huge cases each fill the memory.
     if (!workers.jobs && exact_buffers) workers.jobs = 0;
     if (!workers.jobs && selection.suite == Suite::huge) workers.jobs = 1;
-    return {backends, workers.crew(), check_work(selection, [&] { return load_cases(console); })};
+    return {backends, workers.crew(), check_work(selection)};
   }
 
   Exit run(Console& console, Json& document) {
@@ -111,10 +124,11 @@ struct CheckCommand {
     for (const std::string& dtype : dtypes) selection.precisions.push_back(parse_precision(dtype));
     catalog_options.suite = selection.suite;
     selection.guard_zones = !exact_buffers;
-    if (is_worker()) {
-      catalog_options.plugins.load(console);
-      start_crew(console);
-    }
+    catalog_options.plugins.load(console);
+    if (backends.empty()) backends = backend_names();
+    backends.insert(backends.end(), selection.required.begin(), selection.required.end());
+    selection.ops = ops_to_load();
+    if (is_worker()) start_crew();
     const Catalog catalog = load_cases(console);
     require_matches(catalog, console);
     if (!shard.empty()) selection.shard = parse_shard(shard);
@@ -124,21 +138,23 @@ struct CheckCommand {
       return Exit::good;
     }
 
-    Crew crew = start_crew(console);
+    Crew crew = start_crew();
     CheckReport report = run_check(catalog, selection, crew, progress_on(console));
     // A program that only embeds this command has not asked for files in its working folder.
     if (save.empty() && !own_program().empty()) save = failures_folder;
     if (!save.empty()) save_calls(report.results, save, catalog_options.plugins, console);
     const Rerun command = [&](const Result& result) { return rerun(console.program, result); };
     print_report(console, report, crew.targets(), command);
+    if (!console.document_is_read) return Exit(report.verdict());
+    // The results go last, since each key that is added to a document may copy it.
+    describe_shard(catalog, report, crew, document);
     add_to_json(document, report, crew.targets(), command);
     name_mishaps(report.results, document);
-    describe_shard(catalog, report, crew, document);
     return Exit(report.verdict());
   }
 };
 
-Action define(Options& options) {
+Action define_check(Options& options) {
   auto command = std::make_shared<CheckCommand>();
   command->catalog_options.declare(options);
   options.texts("--backend", command->backends, "ref, cpu, opencl or cuda (default: all)");
@@ -146,7 +162,7 @@ Action define(Options& options) {
   options.text("--suite", command->suite,
                "Each includes those before it (default: quick, or full for a plug-in)",
                suite_names());
-  options.texts("--op", command->selection.ops, "Only this op's cases, or 'network'");
+  options.texts("--op", command->ops, "Only this op's cases, or 'network'");
   options.texts("--dtype", command->dtypes, "Only the cases in f32, f16, bf16 or tf32");
   options.text("--kernel", command->selection.kernel, "Only this row, such as cpu/im2col");
   options.text("--shard", command->shard, "Only part I of N equal parts, given as I/N");
@@ -159,9 +175,9 @@ Action define(Options& options) {
   return [command](Console& console, Json& document) { return command->run(console, document); };
 }
 
-const Register<Command> check(Command{
+const Register<Command> check_command(Command{
     "check", "Run the cases on every kernel, against the goldens and the oracle",
-    "lockstep check conv2d --backend cpu --require opencl", define, true});
+    "lockstep check conv2d --backend cpu --require opencl", define_check, true});
 
 }  // namespace
 }  // namespace lockstep::cli

@@ -155,9 +155,13 @@ std::string junit_xml(const Json& document, double seconds) {
   return xml + "</testsuites>\n";
 }
 
-void annotate_github_job(const Json& document, Console& console) {
+bool in_github_job() {
   const char* in_actions = std::getenv("GITHUB_ACTIONS");
-  if (!in_actions || std::string_view(in_actions) != "true") return;
+  return in_actions && std::string_view(in_actions) == "true";
+}
+
+void annotate_github_job(const Json& document, Console& console) {
+  if (!in_github_job()) return;
   // GitHub shows ten for a step, so a broken row must not use them all up.
   constexpr int most = 10;
   constexpr int most_per_group = 2;

@@ -86,6 +86,7 @@ Exit execute(const Invocation& invocation, Console& console) {
     return text_of(document);
   });
 
+  console.document_is_read = saves || !invocation.junit_file.empty() || in_github_job();
   const Exit exit =
       guarded(console, document, [&] { return invocation.action(console, document); });
   console.end_progress();

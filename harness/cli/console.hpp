@@ -14,6 +14,8 @@ class Console {
  public:
   /// How the user invoked the program, for commands that they can paste.
   std::string program = "lockstep";
+  /// Whether the result document goes anywhere. A large one takes long to build.
+  bool document_is_read = true;
 
   Console(std::ostream& out, std::ostream& err, bool colour = false, bool bars = false)
       : out_(out), err_(err), colour_(colour), bars_(bars) {}

@@ -36,7 +36,7 @@ struct DiffCommand {
   }
 };
 
-Action define(Options& options) {
+Action define_diff(Options& options) {
   auto command = std::make_shared<DiffCommand>();
   AllowanceOverrides& allowance = command->options.allowance;
   options.file("EXPECTED", command->expected_path,
@@ -56,8 +56,9 @@ Action define(Options& options) {
   return [command](Console& console, Json& document) { return command->run(console, document); };
 }
 
-const Register<Command> diff(Command{"diff", "Find where two dumps of tensors diverge, and why",
-                                     "lockstep diff cpu.npz gpu.safetensors", define});
+const Register<Command> diff_command(Command{"diff",
+                                             "Find where two dumps of tensors diverge, and why",
+                                             "lockstep diff cpu.npz gpu.safetensors", define_diff});
 
 }  // namespace
 }  // namespace lockstep::cli

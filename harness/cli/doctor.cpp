@@ -78,16 +78,16 @@ struct DoctorCommand {
   }
 };
 
-Action define(Options& options) {
+Action define_doctor(Options& options) {
   auto command = std::make_shared<DoctorCommand>();
   options.number("--pid", command->pid, 1, "Examine this running process instead");
   options.flag("--stacks", command->stacks, "Also show where each of its threads is");
   return [command](Console& console, Json& document) { return command->run(console, document); };
 }
 
-const Register<Command> doctor(Command{
+const Register<Command> doctor_command(Command{
     "doctor", "List the backends, and find clashing libraries and harmful settings",
-    "lockstep doctor --pid 4242", define});
+    "lockstep doctor --pid 4242", define_doctor});
 
 }  // namespace
 

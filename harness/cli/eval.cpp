@@ -119,7 +119,7 @@ struct EvalCommand {
   }
 };
 
-Action define(Options& options) {
+Action define_eval(Options& options) {
   auto command = std::make_shared<EvalCommand>();
   options.file("CHECKPOINT", command->checkpoint_file, "A file that `train --save` wrote");
   options.text("--backend", command->backend_name, "ref, cpu, opencl or cuda");
@@ -134,8 +134,9 @@ Action define(Options& options) {
   return [command](Console& console, Json& document) { return command->run(console, document); };
 }
 
-const Register<Command> eval(Command{"eval", "Evaluate a saved model on any backend",
-                                     "lockstep eval lenet.h5 --backend opencl", define});
+const Register<Command> eval_command(Command{"eval", "Evaluate a saved model on any backend",
+                                             "lockstep eval lenet.h5 --backend opencl",
+                                             define_eval});
 
 }  // namespace
 }  // namespace lockstep::cli

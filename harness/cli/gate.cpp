@@ -267,7 +267,7 @@ struct GateCommand {
   }
 };
 
-Action define(Options& options) {
+Action define_gate(Options& options) {
   auto command = std::make_shared<GateCommand>();
   gate::Scope& scope = command->settings.scope;
   command->catalog_options.declare(options);
@@ -297,9 +297,9 @@ Action define(Options& options) {
   return [command](Console& console, Json& document) { return command->run(console, document); };
 }
 
-const Register<Command> registration(Command{
+const Register<Command> gate_command(Command{
     "gate", "Fail if accuracy, error or speed has drifted from a baseline or another revision",
-    "lockstep gate --base origin/main --junit gate.xml", define, true});
+    "lockstep gate --base origin/main --junit gate.xml", define_gate, true});
 
 }  // namespace
 }  // namespace lockstep::cli

@@ -69,7 +69,7 @@ struct GoldenCommand {
   }
 };
 
-Action define(Options& options) {
+Action define_golden(Options& options) {
   auto command = std::make_shared<GoldenCommand>();
   options.text("ACTION", command->action, "Hold the reference to them, or record what changed",
                {"verify", "update"});
@@ -77,9 +77,9 @@ Action define(Options& options) {
   return [command](Console& console, Json& document) { return command->run(console, document); };
 }
 
-const Register<Command> golden(Command{"golden", "Verify or update the stored tensors",
-                                       "lockstep golden update --cases my/cases --golden my/golden",
-                                       define});
+const Register<Command> golden_command(Command{
+    "golden", "Verify or update the stored tensors",
+    "lockstep golden update --cases my/cases --golden my/golden", define_golden});
 
 }  // namespace
 }  // namespace lockstep::cli

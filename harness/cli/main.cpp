@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -9,6 +10,10 @@
 
 int main(int argc, char** argv) {
   using namespace lockstep;
+  // Tensors come and go by the thousand. Handing each back to the system costs more than filling
+  // it.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
   adopt_command_line({argv, size_t(argc)});
   const std::vector<std::string> arguments = adopt_worker_role({argv + 1, argv + argc});
   if (is_worker()) {

@@ -119,7 +119,7 @@ struct MergeCommand {
   }
 };
 
-Action define(Options& options) {
+Action define_merge(Options& options) {
   auto command = std::make_shared<MergeCommand>();
   options.texts("FILE", command->files, "What check, fuzz or gate wrote with --json");
   options.flag("--any-device", command->any_device,
@@ -127,9 +127,9 @@ Action define(Options& options) {
   return [command](Console& console, Json& document) { return command->run(console, document); };
 }
 
-const Register<Command> registration(Command{
+const Register<Command> merge_command(Command{
     "merge", "Join the shards of a run, or the results of several devices",
-    "lockstep merge shard-1.json shard-2.json --json all.json", define, true});
+    "lockstep merge shard-1.json shard-2.json --json all.json", define_merge, true});
 
 }  // namespace
 }  // namespace lockstep::cli

@@ -12,14 +12,16 @@
 namespace lockstep::cli {
 namespace {
 
-using namespace model;
+using model::ModelReport;
+using model::NodeResult;
+using model::Run;
 
 /// JSON has no NaN or infinity, so those are written as text.
 Json number(double value) {
   return std::isfinite(value) ? Json(value) : Json(fmt::format("{}", value));
 }
 
-void add_grade(Json& entry, const Grade& grade) {
+void add_grade(Json& entry, const model::Grade& grade) {
   entry["used"] = number(grade.used);
   if (!grade.failure) return;
   entry["tensor"] = grade.failure->tensor;
@@ -55,7 +57,7 @@ Json json_of(const Run& run) {
 }
 
 void add_to_json(Json& document, const ModelReport& report) {
-  for (const BackendState& backend : report.backends) {
+  for (const model::BackendState& backend : report.backends) {
     document["environment"]["backends"][backend.name] =
         backend.unavailable.empty() ? Json(backend.description)
                                     : Json{{"unavailable", backend.unavailable}};
@@ -98,12 +100,12 @@ struct ModelCommand {
   PluginOptions plugins;
   bool all_nodes = false;
 
-  ModelCheck settings() const {
-    ModelCheck check{.path = path,
-                     .backends = backends,
-                     .inputs = inputs,
-                     .seed = uint32_t(seed.value_or(0)),
-                     .tf32 = !precision.empty()};
+  model::ModelCheck settings() const {
+    model::ModelCheck check{.path = path,
+                            .backends = backends,
+                            .inputs = inputs,
+                            .seed = uint32_t(seed.value_or(0)),
+                            .tf32 = !precision.empty()};
     for (const std::string& dimension : dimensions) {
       const auto [name, text] = split_setting("--dim", dimension);
       const char* end = text.data() + text.size();
@@ -111,7 +113,7 @@ struct ModelCommand {
       require(error == std::errc() && stop == end && check.sizes[name] >= 0,
               "--dim is '{}', but its size must be a whole number", dimension);
     }
-    require(std::ranges::count(backends, onnxruntime) > 0 ||
+    require(std::ranges::count(backends, model::onnxruntime) > 0 ||
                 (provider.empty() && provider_options.empty()),
             "--provider and --provider-option need --backend onnxruntime");
     if (!provider.empty()) check.provider.name = provider;
@@ -127,7 +129,7 @@ struct ModelCommand {
     document["unsupported"] = Json::array();
     plugins.load(console);
     const ModelReport report =
-        check_model(settings(), [&](std::string_view what, int64_t done, int64_t total) {
+        model::check_model(settings(), [&](std::string_view what, int64_t done, int64_t total) {
           console.progress(what, done, total);
         });
     print_report(console, report, all_nodes);
@@ -137,7 +139,7 @@ struct ModelCommand {
   }
 };
 
-Action define(Options& options) {
+Action define_model(Options& options) {
   auto command = std::make_shared<ModelCommand>();
   options.file("path", command->path, "An ONNX file, or a folder in ONNX's test layout");
   options.texts("--backend", command->backends,
@@ -153,9 +155,9 @@ Action define(Options& options) {
   return [command](Console& console, Json& document) { return command->run(console, document); };
 }
 
-const Register<Command> registration(Command{
+const Register<Command> model_command(Command{
     "model", "Check an ONNX model node by node against the oracle",
-    "lockstep model model.onnx --backend onnxruntime --inputs inputs.npz", define});
+    "lockstep model model.onnx --backend onnxruntime --inputs inputs.npz", define_model});
 
 }  // namespace
 }  // namespace lockstep::cli

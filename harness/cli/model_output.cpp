@@ -8,7 +8,9 @@
 namespace lockstep::cli {
 namespace {
 
-using namespace model;
+using model::ModelReport;
+using model::NodeResult;
+using model::Run;
 
 std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
@@ -45,7 +47,7 @@ std::vector<std::string> other_guilty(const Run& run) {
 }
 
 void print_failure(Console& console, const Run& run) {
-  const Finding& finding = first_finding(run);
+  const model::Finding& finding = first_finding(run);
   std::vector<std::string> details = finding.details;
   const NodeResult* guilty = run.first_guilty();
   if (!guilty && !run.finished) {
@@ -54,7 +56,7 @@ void print_failure(Console& console, const Run& run) {
   }
   if (!guilty) {
     const std::string subject =
-        run.backend == stored_outputs
+        run.backend == model::stored_outputs
             ? fmt::format("the stored output '{}'", finding.tensor)
             : fmt::format("the output '{}' on {}", finding.tensor, run.backend);
     return console.verdict(
@@ -104,7 +106,7 @@ void print_run(Console& console, const Run& run, bool all_nodes) {
   double used = 0;
   for (const NodeResult& result : run.nodes) {
     ++counts[status_of(result)];
-    if (result.placement == Placement::host) on_host.insert(result.node->op);
+    if (result.placement == model::Placement::host) on_host.insert(result.node->op);
     if (!result.grade.failure) used = std::max(used, result.grade.used);
   }
   std::vector<std::string> parts;
@@ -139,7 +141,7 @@ std::string_view status_of(const NodeResult& result) {
   return result.grade.failure ? "fail" : placements[size_t(result.placement)];
 }
 
-const Finding& first_finding(const Run& run) {
+const model::Finding& first_finding(const Run& run) {
   const NodeResult* guilty = run.first_guilty();
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): a run that failed has one or the other
   return *(guilty ? guilty->grade : run.outputs).failure;
@@ -166,7 +168,7 @@ void print_report(Console& console, const ModelReport& report, bool all_nodes) {
       if (run.data == name) print_run(console, run, all_nodes);
     }
   }
-  for (const BackendState& backend : report.backends) {
+  for (const model::BackendState& backend : report.backends) {
     if (backend.unavailable.empty() || !report.gaps.empty()) continue;
     console.line("  {:<7} skipped: {}", backend.name, backend.unavailable);
   }

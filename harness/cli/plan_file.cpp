@@ -10,21 +10,19 @@
 namespace lockstep::cli {
 namespace {
 
-using Json = nlohmann::json;
-
 constexpr const char* format_name = "lockstep-plan";
 constexpr int format_version = 1;
 
 Placement read_plan(const std::string& file, const std::string& device, Console& console) {
   try {
-    const Json plan = Json::parse(to_utf8(read_text(file)));
+    const nlohmann::json plan = nlohmann::json::parse(to_utf8(read_text(file)));
     require(plan.at("format") == format_name && plan.at("schema") == format_version,
             "{}: it is not a plan of version {}", file, format_version);
     if (plan.at("device") != device) {
       console.warning(fmt::format("{} was timed on {}", file, plan.at("device").dump()));
     }
     return plan.at("rows");
-  } catch (const Json::exception& error) {
+  } catch (const nlohmann::json::exception& error) {
     const std::string_view message = error.what();
     fail("{}: it is not a plan: {}", file, message.substr(message.find(' ') + 1));
   }
@@ -44,7 +42,7 @@ void follow_plan(const std::string& file, Backend& backend, Executor& executor, 
     fail("{}: {}", file, error.what());
   }
   if (exists && rows.size() == known) return;
-  const Json plan{
+  const nlohmann::json plan{
       {"format", format_name}, {"schema", format_version}, {"device", device}, {"rows", rows}};
   write_file(file, plan.dump(1) + "\n");
 }

@@ -102,7 +102,7 @@ struct ReportCommand {
   }
 };
 
-Action define(Options& options) {
+Action define_report(Options& options) {
   auto command = std::make_shared<ReportCommand>();
   options.texts("FILE", command->files, "What any command wrote with --json, or a baseline");
   options.file("--html", command->html,
@@ -111,9 +111,10 @@ Action define(Options& options) {
   return [command](Console& console, Json& document) { return command->run(console, document); };
 }
 
-const Register<Command> registration(Command{
+const Register<Command> report_command(Command{
     "report", "Draw results as one HTML page; the exit code is that of the worst of them",
-    "lockstep report check.json gate.json --html report.html --markdown summary.md", define});
+    "lockstep report check.json gate.json --html report.html --markdown summary.md",
+    define_report});
 
 }  // namespace
 }  // namespace lockstep::cli

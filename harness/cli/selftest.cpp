@@ -200,7 +200,7 @@ struct SelftestCommand {
   }
 };
 
-Action define(Options& options) {
+Action define_selftest(Options& options) {
   auto command = std::make_shared<SelftestCommand>();
   options.texts(
       "FILTER", command->filters,
@@ -217,9 +217,9 @@ Action define(Options& options) {
   return [command](Console& console, Json& document) { return command->run(console, document); };
 }
 
-const Register<Command> selftest(Command{"selftest",
-                                         "Measure the suite on planted faults and honest kernels",
-                                         "lockstep selftest precision", define});
+const Register<Command> selftest_command(Command{
+    "selftest", "Measure the suite on planted faults and honest kernels",
+    "lockstep selftest precision", define_selftest});
 
 }  // namespace
 }  // namespace lockstep::cli

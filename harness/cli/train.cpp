@@ -129,7 +129,7 @@ struct TrainCommand {
   }
 };
 
-Action define(Options& options) {
+Action define_train(Options& options) {
   auto command = std::make_shared<TrainCommand>();
   options.file("NETWORK", command->network_name,
                "A shipped network, such as lenet or char_lstm, or a TOML file");
@@ -151,8 +151,9 @@ Action define(Options& options) {
   return [command](Console& console, Json& document) { return command->run(console, document); };
 }
 
-const Register<Command> train(Command{"train", "Train a named network or a TOML file",
-                                      "lockstep train lenet --backend cpu --epochs 2", define});
+const Register<Command> train_command(Command{"train", "Train a named network or a TOML file",
+                                              "lockstep train lenet --backend cpu --epochs 2",
+                                              define_train});
 
 }  // namespace
 }  // namespace lockstep::cli

@@ -188,7 +188,7 @@ struct UtilCommand {
   }
 };
 
-Action define(Options& options) {
+Action define_util(Options& options) {
   auto command = std::make_shared<UtilCommand>();
   options.file("NETWORK", command->network_name, "A shipped network, or a TOML file");
   options.text("--backend", command->backend_name, "Default: cuda, or else opencl");
@@ -202,9 +202,9 @@ Action define(Options& options) {
   return [command](Console& console, Json& document) { return command->run(console, document); };
 }
 
-const Register<Command> util(Command{
+const Register<Command> util_command(Command{
     "util", "Tell whether the device really does a training's work",
-    "lockstep util lenet --min-busy 0.9 --trace lenet.json", define});
+    "lockstep util lenet --min-busy 0.9 --trace lenet.json", define_util});
 
 }  // namespace
 }  // namespace lockstep::cli

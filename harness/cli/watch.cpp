@@ -79,7 +79,7 @@ struct WatchCommand {
   }
 };
 
-Action define(Options& options) {
+Action define_watch(Options& options) {
   auto command = std::make_shared<WatchCommand>();
   options.texts("CMD", command->command, "The program and its arguments, after --");
   options.real("--stall", command->stall, 0.1, 1e7,
@@ -91,8 +91,9 @@ Action define(Options& options) {
   return [command](Console& console, Json& document) { return command->run(console, document); };
 }
 
-const Register<Command> watch(Command{"watch", "Guard any command against hangs and an idle GPU",
-                                      "lockstep watch --stall 120 -- python train.py", define});
+const Register<Command> watch_command(Command{
+    "watch", "Guard any command against hangs and an idle GPU",
+    "lockstep watch --stall 120 -- python train.py", define_watch});
 
 }  // namespace
 }  // namespace lockstep::cli

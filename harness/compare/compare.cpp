@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
+
+#include "engine/oracle/lanes.hpp"
 
 namespace lockstep {
 namespace {
@@ -20,6 +23,25 @@ class Tally {
  public:
   Tally(DType storage, double roundoff, Regime regime, double declared_gain)
       : storage_(storage), roundoff_(roundoff), regime_(regime), declared_gain_(declared_gain) {}
+
+  /// The same as adding each in turn. Nearly every element passes and is not the worst so far, and
+  /// those take a shorter way, in vector lanes.
+  void add_all(const Expected& expected, const Tensor& actual) {
+    const DTypeInfo& type = info(storage_);
+    const ScaleRule rule{roundoff_, regime_ == Regime::exact, regime_ == Regime::correlated,
+                         underflow, type.precision,           type.min_exponent};
+    Standardised block;
+    add(0, expected[0], actual[0]);
+    int64_t first = 1;
+    for (int64_t count = 0; expected.count() - first >= panel_width; first += count) {
+      count = std::min(Standardised::size, (expected.count() - first) / panel_width * panel_width);
+      lane_loops().standardise(&expected[first], &actual[first], count, rule, block);
+      for (int64_t i = 0; (i = add_unremarkable(block, i, count)) < count; ++i) {
+        add(first + i, expected[first + i], actual[first + i]);
+      }
+    }
+    for (; first < expected.count(); ++first) add(first, expected[first], actual[first]);
+  }
 
   void add(int64_t index, const Approx& expected, double actual) {
     add(index, expected, actual, half_ulp(storage_, actual));
@@ -52,8 +74,8 @@ class Tally {
     } else if (outside_ > 0) {
       result_.finding =
           fmt::format("{} of {} elements are outside the allowance", outside_, count_);
-    } else if (regime_ == Regime::independent && rounded_ > 0) {
-      apply_statistical_rules(std::min(double(error_shared_by), rounded_));
+    } else if (regime_ == Regime::independent && moments_.count > 0) {
+      apply_statistical_rules(std::min(double(error_shared_by), moments_.count));
     }
     return result_;
   }
@@ -96,6 +118,18 @@ class Tally {
     return regime_ == Regime::envelope ? envelope_limit : 1;
   }
 
+  /// Over the elements that have an allowance.
+  struct Moments {
+    double count = 0, z_squares = 0, w_squares = 0, z_dot_w = 0;
+
+    void add(double z, double w, double weight = 1) {
+      count += weight;
+      z_squares += z * z;
+      w_squares += w * w;
+      z_dot_w += z * w;
+    }
+  };
+
   double share_used(const Approx& expected, double actual, double storing) {
     if (is_exact(expected) || !std::isfinite(actual)) {
       return same_number(actual, round_to(storage_, expected.value)) ? 0 : infinity;
@@ -106,20 +140,29 @@ class Tally {
     if (!std::isfinite(error) || !std::isfinite(scale)) return infinity;
     const double excess = std::max(0.0, std::abs(error) - storing);
     const double z = std::copysign(excess, error) / (scale + underflow);
-    const double w = expected.value / (scale + underflow);
-    rounded_ += 1;
-    z_squares_ += z * z;
-    w_squares_ += w * w;
-    z_dot_w_ += z * w;
+    moments_.add(z, expected.value / (scale + underflow));
     return std::abs(z) / limit();
   }
 
+  /// Returns the place of the first element that needs a closer look.
+  int64_t add_unremarkable(const Standardised& block, int64_t first, int64_t end) {
+    const double largest = std::min(result_.worst_used, 1.0) * limit() * (1 - 0x1p-40);
+    Moments moments = moments_;
+    int64_t i = first;
+    for (; i < end && std::abs(block.z[i]) <= largest; ++i) {
+      moments.add(block.z[i], block.w[i], block.rounds[i]);
+    }
+    moments_ = moments;
+    count_ += i - first;
+    return i;
+  }
+
   void apply_statistical_rules(double shared) {
-    const double rms_used =
-        std::sqrt(z_squares_ / rounded_) / (0.5 + 3.5 / std::sqrt(rounded_ / shared));
-    const double gain = w_squares_ > 0 ? z_dot_w_ / w_squares_ : 0;
+    const auto [count, z_squares, w_squares, z_dot_w] = moments_;
+    const double rms_used = std::sqrt(z_squares / count) / (0.5 + 3.5 / std::sqrt(count / shared));
+    const double gain = w_squares > 0 ? z_dot_w / w_squares : 0;
     const double gain_used =
-        std::abs(gain) / (2 * std::sqrt(shared / w_squares_) + 8 * roundoff_ + declared_gain_);
+        std::abs(gain) / (2 * std::sqrt(shared / w_squares) + 8 * roundoff_ + declared_gain_);
     result_.used = std::max({result_.used, rms_used, gain_used});
     shared_gain_ = gain_used > std::max(1.0, rms_used);
     if (gain_used > 1) {
@@ -142,10 +185,7 @@ class Tally {
   int64_t non_finite_ = 0;
   int64_t worst_index_ = 0;
   double worst_error_ = 0;
-  double rounded_ = 0;  ///< How many elements have an allowance.
-  double z_squares_ = 0;
-  double w_squares_ = 0;
-  double z_dot_w_ = 0;
+  Moments moments_;
   bool shared_gain_ = false;
 };
 
@@ -179,7 +219,7 @@ Comparison apply_rules(const Expected& expected, const Tensor& actual, Tally tal
           "a tensor of shape {} cannot be compared with one of shape {}", to_string(actual.shape),
           to_string(expected.shape));
   if (expected.tied_with.empty()) {
-    for (int64_t i = 0; i < expected.count(); ++i) tally.add(i, expected[i], actual[i]);
+    tally.add_all(expected, actual);
   } else {
     add_with_ties(tally, expected, actual);
   }
@@ -295,8 +335,8 @@ bool sums_are_exact(const Call& call, const Inputs& inputs) {
   for (Tensor& input : magnitudes) {
     for (double& value : input.values) value = std::abs(value);
   }
-  return std::ranges::all_of(evaluate(call, magnitudes), [](const Expected& output) {
-    return std::ranges::all_of(output.values, [](const Approx& y) { return y.value <= 0x1p24; });
+  return std::ranges::all_of(evaluate_values(call, magnitudes), [](const Tensor& output) {
+    return std::ranges::all_of(output.values, [](double y) { return y <= 0x1p24; });
   });
 }
 

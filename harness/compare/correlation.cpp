@@ -5,57 +5,73 @@
 #include <map>
 
 #include "engine/core/random.hpp"
+#include "engine/oracle/occurrences.hpp"
 
 namespace lockstep {
 namespace {
 
-/// The sum of the squares of the lengths of the runs of equal values.
-double squared_runs(std::vector<double>& values) {
-  std::ranges::sort(values);
-  double total = 0;
-  for (auto run = values.begin(); run != values.end();) {
-    const auto end = std::upper_bound(run, values.end(), *run);
-    total += double(end - run) * double(end - run);
-    run = end;
-  }
-  return total;
+/// The sum of the squares of how often each value occurs.
+double squared_counts(const std::vector<double>& values) {
+  Occurrences seen(values.size());
+  int64_t total = 0;
+  for (const double value : values) total += 2 * int64_t{seen.add(value).count} - 1;
+  return double(total);
 }
 
-/// What a sample shows of one operand. Zeros are left out, since adding one rounds nothing.
+/// Some of an operand's finite elements. Zeros are left out, since adding one rounds nothing.
+struct OperandSample {
+  static constexpr size_t too_few = 15;
+  int64_t drawn;
+  std::vector<double> values;
+  int64_t rises = 0;  ///< From the element before.
+  int64_t falls = 0;
+
+  explicit OperandSample(const Tensor& operand) : drawn(std::min<int64_t>(operand.count(), 2048)) {
+    const int64_t stretch = operand.count() / std::max<int64_t>(drawn, 1);
+    Random random(0, 0);
+    values.reserve(drawn);
+    for (int64_t k = 0; k < drawn; ++k) {
+      // One from each stretch, at a random place, so that no stride of the tensor hides from it.
+      const int64_t i =
+          drawn == operand.count() ? k : operand.count() * k / drawn + random.below(stretch);
+      if (operand[i] == 0 || !std::isfinite(operand[i])) continue;
+      values.push_back(operand[i]);
+      rises += i > 0 && operand[i] > operand[i - 1] ? 1 : 0;
+      falls += i > 0 && operand[i] < operand[i - 1] ? 1 : 0;
+    }
+  }
+
+  /// The chance that two elements are equal and not zero.
+  double collisions() const {
+    if (values.size() <= too_few) return 0;
+    return (squared_counts(values) - double(values.size())) / double(drawn * (drawn - 1));
+  }
+};
+
+/// What a sample shows of one operand.
 struct Traits {
-  double collisions = 0;  ///< The chance that two elements are equal and not zero.
+  double collisions = 0;
   bool one_signed = false;
   bool sorted = false;
   double range = 1;  ///< The largest magnitude, over a small one.
 
   explicit Traits(const Tensor& operand) {
-    constexpr int64_t most = 2048;
-    const int64_t drawn = std::min(operand.count(), most);
-    Random random(0, 0);
-    std::vector<double> sample;
-    int64_t rises = 0;
-    int64_t falls = 0;
-    for (int64_t k = 0; k < drawn; ++k) {
-      // One from each stretch, at a random place, so that no stride of the tensor hides from it.
-      const int64_t i = operand.count() * k / drawn + random.below(operand.count() / drawn);
-      if (operand[i] == 0 || !std::isfinite(operand[i])) continue;
-      sample.push_back(operand[i]);
-      rises += i > 0 && operand[i] > operand[i - 1] ? 1 : 0;
-      falls += i > 0 && operand[i] < operand[i - 1] ? 1 : 0;
-    }
-    const auto count = double(sample.size());
-    if (count < 16) return;
-    collisions = (squared_runs(sample) - count) / double(drawn * (drawn - 1));
-    one_signed = sample.front() > 0 || sample.back() < 0;
-    sorted = 20 * std::min(rises, falls) <= std::max(rises, falls);
-    for (double& value : sample) value = std::abs(value);
-    std::ranges::sort(sample);
+    OperandSample sample(operand);
+    std::vector<double>& values = sample.values;
+    if (values.size() <= OperandSample::too_few) return;
+    collisions = sample.collisions();
+    const auto [least, most] = std::ranges::minmax(values);
+    one_signed = least > 0 || most < 0;
+    sorted = 20 * std::min(sample.rises, sample.falls) <= std::max(sample.rises, sample.falls);
+    for (double& value : values) value = std::abs(value);
+    const auto small = values.begin() + std::ssize(values) / 4;
+    std::ranges::nth_element(values, small);
     // One large element is enough to absorb the rest, and a sample would miss it.
+    double largest = 0;
     for (const double value : operand.values) {
-      if (std::isfinite(value)) {
-        range = std::max(range, std::abs(value) / sample[sample.size() / 4]);
-      }
+      if (std::abs(value) > largest && std::isfinite(value)) largest = std::abs(value);
     }
+    range = largest / *small;
   }
 
   /// As good as constant.
@@ -111,13 +127,13 @@ Regime regime_of(const Call& call, const Inputs& inputs, Outputs& expected) {
 }
 
 void count_equal_results_once(Expected& expected) {
+  if (expected.error_shared_by >= expected.count()) return;
   std::vector<double> rounded;
   for (const Approx& element : expected.values) {
-    if (element.bound > 0) rounded.push_back(element.value);
+    if (element.bound > 0 && !std::isnan(element.value)) rounded.push_back(element.value);
   }
-  std::erase_if(rounded, [](double value) { return std::isnan(value); });  // which cannot be sorted
   if (rounded.empty()) return;
-  const double copies = squared_runs(rounded) / double(rounded.size());
+  const double copies = squared_counts(rounded) / double(rounded.size());
   const auto shared = int64_t(double(expected.error_shared_by) * copies);
   expected.error_shared_by = std::max(expected.error_shared_by, std::min(shared, expected.count()));
 }
@@ -125,10 +141,10 @@ void count_equal_results_once(Expected& expected) {
 void allow_for_few_values(const Call& call, const Inputs& inputs, Outputs& expected) {
   constexpr double few = 0.01;  // normal values collide five times less often even in bf16
   if (inputs.empty()) return;
-  const double collisions = Traits(inputs[0]).collisions;
+  const double collisions = OperandSample(inputs[0]).collisions();
   if (collisions < few) return;
   if (inputs.size() > 1) {
-    allow_for_equal_terms(call, collisions * Traits(inputs[1]).collisions, expected[0]);
+    allow_for_equal_terms(call, collisions * OperandSample(inputs[1]).collisions(), expected[0]);
   }
   for (Expected& output : expected) count_equal_results_once(output);
 }

@@ -1,7 +1,4 @@
-lockstep_sources(sources .)
-target_sources(lockstep_harness PRIVATE ${sources})
-set_source_files_properties(${sources} TARGET_DIRECTORY lockstep_harness
-                            PROPERTIES COMPILE_OPTIONS ${LOCKSTEP_TEPID})
+lockstep_compile(lockstep_harness faults TEPID FOLDERS .)
 
 # The wrong kernels see only the C header, and nothing links them: selftest loads them as a plug-in.
 lockstep_sources(planted planted)

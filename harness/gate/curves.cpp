@@ -68,8 +68,8 @@ struct Trial {
   }
 };
 
-Comparisons judge(const std::string& name, const Training& base, const Training& head, int seeds,
-                  const Trial& trial, double least) {
+Comparisons judge_curves(const std::string& name, const Training& base, const Training& head,
+                         int seeds, const Trial& trial, double least) {
   if (2 * diverged(base, seeds) > seeds) {
     return {{"accuracy", name, Outcome::inconclusive, "the base's training does not stay finite"}};
   }
@@ -181,8 +181,8 @@ Comparisons compare_curves(Side& base, Side& head, const std::string& name,
   for (int seeds = std::min(settings.seeds, most);; seeds = most) {
     const auto train = [&](Side& side) { add_curves(side, name, seeds, settings); };
     if (Comparisons failure = train_both(base, head, name, train); !failure.empty()) return failure;
-    Comparisons all = judge(name, before, head.record.trainings.at(name), seeds,
-                            {alarm, seeds == most}, settings.min_accuracy_drop);
+    Comparisons all = judge_curves(name, before, head.record.trainings.at(name), seeds,
+                                   {alarm, seeds == most}, settings.min_accuracy_drop);
     const auto passed = std::ranges::count(all, Outcome::pass, &Comparison::outcome);
     if (seeds == most || passed == std::ssize(all)) return all;
   }

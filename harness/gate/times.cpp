@@ -52,8 +52,8 @@ std::optional<Comparison> objection(const std::string& name, const Timing& befor
                                 before.label, before.threads, after.label, after.threads)};
 }
 
-Comparison judge(const std::string& name, const Timing& before, const Timing& after, bool paired,
-                 double least, double alarm) {
+Comparison judge_times(const std::string& name, const Timing& before, const Timing& after,
+                       bool paired, double least, double alarm) {
   if (std::optional<Comparison> refusal = objection(name, before, after)) return *refusal;
   const Estimate was = log_time(before);
   const Estimate slowdown =
@@ -201,8 +201,9 @@ Comparisons compare_times(Side& base, Side& head, const std::vector<std::string>
     }
     for (Comparison& each : all) {
       if (each.outcome != Outcome::inconclusive) continue;
-      each = judge(each.name, timing_of(base, each.name), timing_of(head, each.name),
-                   base.program.has_value(), settings.min_slowdown, alarm / double(rounds.size()));
+      each = judge_times(each.name, timing_of(base, each.name), timing_of(head, each.name),
+                         base.program.has_value(), settings.min_slowdown,
+                         alarm / double(rounds.size()));
     }
   }
   std::erase_if(all, [&](const Comparison& each) {

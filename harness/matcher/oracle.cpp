@@ -3,19 +3,20 @@
 #include <algorithm>
 
 #include "engine/core/text.hpp"
-#include "harness/check/call_check.hpp"
 #include "harness/compare/correlation.hpp"
 
 namespace lockstep {
 
 struct Oracle::State {
-  Trial trial;
+  Call call;
+  Outputs expected;
+  Regime regime;
   Numerics numerics;
 
-  const std::vector<Port>& ports() const { return find_op(trial.call.op).outputs; }
+  const std::vector<Port>& ports() const { return find_op(call.op).outputs; }
   size_t port(std::string_view name) const {
     std::vector<std::string> names = names_of(ports());
-    names.resize(trial.expected.size());
+    names.resize(expected.size());
     const auto found = name.empty() ? names.begin() : std::ranges::find(names, name);
     if (found == names.end()) throw InputError(unknown_name("output", name, names));
     return found - names.begin();
@@ -33,27 +34,28 @@ Oracle::Oracle(std::string_view call, const std::vector<Elements>& inputs, Decla
             find_op(parsed.op).inputs[i].name, to_string(type), inputs[i].values.size());
     tensors.emplace_back(type, inputs[i].values);
   }
-  Trial trial = make_trial(parsed, std::move(tensors));
+  Outputs expected = evaluate(parsed, tensors);
   // Nobody says how a user's inputs were made, and they are often constants or ramps.
-  if (trial.regime != Regime::exact) {
-    trial.regime = regime_of(parsed, trial.inputs, trial.expected);
-  }
-  for (Expected& output : trial.expected) count_equal_results_once(output);
+  const Regime regime =
+      sums_are_exact(parsed, tensors) ? Regime::exact : regime_of(parsed, tensors, expected);
+  for (Expected& output : expected) count_equal_results_once(output);
   state_ = std::make_shared<State>(
-      State{std::move(trial), {.tf32 = declared.tf32, .tensor_cores = declared.tensor_cores}});
+      State{parsed,
+            std::move(expected),
+            regime,
+            {.tf32 = declared.tf32, .tensor_cores = declared.tensor_cores}});
 }
 
 std::string Oracle::objection_to(const Elements& actual, std::string_view output) const {
   const size_t port = state_->port(output);
-  const Trial& trial = state_->trial;
-  const TensorType& type = trial.call.outputs[port];
+  const TensorType& type = state_->call.outputs[port];
   const std::string& name = state_->ports()[port].name;
   if (std::ssize(actual.values) != type.count()) {
     return fmt::format("{} is {}, but there are {} values", name, to_string(type),
                        actual.values.size());
   }
-  const Comparison comparison =
-      compare(trial.expected[port], Tensor(type, actual.values), state_->numerics, trial.regime);
+  const Comparison comparison = compare(state_->expected[port], Tensor(type, actual.values),
+                                        state_->numerics, state_->regime);
   if (comparison.passed()) return "";
   std::vector<std::string> lines = comparison.explain(name);
   if (!comparison.diagnosis.finding.empty()) lines.push_back(comparison.diagnosis.headline());
@@ -62,7 +64,7 @@ std::string Oracle::objection_to(const Elements& actual, std::string_view output
 
 std::string Oracle::describe(std::string_view output) const {
   return fmt::format("{} of {}", state_->ports()[state_->port(output)].name,
-                     to_string(state_->trial.call));
+                     to_string(state_->call));
 }
 
 }  // namespace lockstep

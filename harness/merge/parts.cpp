@@ -91,6 +91,7 @@ Json common_facts(const Part& part) {
              {"version", environment.value("version", Json())},
              {"commit", environment["commit"]}};
   facts.update(part.document["selection"]);
+  facts.erase("case_ids");  // a partial plug-in has only the cases of its own ops
   return facts;
 }
 
@@ -98,6 +99,7 @@ Json facts_of_run(const Part& part) {
   Json facts{{"number of shards", part.count}, {"backends", Json::array()}};
   for (const auto& backend : part.hardware.items()) facts["backends"].push_back(backend.key());
   facts.update(part.document["setup"]);
+  facts["case_ids"] = part.document["selection"].value("case_ids", Json());
   return facts;
 }
 

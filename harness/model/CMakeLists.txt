@@ -3,14 +3,11 @@ find_package(Protobuf REQUIRED GLOBAL)
 find_library(ONNX_PROTO_LIBRARY onnx_proto REQUIRED)
 find_path(ONNX_INCLUDE_DIR onnx/onnx_pb.h REQUIRED)
 
-lockstep_sources(sources . ops)
-target_sources(lockstep_harness PRIVATE ${sources})
+lockstep_compile(lockstep_harness model TEPID FOLDERS . ops)
 target_link_libraries(lockstep_harness PRIVATE lockstep_bisect ${ONNX_PROTO_LIBRARY}
                                                protobuf::libprotobuf)
 target_include_directories(lockstep_harness SYSTEM PRIVATE ${ONNX_INCLUDE_DIR})
-# The time goes to the engine's references, not to these files.
-set_source_files_properties(${sources} TARGET_DIRECTORY lockstep_harness PROPERTIES
-  COMPILE_DEFINITIONS "ONNX_ML=1;ONNX_NAMESPACE=onnx" COMPILE_OPTIONS ${LOCKSTEP_TEPID})
+target_compile_definitions(lockstep_harness PRIVATE ONNX_ML=1 ONNX_NAMESPACE=onnx)
 
 # It carries its own libstdc++, which leaves ONNX Runtime free to load the one that it was built for.
 # A sanitizer's runtime would load the system's first.

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <deque>
 #include <future>
@@ -20,16 +19,32 @@ namespace {
 
 constexpr uint32_t noisy_runs = 8;
 
-std::shared_ptr<const Step> evaluate_step(const Call& call, const std::vector<Value>& inputs) {
+Inputs tensors_of(const std::vector<Value>& values) {
   Inputs tensors;
-  for (const Value& input : inputs) tensors.push_back(input.tensor());
+  tensors.reserve(values.size());
+  for (const Value& value : values) tensors.push_back(value.tensor());
+  return tensors;
+}
+
+std::vector<Value> results_of(const Call& call, std::vector<Tensor> outputs) {
+  std::vector<Value> results;
+  results.reserve(outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const TensorType& type = call.outputs[i];
+    results.push_back(
+        real_value(element_type_of(type.dtype), type.shape, std::move(outputs[i].values)));
+  }
+  return results;
+}
+
+std::shared_ptr<const Step> evaluate_step(const Call& call, const std::vector<Value>& inputs) {
+  const Inputs tensors = tensors_of(inputs);
   auto step = std::make_shared<Step>(Step{call, inputs, evaluate(call, tensors)});
   step->regime = regime_of(call, tensors, step->expected);
-  for (size_t i = 0; i < call.outputs.size(); ++i) {
-    const TensorType& type = call.outputs[i];
-    step->results.push_back(real_value(element_type_of(type.dtype), type.shape,
-                                       step->expected[i].tensor(DType::f64).values));
-  }
+  std::vector<Tensor> values;
+  values.reserve(step->expected.size());
+  for (const Expected& output : step->expected) values.push_back(output.tensor(DType::f64));
+  step->results = results_of(call, std::move(values));
   return step;
 }
 
@@ -37,6 +52,14 @@ bool same_elements(const Value& a, const Value& b) {
   if (!a.real()) return *a.integers == *b.integers;
   return a.reals == b.reals || *a.reals == *b.reals;
 }
+
+/// Evaluates each call, but not its errors.
+class ValueMachine final : public Machine {
+ public:
+  std::vector<Value> run(const Call& call, const std::vector<Value>& inputs) override {
+    return results_of(call, evaluate_values(call, tensors_of(inputs)));
+  }
+};
 
 /// Evaluates each call, and adds noise of its error scale and of its output's type.
 class NoisyMachine final : public Machine {
@@ -64,6 +87,9 @@ class NoisyMachine final : public Machine {
     const double amplitude = std::sqrt(3.0) * roundoff_of(clean.type);  // for a variance of 1
     const uint32_t salt = salts_.word();
     std::vector<double> values = *clean.reals;
+    // Equal results get equal noise, as they get equal rounding errors from a real kernel.
+    std::vector<double> draws(values.size());
+    draws_by_value(values, salt, draws);
     for (int64_t i = 0; i < clean.count(); ++i) {
       const Approx element = tf32_ && stored == DType::f32
                                  ? on_tensor_cores(step.expected[port][i], true)
@@ -75,9 +101,7 @@ class NoisyMachine final : public Machine {
                                     step.regime == Regime::correlated ? element.bound / 4 : 0);
       const bool rounds = info(stored).bytes == 2 && !fits;
       const double reach = amplitude * scale + (rounds ? 2 * half_ulp(stored, element.value) : 0);
-      // Equal results get equal noise, as they get equal rounding errors from a real kernel.
-      const auto bits = std::bit_cast<uint64_t>(element.value);
-      values[i] += reach * Random(uint32_t(bits), uint32_t(bits >> 32), salt).uniform(-1, 1);
+      values[i] += reach * draws[i];
     }
     return real_value(clean.type, clean.shape, std::move(values));
   }
@@ -251,8 +275,9 @@ Values trace_oracle(const Model& model, const Values& inputs, std::vector<Refusa
     progress("nodes on the oracle", done++, std::ssize(model.nodes));
     try {
       if (std::ranges::none_of(node.inputs, [&](const auto& in) { return lost.contains(in); })) {
+        ValueMachine machine;
         const std::vector<Value> outputs =
-            NodeOracle(model, node, inputs_of(model, node, trace)).outputs();
+            run_node(model, node, inputs_of(model, node, trace), machine);
         store_outputs(node, outputs, trace);
         for (const Value& y : outputs) held += y ? y.count() * int64_t(sizeof(double)) : 0;
         require(held <= memory / 2, "{}: its activations take over half of this machine's memory",

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <cstring>
 #include <iostream>
 #include <utility>
 
@@ -44,7 +45,7 @@ void hold_after_crash(int signal) {
   pid_t none = 0;
   if (beacon().thread.compare_exchange_strong(none, gettid())) {
     beacon().signal = signal;
-    ::send(role().channel, "!", 1, MSG_NOSIGNAL);  // only to wake it
+    shutdown(role().channel, SHUT_WR);  // only to wake it
   }
   for (;;) pause();
 }
@@ -59,8 +60,8 @@ void catch_crashes() {
   for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGABRT, SIGTRAP, SIGSYS, SIGFPE}) {
     // PoCL steps over its kernels' divisions by zero with a handler of its own.
     struct sigaction before{};
-    sigaction(signal, nullptr, &before);
-    if (signal != SIGFPE || before.sa_handler == SIG_DFL) sigaction(signal, &action, nullptr);
+    if (signal == SIGFPE) sigaction(signal, nullptr, &before);
+    if (before.sa_handler == SIG_DFL) sigaction(signal, &action, nullptr);
   }
 }
 
@@ -111,8 +112,11 @@ void serve(const std::function<std::string(std::string)>& answer) {
     catch_crashes();  // again, since a compiler inside a driver may have taken the signals over
     const Packet reply = Packet().put(answer(std::move(request)));
     std::fflush(nullptr);
+    beacon().target = beacon().row = -1;
     for (std::string_view rest = reply.bytes(); !rest.empty();) {
-      const ssize_t count = TEMP_FAILURE_RETRY(write(role().channel, rest.data(), rest.size()));
+      const ssize_t count =
+          TEMP_FAILURE_RETRY(::send(role().channel, rest.data(), rest.size(), MSG_NOSIGNAL));
+      while (count < 0 && beacon().signal != 0) pause();  // another thread has crashed
       if (count < 0) _exit(0);
       rest.remove_prefix(count);
     }
@@ -129,6 +133,7 @@ Worker::Worker(const Patience& patience, bool shares_cores) {
   const bisect::File memory = bisect::File::in_memory();
   memory.truncate(sizeof(Beacon));
   beacon_ = map_beacon(memory.descriptor());
+  beacon_->target = beacon_->row = -1;
 
   Spawn spawn{.arguments = own_program(),
               .descriptors = {{STDIN_FILENO, null.descriptor()},
@@ -146,15 +151,16 @@ Worker::Worker(const Patience& patience, bool shares_cores) {
 }
 
 void Worker::send(const std::string& request) {
-  outbox_ = Packet().put(request).bytes();
-  sent_ = 0;
+  outbox_.erase(0, std::exchange(sent_, 0));
+  outbox_ += Packet().put(request).bytes();
+  if (unanswered_++ > 0) return;
   last_words_.clear();
-  beacon_->target = beacon_->row = -1;
   watchdog_->progress();
 }
 
 std::chrono::milliseconds Worker::add_events(std::vector<pollfd>& events) const {
-  events.push_back({channel_->descriptor(), short(sent_ < outbox_.size() ? POLLOUT : POLLIN)});
+  events.push_back(
+      {channel_->descriptor(), short(POLLIN | (sent_ < outbox_.size() ? POLLOUT : 0))});
   events.push_back({output_->descriptor(), POLLIN});
   events.push_back({child_->descriptor(), POLLIN});
   return watchdog_->interval();
@@ -191,7 +197,11 @@ Reply Worker::mishap(const char* kind, const std::string& headline) {
   return reply;
 }
 
-std::optional<Reply> Worker::advance() {
+std::vector<Reply> Worker::advance() {
+  // These come first, so that every reply from before the end is read below.
+  const int signal = beacon_->signal;
+  const auto status = child_->status();
+
   const int channel = channel_->descriptor();
   if (sent_ < outbox_.size()) {
     sent_ += std::max<ssize_t>(
@@ -201,21 +211,38 @@ std::optional<Reply> Worker::advance() {
   for (ssize_t count = 0; (count = recv(channel, block.data(), block.size(), MSG_DONTWAIT)) > 0;) {
     inbox_.append(block.data(), count);
   }
+  std::vector<Reply> replies = take_replies();
+  if (!replies.empty()) last_words_.clear();
   pass_on_output();
 
-  if (const int signal = beacon_->signal) return mishap("crashed", signal_name(signal));
-  if (inbox_.size() >= sizeof(size_t) &&
-      inbox_.size() - sizeof(size_t) >= Packet(inbox_.substr(0, sizeof(size_t))).take<size_t>()) {
-    return Reply{Packet(std::exchange(inbox_, "")).take<std::string>()};
+  if (signal != 0 || status) {
+    // If every request has its reply, a thread has crashed that the last one left running.
+    if (unanswered_ == 0 && !replies.empty()) replies.pop_back();
+    const std::string headline =
+        status && signal == 0 ? "the worker " + describe_status(*status) : signal_name(signal);
+    replies.push_back(mishap("crashed", headline));
+    return replies;
   }
-  if (const auto status = child_->status()) {
-    return mishap("crashed", "the worker " + describe_status(*status));
-  }
-  if (const uint64_t beats = beacon_->beats; std::exchange(beats_, beats) != beats) {
+  if (const uint64_t beats = beacon_->beats;
+      std::exchange(beats_, beats) != beats || !replies.empty()) {
     watchdog_->progress();
   }
-  if (const auto hang = watchdog_->look()) return mishap("hung", *hang);
-  return std::nullopt;
+  if (unanswered_ == 0) return replies;
+  if (const auto hang = watchdog_->look()) replies.push_back(mishap("hung", *hang));
+  return replies;
+}
+
+std::vector<Reply> Worker::take_replies() {
+  std::vector<Reply> replies;
+  size_t start = 0;
+  for (size_t size = 0; inbox_.size() - start >= sizeof size; start += sizeof size + size) {
+    std::memcpy(&size, &inbox_[start], sizeof size);
+    if (inbox_.size() - start - sizeof size < size) break;
+    replies.push_back({inbox_.substr(start + sizeof size, size)});
+  }
+  inbox_.erase(0, start);
+  unanswered_ -= replies.size();
+  return replies;
 }
 
 }  // namespace lockstep

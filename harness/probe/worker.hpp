@@ -45,13 +45,16 @@ class Worker {
   /// `shares_cores` keeps its idle threads from spinning.
   Worker(const Patience& patience, bool shares_cores);
 
+  /// It may be given more before it has answered, and answers in order.
   void send(const std::string& request);
   /// Adds what to wait for, and returns the longest wait.
   std::chrono::milliseconds add_events(std::vector<pollfd>& events) const;
-  /// Does what can be done without waiting. Gives the reply once it is complete.
-  std::optional<Reply> advance();
+  /// Does what can be done without waiting. Gives the replies that are complete. A crash or a hang
+  /// comes last, as the reply to the first request that has no other.
+  std::vector<Reply> advance();
 
  private:
+  std::vector<Reply> take_replies();
   void pass_on_output();
   Reply mishap(const char* kind, const std::string& headline);
 
@@ -63,6 +66,7 @@ class Worker {
   uint64_t beats_ = 0;
   std::string outbox_;
   size_t sent_ = 0;
+  size_t unanswered_ = 0;
   std::string inbox_;
   std::string last_words_;
 };

@@ -302,6 +302,13 @@ TEST(CheckpointCheck, LoadsWhatEachBackendSavedOnEachOther) {
             HasSubstr("saved on planted, on cpu"), HasSubstr("--backend planted --backend cpu")));
 }
 
+TEST(CheckpointCheck, TheReferencesFloat64MayBeRoundedInATf32Case) {
+  const Outcome outcome = lockstep({"check", "mlp.batch8.tf32/checkpoint", "--op", "network",
+                                    "--suite", "full", "--backend", "cpu", "--backend", "ref"});
+  EXPECT_EQ(outcome.exit, 0) << outcome.out;
+  EXPECT_THAT(outcome.out, HasSubstr("cpu     1 passed"));
+}
+
 TEST(CheckpointCheck, CatchesStateThatAKernelKeepsToItself) {
   plant([](std::vector<Kernel>& rows) {
     Kernel& row = *std::ranges::find(rows, "sgd", &Kernel::op);

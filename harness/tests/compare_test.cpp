@@ -1,7 +1,13 @@
 #include "harness/compare/compare.hpp"
 
-#include <cmath>
+#include <hwy/targets.h>
 
+#include <array>
+#include <cmath>
+#include <numeric>
+#include <set>
+
+#include "engine/core/random.hpp"
 #include "engine/tests/support.hpp"
 
 namespace lockstep {
@@ -101,6 +107,52 @@ TEST(Compare, IntegersAreExactOnlyWhileEveryPartialSumFits) {
   EXPECT_TRUE(exact(3, -4));
   EXPECT_FALSE(exact(3, 0.5));
   EXPECT_FALSE(exact(0x1p24, -0x1p24));
+}
+
+TEST(Compare, TheVectorLoopJudgesAsThePlainOneDoes) {
+  std::set<bool> verdicts;
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    for (uint32_t seed = 0; seed < 600; ++seed) {
+      Random random(seed, 0);
+      const auto any = [&]<class T>(std::initializer_list<T> choices) {
+        return choices.begin()[random.below(std::ssize(choices))];
+      };
+      const DType dtype = any({DType::f32, DType::f16, DType::bf16, DType::f64});
+      const Regime regime =
+          any({Regime::independent, Regime::correlated, Regime::exact, Regime::envelope});
+      const double noise = regime == Regime::exact ? 0 : any({0.0, 20.0, 90.0});
+      const double size = any({1.0, 1e-6, 1e-39});
+      Expected expected({1 + random.below(400)});
+      std::vector<double> values(expected.count());
+      for (int64_t i = 0; i < expected.count(); ++i) {
+        const double value = size * random.normal();
+        const bool exact = random.below(4) == 0;
+        expected[i] = exact ? Approx(value) : Approx(value, 1e4 * size * size, 1e3 * size);
+        values[i] = value + (exact ? 0 : noise * size * u * random.normal());
+      }
+      const int64_t odd = random.below(expected.count());
+      const std::array<double, 4> oddities{std::nan(""), HUGE_VAL, -HUGE_VAL, 1.01 * values[odd]};
+      if (random.below(3) == 0) values[odd] = oddities.at(random.below(4));
+      if (random.below(4) == 0) expected[odd] = oddities.at(random.below(4));
+      if (random.below(8) == 0) {
+        expected[odd].variance = expected[odd].bound = oddities.at(random.below(2));
+      }
+      const Tensor actual({dtype, expected.shape}, values);
+
+      const Comparison fast = compare(expected, actual, u, regime);
+      // An element that is tied only with itself is judged alone, by the plain loop.
+      expected.tied_with.resize(expected.count());
+      std::iota(expected.tied_with.begin(), expected.tied_with.end(), 0);
+      const Comparison plain = compare(expected, actual, u, regime);
+      ASSERT_EQ(std::tie(fast.used, fast.finding, fast.worst),
+                std::tie(plain.used, plain.finding, plain.worst))
+          << hwy::TargetName(target) << ", seed " << seed;
+      verdicts.insert(fast.passed());
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+  EXPECT_EQ(verdicts.size(), 2);
 }
 
 }  // namespace

@@ -12,6 +12,7 @@ mkdir "$scratch/some where"
 tar -xzf "$scratch/bundle.tar.gz" -C "$scratch/some where"
 bundle="$scratch/some where/lockstep-gpu"
 [[ -e "$bundle/extra/peer script.py" ]] || fail "the extra file is missing"
+require_every_architecture "$bundle/lib/lockstep-cuda.so"
 
 # On its own C library, every library that it loads must come from the bundle.
 LOCKSTEP_BUNDLED_LIBC=1 LD_DEBUG=libs "$bundle/lockstep" check small --backend cpu 2>"$scratch/all"

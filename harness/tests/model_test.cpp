@@ -7,7 +7,8 @@
 #include "harness/model/support.hpp"
 #include "harness/tests/model_support.hpp"
 
-namespace lockstep {
+// The fixture has the name of a type of the engine.
+namespace lockstep::model_test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -485,4 +486,4 @@ TEST_F(Model, AMissingOnnxRuntimeIsNoPass) {
 }
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::model_test

@@ -18,6 +18,7 @@ before=$(snapshot)
 for built in "$binary_dir"/lib/*lockstep*; do
   [[ -e $prefix/lib/${built##*/} ]] || fail "${built##*/} is not installed"
 done
+[[ ! -e $prefix/lib/lockstep-cuda.so ]] || require_every_architecture "$prefix/lib/lockstep-cuda.so"
 [[ -z $(find "$prefix" -type l) ]] || fail "the package holds links"
 if readelf --dynamic "$prefix/bin/lockstep" "$prefix"/lib/lockstep* "$prefix"/lib/*.so |
   grep -F -e "$binary_dir" -e "$source_dir"; then

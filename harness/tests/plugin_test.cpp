@@ -41,7 +41,7 @@ LockstepKernel relu_with(const std::function<void(LockstepKernel&)>& edit) {
   return kernel;
 }
 
-Outcome check(const std::string& backend, const std::string& filter) {
+Outcome check_plugin(const std::string& backend, const std::string& filter) {
   const std::string op =
       filter.ends_with("/small") ? filter.substr(0, filter.find('/')) : "network";
   return lockstep({"check", "--backend", backend, "--op", op, filter});
@@ -49,11 +49,11 @@ Outcome check(const std::string& backend, const std::string& filter) {
 
 TEST(Plugin, ASingleKernelRunsInsideANetworkAndOnlyItCounts) {
   const std::string name = add({relu_kernel});
-  EXPECT_THAT(check(name, "relu/small").out, HasSubstr("1 passed, 0 failed, 2 declined"));
-  EXPECT_EQ(check(name, "xor.batch32/").exit, 0);
-  EXPECT_EQ(check(name, "tanh/small").exit, 3);
-  EXPECT_EQ(check(name, "mixed.batch8/free").exit, 3);
-  const Outcome borrowed = check(name, "mixed.batch8/checkpoint");
+  EXPECT_THAT(check_plugin(name, "relu/small").out, HasSubstr("1 passed, 0 failed, 2 declined"));
+  EXPECT_EQ(check_plugin(name, "xor.batch32/").exit, 0);
+  EXPECT_EQ(check_plugin(name, "tanh/small").exit, 3);
+  EXPECT_EQ(check_plugin(name, "mixed.batch8/free").exit, 3);
+  const Outcome borrowed = check_plugin(name, "mixed.batch8/checkpoint");
   const Outcome beside_cpu =
       lockstep({"check", "--backend", name, "--backend", "cpu", "--op", "tanh", "tanh/small"});
   for (const Outcome& unused : {borrowed, beside_cpu}) {
@@ -62,10 +62,40 @@ TEST(Plugin, ASingleKernelRunsInsideANetworkAndOnlyItCounts) {
   }
 }
 
+TEST(Plugin, BorrowedCallsAreNotJudged) {
+  const std::string name = add({relu_kernel});
+  const Scratch scratch;
+  const std::string file = scratch / "result.json";
+  lockstep({"check", "--backend", name, "xor.batch32/isolated", "--json", file});
+  EXPECT_THAT(read_file(file), AllOf(HasSubstr(name + "/loop"), Not(HasSubstr("\"cpu/"))));
+  EXPECT_THAT(
+      lockstep({"check", "--backend", name, "--list"}).out,
+      AllOf(HasSubstr("relu/small"), HasSubstr("network/xor"), Not(HasSubstr("tanh/small"))));
+  // Another backend beside it, or its own claim to be complete, brings every op back.
+  for (const std::string& other : {std::string("cpu"), add({relu_kernel}, {.complete = 1})}) {
+    EXPECT_THAT(lockstep({"check", "--backend", name, "--backend", other, "--list"}).out,
+                HasSubstr("tanh/small"));
+  }
+}
+
+TEST(Plugin, AKernelThatOnlyALoadedCheckpointReachesIsJudged) {
+  // The f16 network borrows its relu, but its checkpoint is also loaded in f32.
+  const std::string name = add({relu_with([](LockstepKernel& k) {
+    k.run = [](const LockstepRun* run) {
+      relu<>(run);
+      static_cast<float*>(run->outputs[0])[0] += 1;
+      return static_cast<const char*>(nullptr);
+    };
+  })});
+  EXPECT_EQ(check_plugin(name, "xor.batch32.f16/free").exit, 3);
+  EXPECT_THAT(check_plugin(name, "xor.batch32.f16/checkpoint").out, HasSubstr("first divergence"));
+}
+
 TEST(Plugin, ACompleteBackendBorrowsNothing) {
   const std::string name = add({relu_kernel}, {.complete = 1});
-  EXPECT_THAT(check(name, "tanh/small").out, HasSubstr("no row of " + name + " accepts tanh"));
-  EXPECT_THAT(check(name, "xor.batch32/free").out, HasSubstr("has no kernel for"));
+  EXPECT_THAT(check_plugin(name, "tanh/small").out,
+              HasSubstr("no row of " + name + " accepts tanh"));
+  EXPECT_THAT(check_plugin(name, "xor.batch32/free").out, HasSubstr("has no kernel for"));
 }
 
 TEST(Plugin, AnotherVersionOfAnOpIsDeclined) {
@@ -73,11 +103,11 @@ TEST(Plugin, AnotherVersionOfAnOpIsDeclined) {
   const std::string newer = add({second});
   const std::string both = add({second, relu_kernel});
   const std::string older = add({relu_kernel});
-  EXPECT_EQ(check(newer, "relu/small").exit, 3);
+  EXPECT_EQ(check_plugin(newer, "relu/small").exit, 3);
   EXPECT_EQ(lockstep({"check", "--backend", both, "--op", "relu"}).exit, 0);
 
   registered<OpRevision>().push_back({"relu", 2});
-  EXPECT_EQ(check(newer, "relu/small").exit, 0);
+  EXPECT_EQ(check_plugin(newer, "relu/small").exit, 0);
   const auto backend = open_backend(older);
   const Prepared prepared = backend->prepare(backend->kernels()[0], parse_call("relu(f32[2])"));
   registered<OpRevision>().pop_back();
@@ -92,7 +122,7 @@ TEST(Plugin, ErrorsFailTheCaseAndEveryPlanIsReleased) {
     k.run = [](const LockstepRun*) { return "the launch failed"; };
     k.release = [](LockstepPlan*) { --plans; };
   })});
-  EXPECT_THAT(check(failing, "relu/small").out,
+  EXPECT_THAT(check_plugin(failing, "relu/small").out,
               AllOf(HasSubstr("FAIL"), HasSubstr("the launch failed")));
   EXPECT_EQ(plans, 0);
   const std::string unready = add({relu_with([](LockstepKernel& k) {
@@ -100,7 +130,8 @@ TEST(Plugin, ErrorsFailTheCaseAndEveryPlanIsReleased) {
       return plan->failed = 1, "no handle";
     };
   })});
-  EXPECT_THAT(check(unready, "relu/small").out, AllOf(HasSubstr("FAIL"), HasSubstr("no handle")));
+  EXPECT_THAT(check_plugin(unready, "relu/small").out,
+              AllOf(HasSubstr("FAIL"), HasSubstr("no handle")));
 }
 
 TEST(Plugin, BadTablesAreRefusedWithTheCause) {
@@ -212,14 +243,14 @@ LockstepKernel queued_relu() {
 
 TEST(Plugin, ADeviceWithHandlesAStreamAndWorkspace) {
   const std::string name = add({queued_relu<0>()}, {.device = &queued_device});
-  EXPECT_EQ(check(name, "relu/small").exit, 0);
-  EXPECT_EQ(check(name, "xor.batch32/").exit, 0);
-  EXPECT_THAT(check(add({queued_relu<4>()}, {.device = &queued_device}), "relu/small").out,
+  EXPECT_EQ(check_plugin(name, "relu/small").exit, 0);
+  EXPECT_EQ(check_plugin(name, "xor.batch32/").exit, 0);
+  EXPECT_THAT(check_plugin(add({queued_relu<4>()}, {.device = &queued_device}), "relu/small").out,
               HasSubstr("workspace: the kernel wrote past its end"));
 
   static LockstepDevice absent = queued_device;
   absent.open = [](void**) { return "no card"; };
-  const Outcome outcome = check(add({relu_kernel}, {.device = &absent}), "relu/small");
+  const Outcome outcome = check_plugin(add({relu_kernel}, {.device = &absent}), "relu/small");
   EXPECT_EQ(outcome.exit, 3);
   EXPECT_THAT(outcome.out, HasSubstr("skipped: no card"));
 }

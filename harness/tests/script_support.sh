@@ -11,6 +11,15 @@ fail() {
   exit 1
 }
 
+# A cuda module that is meant for other machines must not hold only this one's code.
+require_every_architecture() {
+  local wanted
+  wanted=$(sed -n 's/^LOCKSTEP_CUDA_ARCHITECTURES:[A-Z]*=//p' "$binary_dir/CMakeCache.txt" | tr ';' ' ')
+  for architecture in ${wanted:-80 90}; do
+    grep -qaF -- "-arch sm_$architecture" "$1" || fail "$1 has no code for sm_$architecture"
+  done
+}
+
 # Skips the test for want of something, unless LOCKSTEP_REQUIRE names it.
 skip_without() {
   [[ ${LOCKSTEP_REQUIRE:-} != *"$1"* ]] || fail "$1 is required, but missing"

@@ -106,7 +106,7 @@ Prepared training(const Call& call) {
 }
 
 template <bool in_training>
-Prepared gradient(const Call& call) {
+Prepared batch_norm_gradient(const Call& call) {
   const auto epsilon = float(call.real("epsilon"));
   return for_channels(call, [=](const Arguments& a, const Channels& channels) {
     const float* x = a.in(0);
@@ -128,11 +128,11 @@ Prepared gradient(const Call& call) {
   });
 }
 
-const Register<Row> rows({
+const Register<Row> batch_norm_kernels({
     {"batch_norm", "plain", inference},
-    {"batch_norm_grad", "plain", gradient<false>},
+    {"batch_norm_grad", "plain", batch_norm_gradient<false>},
     {"batch_norm_training", "two-pass", training},
-    {"batch_norm_training_grad", "plain", gradient<true>},
+    {"batch_norm_training_grad", "plain", batch_norm_gradient<true>},
 });
 
 }  // namespace

@@ -4,7 +4,7 @@ namespace lockstep::cpu {
 namespace {
 
 /// By rows, since the shared kernel's division for each element is slow on a processor.
-Prepared gradient(const Call& call) {
+Prepared center_loss_gradient(const Call& call) {
   const Index rows = call.shape(0)[0];
   const Index width = call.shape(0)[1];
   const auto weight = float(call.real("lambda") / double(rows));
@@ -18,7 +18,7 @@ Prepared gradient(const Call& call) {
   }};
 }
 
-const Register<Row> row(Row{"center_loss_grad", "rows", gradient});
+const Register<Row> center_loss_kernels(Row{"center_loss_grad", "rows", center_loss_gradient});
 
 }  // namespace
 }  // namespace lockstep::cpu

@@ -130,7 +130,7 @@ Prepared for_tasks(const Convolution& c, Index scratch_size, Work work) {
               size_t(c.parts * scratch_size) * sizeof(float)};
 }
 
-Prepared forward(const Call& call) {
+Prepared conv2d_forward(const Call& call) {
   const Convolution c{window_of(call)};
   return for_tasks(c, c.patches_size(), [c](const Arguments& a, Index task, bool, float* patches) {
     const Index group = task % c.g.groups;
@@ -180,8 +180,8 @@ Prepared grad_weight(const Call& call) {
   return partial_sums;
 }
 
-const Register<Row> rows({
-    {"conv2d", "im2col", forward},
+const Register<Row> conv2d_kernels({
+    {"conv2d", "im2col", conv2d_forward},
     {"conv2d_grad_input", "im2col", grad_input},
     {"conv2d_grad_weight", "im2col", grad_weight},
 });

@@ -17,7 +17,7 @@ Prepared dropout(const Call& call) {
   }};
 }
 
-const Register<Row> row(Row{"dropout", "philox", dropout});
+const Register<Row> dropout_kernels(Row{"dropout", "philox", dropout});
 
 }  // namespace
 }  // namespace lockstep::cpu

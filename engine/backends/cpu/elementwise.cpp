@@ -21,7 +21,7 @@ Prepared binary(const Call& call) {
   }};
 }
 
-const Register<Row> rows({
+const Register<Row> elementwise_kernels({
     {"relu", "simd", unary<&Simd::relu>},
     {"relu_grad", "simd", binary<&Simd::relu_grad>},
     {"add", "simd", binary<&Simd::add>, {}, true},

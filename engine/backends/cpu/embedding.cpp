@@ -16,7 +16,7 @@ Prepared one_hot(const Call& call) {
       }};
 }
 
-const Register<Row> row(Row{"one_hot", "rows", one_hot});
+const Register<Row> embedding_kernels(Row{"one_hot", "rows", one_hot});
 
 }  // namespace
 }  // namespace lockstep::cpu

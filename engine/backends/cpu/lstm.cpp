@@ -214,7 +214,7 @@ Plan plan_of(const Layout& layout) {
           size_t(layout.floats) * sizeof(float)};
 }
 
-Prepared prepare(const Call& call) {
+Prepared prepare_lstm(const Call& call) {
   const Layout layout(call, false);
   if (auto refusal = too_large_for_blas({layout.rows, layout.sums, layout.width + layout.size})) {
     return *refusal;
@@ -227,7 +227,8 @@ PairedPlans prepare_pair(const Device&, const Call& forward, const Call& gradien
 }
 
 const Register<PairedRows> pair(PairedRows{"lstm", "packed", prepare_pair});
-const Register<Row> kernels({{"lstm", "packed", prepare}, {"lstm_grad", "packed", prepare}});
+const Register<Row> lstm_kernels({{"lstm", "packed", prepare_lstm},
+                                  {"lstm_grad", "packed", prepare_lstm}});
 
 }  // namespace
 }  // namespace lockstep::cpu

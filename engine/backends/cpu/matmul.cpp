@@ -18,7 +18,7 @@ const float* matrix_in(const Stack& stack, Index n) {
   return stack.data + offset;
 }
 
-Prepared prepare(const Call& call) {
+Prepared prepare_matmul(const Call& call) {
   const Product p = product_of(call);
   if (auto refusal = too_large_for_blas({p.rows, p.columns, p.depth})) return *refusal;
   return Plan{[p, left = stack_of(call, 0), right = stack_of(call, 1)](const Arguments& a) {
@@ -26,7 +26,8 @@ Prepared prepare(const Call& call) {
   }};
 }
 
-const Register<Row> kernels({{"matmul", "openblas", prepare}, {"linear", "openblas", prepare}});
+const Register<Row> matmul_kernels({{"matmul", "openblas", prepare_matmul},
+                                    {"linear", "openblas", prepare_matmul}});
 
 }  // namespace
 

@@ -53,7 +53,7 @@ void unpool_plane(const Window& g, const float* __restrict x, const float* __res
   });
 }
 
-Prepared forward(const Call& call) {
+Prepared max_pool_forward(const Call& call) {
   return Plan{[g = window_of(call)](const Arguments& a) {
     const Index area = g.height * g.width;
     for_each(g.batch * g.channels, area, [&](Index plane) {
@@ -62,7 +62,7 @@ Prepared forward(const Call& call) {
   }};
 }
 
-Prepared gradient(const Call& call) {
+Prepared max_pool_gradient(const Call& call) {
   const Window g = window_of(call);
   const Index area = g.height * g.width;
   const Index windows = g.out_height * g.out_width;
@@ -81,7 +81,8 @@ Prepared gradient(const Call& call) {
               size_t(parts * scratch_size) * sizeof(float)};
 }
 
-const Register<Row> rows({{"max_pool2d", "taps", forward}, {"max_pool2d_grad", "taps", gradient}});
+const Register<Row> max_pool2d_kernels({{"max_pool2d", "taps", max_pool_forward},
+                                        {"max_pool2d_grad", "taps", max_pool_gradient}});
 
 }  // namespace
 }  // namespace lockstep::cpu

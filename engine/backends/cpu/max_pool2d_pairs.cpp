@@ -41,7 +41,7 @@ void for_each_window(const Window& g, Visit visit) {
   });
 }
 
-Prepared forward(const Call& call) {
+Prepared pairs_forward(const Call& call) {
   const Window g = window_of(call);
   if (auto refusal = objection_to(g)) return *refusal;
   return Plan{[g](const Arguments& a) {
@@ -51,7 +51,7 @@ Prepared forward(const Call& call) {
   }};
 }
 
-Prepared gradient(const Call& call) {
+Prepared pairs_gradient(const Call& call) {
   const Window g = window_of(call);
   if (auto refusal = objection_to(g)) return *refusal;
   return Plan{[g](const Arguments& a) {
@@ -74,9 +74,9 @@ Prepared gradient(const Call& call) {
   }};
 }
 
-const Register<Row> rows(
-    {{.op = "max_pool2d", .path = "pairs", .prepare = forward, .partial = true},
-     {.op = "max_pool2d_grad", .path = "pairs", .prepare = gradient, .partial = true}});
+const Register<Row> max_pool2d_pairs_kernels(
+    {{.op = "max_pool2d", .path = "pairs", .prepare = pairs_forward, .partial = true},
+     {.op = "max_pool2d_grad", .path = "pairs", .prepare = pairs_gradient, .partial = true}});
 
 }  // namespace
 }  // namespace lockstep::cpu

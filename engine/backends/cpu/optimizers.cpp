@@ -65,7 +65,7 @@ Prepared rmsprop(const Call& call) {
   }};
 }
 
-const Register<Row> rows({
+const Register<Row> optimizers_kernels({
     {"sgd", "simd", sgd},
     {"adam", "simd", adam<false>},
     {"adamw", "simd", adam<true>},

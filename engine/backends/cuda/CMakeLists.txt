@@ -11,36 +11,46 @@ if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublas OR NOT CUDNN_INCLUDE_DIR OR 
   return()
 endif()
 
-set(LOCKSTEP_CUDA_ARCHITECTURES 80 90 CACHE STRING
-    "GPUs that get machine code; any other from sm_75 on compiles the PTX as it loads")
-set(targets -gencode=arch=compute_75,code=compute_75)
-foreach(architecture ${LOCKSTEP_CUDA_ARCHITECTURES})
-  list(APPEND targets -gencode=arch=compute_${architecture},code=sm_${architecture})
-endforeach()
+include(CudaArchitectures)
 set(nvcc ${CUDAToolkit_NVCC_EXECUTABLE} -x cu ${LOCKSTEP_DEVICE_PROGRAM} --Werror all-warnings)
 
 # The cuBLAS and cuDNN rows, apart from the device, so that the tests can run them without one.
-lockstep_sources(sources .)
-list(FILTER sources EXCLUDE REGEX "/(cuda|staging|trace)\\.cpp$")
-add_library(lockstep_cuda_rows OBJECT ${sources})
+set(device_sources cuda.cpp staging.cpp trace.cpp)
+add_library(lockstep_cuda_rows OBJECT)
+lockstep_compile(lockstep_cuda_rows vendor COLD FOLDERS . EXCEPT ${device_sources})
 set_target_properties(lockstep_cuda_rows PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_compile_options(lockstep_cuda_rows PRIVATE ${LOCKSTEP_TEPID})
-lockstep_precompile(lockstep_cuda_rows)
 target_include_directories(lockstep_cuda_rows SYSTEM PUBLIC ${CUDNN_INCLUDE_DIR})
 target_link_libraries(lockstep_cuda_rows
   PUBLIC lockstep_engine CUDA::cublas CUDA::cudart_static ${CUDNN_LIBRARY})
 
-lockstep_backend_module(cuda cuda.cpp staging.cpp trace.cpp)
+add_library(lockstep_cuda_device OBJECT)
+lockstep_compile(lockstep_cuda_device device TEPID FILES ${device_sources})
+set_target_properties(lockstep_cuda_device PROPERTIES POSITION_INDEPENDENT_CODE ON)
 # NVIDIA's own installer keeps CUPTI apart.
-target_include_directories(lockstep_cuda SYSTEM PRIVATE ${CUDAToolkit_BIN_DIR}/../extras/CUPTI/include)
-foreach(storage f32 f16 bf16)
-  set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/device_program_${storage}.fatbin)
-  add_custom_command(OUTPUT ${fatbin}
-                     COMMAND ${nvcc} -DSTORAGE_${storage} --fatbin ${targets} -o ${fatbin}
-                     DEPENDS lockstep_device_program ${LOCKSTEP_DEVICE_PROGRAM})
-  lockstep_embed(lockstep_cuda device_program_${storage} ${fatbin})
-endforeach()
-target_link_libraries(lockstep_cuda PRIVATE lockstep_cuda_rows)
+target_include_directories(lockstep_cuda_device SYSTEM PRIVATE
+                           ${CUDAToolkit_BIN_DIR}/../extras/CUPTI/include)
+target_link_libraries(lockstep_cuda_device PRIVATE lockstep_cuda_rows)
+
+# The other arguments are nvcc's flags for the architectures.
+function(add_cuda_code target)
+  target_link_libraries(${target} PRIVATE lockstep_cuda_device lockstep_cuda_rows)
+  foreach(storage f32 f16 bf16)
+    set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/${target}_${storage}.fatbin)
+    add_custom_command(OUTPUT ${fatbin}
+                       COMMAND ${nvcc} -DSTORAGE_${storage} --fatbin ${ARGN} -o ${fatbin}
+                       DEPENDS lockstep_device_program ${LOCKSTEP_DEVICE_PROGRAM})
+    lockstep_embed(${target} device_program_${storage} ${fatbin})
+  endforeach()
+endfunction()
+
+lockstep_backend_module(cuda)
+add_cuda_code(lockstep_cuda ${LOCKSTEP_GENCODE_HERE})
+
+# The module for other machines. Only installing and packing build it.
+add_library(lockstep_cuda_portable MODULE EXCLUDE_FROM_ALL)
+set_target_properties(lockstep_cuda_portable PROPERTIES PREFIX "" OUTPUT_NAME lockstep-cuda
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/portable)
+add_cuda_code(lockstep_cuda_portable ${LOCKSTEP_GENCODE_ANYWHERE})
 
 if(LOCKSTEP_TESTS)
   set(ptx ${CMAKE_CURRENT_BINARY_DIR}/device_program.ptx)

@@ -4,7 +4,7 @@ namespace lockstep::cuda {
 namespace {
 
 template <cudnnActivationMode_t mode>
-Prepared prepare(Handles handles, const Call& call) {
+Prepared prepare_activation(Handles handles, const Call& call) {
   const bool clips = mode == CUDNN_ACTIVATION_CLIPPED_RELU;
   if (clips && call.real("min") != 0) return Declined{"cuDNN clips only from 0 up"};
   const auto op =
@@ -29,14 +29,14 @@ Prepared prepare(Handles handles, const Call& call) {
 }
 
 // cuDNN's clipped gradient is 0 at the limits, where ours and PyTorch's pass, so it has no row.
-const Register<VendorRow> rows({
-    {"relu", "cudnn", prepare<CUDNN_ACTIVATION_RELU>},
-    {"relu_grad", "cudnn", prepare<CUDNN_ACTIVATION_RELU>},
-    {"sigmoid", "cudnn", prepare<CUDNN_ACTIVATION_SIGMOID>},
-    {"sigmoid_grad", "cudnn", prepare<CUDNN_ACTIVATION_SIGMOID>},
-    {"tanh", "cudnn", prepare<CUDNN_ACTIVATION_TANH>},
-    {"tanh_grad", "cudnn", prepare<CUDNN_ACTIVATION_TANH>},
-    {"clip", "cudnn", prepare<CUDNN_ACTIVATION_CLIPPED_RELU>},
+const Register<VendorRow> activations_kernels({
+    {"relu", "cudnn", prepare_activation<CUDNN_ACTIVATION_RELU>},
+    {"relu_grad", "cudnn", prepare_activation<CUDNN_ACTIVATION_RELU>},
+    {"sigmoid", "cudnn", prepare_activation<CUDNN_ACTIVATION_SIGMOID>},
+    {"sigmoid_grad", "cudnn", prepare_activation<CUDNN_ACTIVATION_SIGMOID>},
+    {"tanh", "cudnn", prepare_activation<CUDNN_ACTIVATION_TANH>},
+    {"tanh_grad", "cudnn", prepare_activation<CUDNN_ACTIVATION_TANH>},
+    {"clip", "cudnn", prepare_activation<CUDNN_ACTIVATION_CLIPPED_RELU>},
 });
 
 }  // namespace

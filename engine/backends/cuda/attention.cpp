@@ -12,7 +12,7 @@ namespace {
 using Sequences = Owned<cudnnSeqDataStruct>;
 
 /// For a tensor [B,H,steps,width].
-Sequences describe(const Shape& shape) {
+Sequences describe_sequences(const Shape& shape) {
   const std::vector<int> lengths(shape[0] * shape[1], int(shape[2]));
   std::array<int, CUDNN_SEQDATA_DIM_COUNT> sizes{};
   sizes[CUDNN_SEQDATA_BATCH_DIM] = int(lengths.size());
@@ -34,7 +34,7 @@ size_t aligned(size_t bytes) { return (bytes + 255) / 256 * 256; }
 
 /// The gradient runs the forward pass again, which refills cuDNN's reserve space.
 template <bool gradient>
-Prepared prepare(Handles handles, const Call& call) {
+Prepared prepare_attention(Handles handles, const Call& call) {
   if (call.inputs.size() > (gradient ? 4 : 3)) return Declined{"cuDNN's attention takes no mask"};
   if (call.real("scale") < 0) return Declined{"cuDNN's attention takes no negative scale"};
   const Shape& shape = call.shape(0);
@@ -65,8 +65,9 @@ Prepared prepare(Handles handles, const Call& call) {
   const size_t reserve_at = aligned(work_bytes);
   const size_t lengths_at = reserve_at + aligned(reserve_bytes);
   const size_t result_at = lengths_at + aligned(lengths.size() * sizeof(int));
-  const auto run = [=, q = describe(shape), k = describe(call.shape(1)),
-                    v = describe(call.shape(2)), y = describe(result.shape)](const Arguments& a) {
+  const auto run = [=, q = describe_sequences(shape), k = describe_sequences(call.shape(1)),
+                    v = describe_sequences(call.shape(2)),
+                    y = describe_sequences(result.shape)](const Arguments& a) {
     auto* work = static_cast<char*>(a.workspace);
     auto* counts = reinterpret_cast<int*>(work + lengths_at);
     check(cudaMemcpyAsync(counts, lengths.data(), lengths.size() * sizeof(int),
@@ -89,9 +90,9 @@ Prepared prepare(Handles handles, const Call& call) {
 }
 
 // It takes one query at a time, so it is far slower than the shared kernel.
-const Register<VendorRow> rows({
-    {"attention", "cudnn", prepare<false>, {}, only_f32, last_resort},
-    {"attention_grad", "cudnn", prepare<true>, {}, only_f32, last_resort},
+const Register<VendorRow> attention_kernels({
+    {"attention", "cudnn", prepare_attention<false>, {}, only_f32, last_resort},
+    {"attention_grad", "cudnn", prepare_attention<true>, {}, only_f32, last_resort},
 });
 
 }  // namespace

@@ -45,7 +45,7 @@ Prepared training(Handles handles, const Call& call) {
               });
 }
 
-Prepared gradient(Handles handles, const Call& call) {
+Prepared batch_norm_gradient(Handles handles, const Call& call) {
   return plan(
       call, max_training_batch, [=](const Arguments& a, auto x, auto channels, double epsilon) {
         return cudnnBatchNormalizationBackward(handles.cudnn, mode, &one, &zero, &one, &zero, x,
@@ -54,10 +54,10 @@ Prepared gradient(Handles handles, const Call& call) {
       });
 }
 
-const Register<VendorRow> rows({
+const Register<VendorRow> batch_norm_kernels({
     {"batch_norm", "cudnn", inference},
     {"batch_norm_training", "cudnn", training},
-    {"batch_norm_training_grad", "cudnn", gradient},
+    {"batch_norm_training_grad", "cudnn", batch_norm_gradient},
 });
 
 }  // namespace

@@ -17,7 +17,7 @@ struct Convolution {
 /// What sets a row apart, beside its algorithm.
 enum Variant : uint8_t { plain, winograd, tf32 };
 
-Convolution describe(const Call& call, Variant variant) {
+Convolution describe_convolution(const Call& call, Variant variant) {
   const Window g = window_of(call);
   Convolution c{
       .x = describe_tensor(call.storage, g.batch, g.channels, g.height, g.width),
@@ -55,8 +55,8 @@ Convolution describe(const Call& call, Variant variant) {
 }
 
 template <cudnnConvolutionFwdAlgo_t algorithm, Variant variant = plain>
-Prepared forward(Handles handles, const Call& call) {
-  const Convolution c = describe(call, variant);
+Prepared conv2d_forward(Handles handles, const Call& call) {
+  const Convolution c = describe_convolution(call, variant);
   if (c.refusal) return *c.refusal;
   size_t bytes = 0;
   const cudnnStatus_t status = cudnnGetConvolutionForwardWorkspaceSize(
@@ -76,7 +76,7 @@ Prepared forward(Handles handles, const Call& call) {
 
 template <cudnnConvolutionBwdDataAlgo_t algorithm, Variant variant = plain>
 Prepared grad_input(Handles handles, const Call& call) {
-  const Convolution c = describe(call, variant);
+  const Convolution c = describe_convolution(call, variant);
   if (c.refusal) return *c.refusal;
   size_t bytes = 0;
   const cudnnStatus_t status = cudnnGetConvolutionBackwardDataWorkspaceSize(
@@ -93,7 +93,7 @@ Prepared grad_input(Handles handles, const Call& call) {
 
 template <cudnnConvolutionBwdFilterAlgo_t algorithm, Variant variant = plain>
 Prepared grad_weight(Handles handles, const Call& call) {
-  const Convolution c = describe(call, variant);
+  const Convolution c = describe_convolution(call, variant);
   if (c.refusal) return *c.refusal;
   size_t bytes = 0;
   const cudnnStatus_t status = cudnnGetConvolutionBackwardFilterWorkspaceSize(
@@ -116,19 +116,22 @@ constexpr Numerics winograd_2x2{.algorithm = Algorithm::winograd_2x2};
 constexpr Numerics winograd_4x4{.algorithm = Algorithm::winograd_4x4};
 
 // Networks get the first row that accepts, so the direct and deterministic ones lead.
-const Register<VendorRow> rows({
-    {"conv2d", "cudnn-precomputed-gemm", forward<CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM>,
+const Register<VendorRow> conv2d_kernels({
+    {"conv2d", "cudnn-precomputed-gemm",
+     conv2d_forward<CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM>, direct},
+    {"conv2d", "cudnn-implicit-gemm", conv2d_forward<CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM>,
      direct},
-    {"conv2d", "cudnn-implicit-gemm", forward<CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM>, direct},
-    {"conv2d", "cudnn-gemm", forward<CUDNN_CONVOLUTION_FWD_ALGO_GEMM>, direct},
-    {"conv2d", "cudnn-tf32", forward<CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM, tf32>,
+    {"conv2d", "cudnn-gemm", conv2d_forward<CUDNN_CONVOLUTION_FWD_ALGO_GEMM>, direct},
+    {"conv2d", "cudnn-tf32", conv2d_forward<CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM, tf32>,
      rounds_to_tf32, only_f32},
-    {"conv2d", "cudnn-fft", forward<CUDNN_CONVOLUTION_FWD_ALGO_FFT>, fft, only_f32},
-    {"conv2d", "cudnn-fft-tiling", forward<CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING>, fft, only_f32},
-    {"conv2d", "cudnn-winograd", forward<CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD, winograd>,
+    {"conv2d", "cudnn-fft", conv2d_forward<CUDNN_CONVOLUTION_FWD_ALGO_FFT>, fft, only_f32},
+    {"conv2d", "cudnn-fft-tiling", conv2d_forward<CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING>, fft,
+     only_f32},
+    {"conv2d", "cudnn-winograd", conv2d_forward<CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD, winograd>,
      winograd_2x2, only_f32},
     {"conv2d", "cudnn-winograd-nonfused",
-     forward<CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED, winograd>, winograd_4x4, only_f32},
+     conv2d_forward<CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED, winograd>, winograd_4x4,
+     only_f32},
 
     {"conv2d_grad_input", "cudnn-algo1", grad_input<CUDNN_CONVOLUTION_BWD_DATA_ALGO_1>, direct},
     {"conv2d_grad_input", "cudnn-algo0", grad_input<CUDNN_CONVOLUTION_BWD_DATA_ALGO_0>, atomics},

@@ -15,7 +15,7 @@ struct Shapes {
   }
 };
 
-Prepared forward(Handles handles, const Call& call) {
+Prepared layer_norm_forward(Handles handles, const Call& call) {
   const Shapes s(call);
   GraphCall g(handles, call);
   return g.plan(
@@ -32,7 +32,7 @@ Prepared forward(Handles handles, const Call& call) {
           .set(CUDNN_ATTR_OPERATION_NORM_FWD_INV_VARIANCE_DESC, g.output(2, s.per_row)));
 }
 
-Prepared gradient(Handles handles, const Call& call) {
+Prepared layer_norm_gradient(Handles handles, const Call& call) {
   const Shapes s(call);
   GraphCall g(handles, call);
   return g.plan(Descriptor(CUDNN_BACKEND_OPERATION_NORM_BACKWARD_DESCRIPTOR)
@@ -47,8 +47,8 @@ Prepared gradient(Handles handles, const Call& call) {
                     .set(CUDNN_ATTR_OPERATION_NORM_BWD_DBIAS_DESC, g.output(2, s.per_column)));
 }
 
-const Register<VendorRow> kernels({graph_row("layer_norm", forward),
-                                   graph_row("layer_norm_grad", gradient)});
+const Register<VendorRow> layer_norm_kernels({graph_row("layer_norm", layer_norm_forward),
+                                              graph_row("layer_norm_grad", layer_norm_gradient)});
 
 }  // namespace
 }  // namespace lockstep::cuda

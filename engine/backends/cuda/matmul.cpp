@@ -4,7 +4,7 @@ namespace lockstep::cuda {
 namespace {
 
 template <bool tf32>
-Prepared prepare(Handles handles, const Call& call) {
+Prepared prepare_matmul(Handles handles, const Call& call) {
   const Products products{product_of(call), stack_of(call, 0), stack_of(call, 1), call.storage,
                           tf32};
   if (products.a.rank > 1 || products.b.rank > 1) {
@@ -20,14 +20,14 @@ Prepared prepare(Handles handles, const Call& call) {
   }};
 }
 
-constexpr Numerics plain{.tensor_cores = true};
-constexpr Numerics rounds_to_tf32{.tf32 = true, .tensor_cores = true};
+constexpr Numerics plain_product{.tensor_cores = true};
+constexpr Numerics tf32_product{.tf32 = true, .tensor_cores = true};
 
-const Register<VendorRow> rows({
-    {"matmul", "cublas", prepare<false>, plain},
-    {"linear", "cublas", prepare<false>, plain},
-    {"matmul", "cublas-tf32", prepare<true>, rounds_to_tf32, only_f32},
-    {"linear", "cublas-tf32", prepare<true>, rounds_to_tf32, only_f32},
+const Register<VendorRow> matmul_kernels({
+    {"matmul", "cublas", prepare_matmul<false>, plain_product},
+    {"linear", "cublas", prepare_matmul<false>, plain_product},
+    {"matmul", "cublas-tf32", prepare_matmul<true>, tf32_product, only_f32},
+    {"linear", "cublas-tf32", prepare_matmul<true>, tf32_product, only_f32},
 });
 
 }  // namespace

@@ -3,7 +3,7 @@
 namespace lockstep::cuda {
 namespace {
 
-Prepared prepare(Handles handles, const Call& call, cudnnPoolingMode_t mode) {
+Prepared prepare_pooling(Handles handles, const Call& call, cudnnPoolingMode_t mode) {
   const Window g = window_of(call);
   if (g.dilation_y != 1 || g.dilation_x != 1) return Declined{"cuDNN's pooling has no dilation"};
   const TensorDescriptor x = describe_tensor(call.storage, g.batch, g.channels, g.height, g.width);
@@ -45,25 +45,25 @@ Prepared prepare(Handles handles, const Call& call, cudnnPoolingMode_t mode) {
 }
 
 Prepared maximum(Handles handles, const Call& call) {
-  return prepare(handles, call, CUDNN_POOLING_MAX_DETERMINISTIC);
+  return prepare_pooling(handles, call, CUDNN_POOLING_MAX_DETERMINISTIC);
 }
 
 Prepared atomic_maximum(Handles handles, const Call& call) {
-  return prepare(handles, call, CUDNN_POOLING_MAX);
+  return prepare_pooling(handles, call, CUDNN_POOLING_MAX);
 }
 
 Prepared average(Handles handles, const Call& call) {
   const Window g = window_of(call);
   if (!call.flag("count_padding")) {
-    return prepare(handles, call, CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING);
+    return prepare_pooling(handles, call, CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING);
   }
   if (g.pad_bottom < g.pad_top || g.pad_right < g.pad_left) {
     return Declined{"cuDNN pads both sides alike, and would count that padding"};
   }
-  return prepare(handles, call, CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING);
+  return prepare_pooling(handles, call, CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING);
 }
 
-const Register<VendorRow> rows({
+const Register<VendorRow> pooling_kernels({
     {"max_pool2d", "cudnn", maximum},
     {"max_pool2d_grad", "cudnn", maximum},
     {"max_pool2d_grad", "cudnn-atomic", atomic_maximum, {.deterministic = false}},

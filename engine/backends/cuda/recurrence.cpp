@@ -190,7 +190,7 @@ class Recurrence {
   std::vector<Piece> pieces_;
 };
 
-Prepared prepare(Handles handles, const Call& call) {
+Prepared prepare_recurrence(Handles handles, const Call& call) {
   if (call.inputs.size() == find_op(call.op).inputs.size() && call.op.starts_with("lstm")) {
     return Declined{"cuDNN has no peepholes"};
   }
@@ -204,11 +204,11 @@ Prepared prepare(Handles handles, const Call& call) {
 
 // In 16 bits cuDNN rounds the state after every step, which is not accumulation in f32.
 // Networks prefer the shared kernel, since these rows make a step wait for the lengths.
-const Register<VendorRow> rows({
-    {"lstm", "cudnn", prepare, {}, only_f32, last_resort},
-    {"lstm_grad", "cudnn", prepare, {}, only_f32, last_resort},
-    {"gru", "cudnn", prepare, {}, only_f32, last_resort},
-    {"gru_grad", "cudnn", prepare, {}, only_f32, last_resort},
+const Register<VendorRow> recurrence_kernels({
+    {"lstm", "cudnn", prepare_recurrence, {}, only_f32, last_resort},
+    {"lstm_grad", "cudnn", prepare_recurrence, {}, only_f32, last_resort},
+    {"gru", "cudnn", prepare_recurrence, {}, only_f32, last_resort},
+    {"gru_grad", "cudnn", prepare_recurrence, {}, only_f32, last_resort},
 });
 
 }  // namespace

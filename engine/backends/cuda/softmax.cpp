@@ -3,13 +3,13 @@
 namespace lockstep::cuda {
 namespace {
 
-TensorDescriptor describe(const Call& call) {
+TensorDescriptor describe_lines(const Call& call) {
   return describe_tensor(call.storage, around_axis(call.shape(0), call.integer("axis")));
 }
 
 template <cudnnSoftmaxAlgorithm_t algorithm>
-Prepared forward(Handles handles, const Call& call) {
-  return Plan{[handles, x = describe(call)](const Arguments& a) {
+Prepared softmax_forward(Handles handles, const Call& call) {
+  return Plan{[handles, x = describe_lines(call)](const Arguments& a) {
     check(cudnnSoftmaxForward(handles.cudnn, algorithm, CUDNN_SOFTMAX_MODE_CHANNEL, &one, x.get(),
                               a.in(0), &zero, x.get(), a.out(0)),
           "softmax");
@@ -17,8 +17,8 @@ Prepared forward(Handles handles, const Call& call) {
 }
 
 template <cudnnSoftmaxAlgorithm_t algorithm>
-Prepared gradient(Handles handles, const Call& call) {
-  return Plan{[handles, y = describe(call)](const Arguments& a) {
+Prepared softmax_gradient(Handles handles, const Call& call) {
+  return Plan{[handles, y = describe_lines(call)](const Arguments& a) {
     check(cudnnSoftmaxBackward(handles.cudnn, algorithm, CUDNN_SOFTMAX_MODE_CHANNEL, &one, y.get(),
                                a.in(0), y.get(), a.in(1), &zero, y.get(), a.out(0)),
           "softmax_grad");
@@ -26,11 +26,11 @@ Prepared gradient(Handles handles, const Call& call) {
 }
 
 // There is no row for the fast algorithm, which does not subtract the maximum.
-const Register<VendorRow> rows({
-    {"softmax", "cudnn", forward<CUDNN_SOFTMAX_ACCURATE>},
-    {"softmax_grad", "cudnn", gradient<CUDNN_SOFTMAX_ACCURATE>},
-    {"log_softmax", "cudnn", forward<CUDNN_SOFTMAX_LOG>},
-    {"log_softmax_grad", "cudnn", gradient<CUDNN_SOFTMAX_LOG>},
+const Register<VendorRow> softmax_kernels({
+    {"softmax", "cudnn", softmax_forward<CUDNN_SOFTMAX_ACCURATE>},
+    {"softmax_grad", "cudnn", softmax_gradient<CUDNN_SOFTMAX_ACCURATE>},
+    {"log_softmax", "cudnn", softmax_forward<CUDNN_SOFTMAX_LOG>},
+    {"log_softmax_grad", "cudnn", softmax_gradient<CUDNN_SOFTMAX_LOG>},
 });
 
 }  // namespace

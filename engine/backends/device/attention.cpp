@@ -59,8 +59,8 @@ Plan attention(const Device& device, const Call& call) {
   return stages.plan();
 }
 
-const Register<SharedKernel> rows({{"attention", "staged", attention<false>},
-                                   {"attention_grad", "staged", attention<true>}});
+const Register<SharedKernel> attention_kernels({{"attention", "staged", attention<false>},
+                                                {"attention_grad", "staged", attention<true>}});
 
 }  // namespace
 }  // namespace lockstep

@@ -11,8 +11,8 @@ Plan pool(const Device& device, const Call& call) {
   }};
 }
 
-const Register<SharedKernel> rows({{"avg_pool2d", "plain", pool},
-                                   {"avg_pool2d_grad", "plain", pool}});
+const Register<SharedKernel> avg_pool2d_kernels({{"avg_pool2d", "plain", pool},
+                                                 {"avg_pool2d_grad", "plain", pool}});
 
 }  // namespace
 }  // namespace lockstep

@@ -24,7 +24,7 @@ Plan training(const Device& device, const Call& call) {
 }
 
 template <bool in_training>
-Plan gradient(const Device& device, const Call& call) {
+Plan batch_norm_gradient(const Device& device, const Call& call) {
   const Axis axis = around_axis(call.shape(0), 1);
   const auto epsilon = float(call.real("epsilon"));
   const Launch launch = Launch::per_group(device, "batch_norm_grad", axis.size);
@@ -34,11 +34,11 @@ Plan gradient(const Device& device, const Call& call) {
   }};
 }
 
-const Register<SharedKernel> rows({
+const Register<SharedKernel> batch_norm_kernels({
     {"batch_norm", "plain", inference},
-    {"batch_norm_grad", "tree", gradient<false>},
+    {"batch_norm_grad", "tree", batch_norm_gradient<false>},
     {"batch_norm_training", "tree", training},
-    {"batch_norm_training_grad", "tree", gradient<true>},
+    {"batch_norm_training_grad", "tree", batch_norm_gradient<true>},
 });
 
 }  // namespace

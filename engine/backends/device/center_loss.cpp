@@ -13,7 +13,7 @@ Plan loss(const Device& device, const Call& call) {
   });
 }
 
-Plan gradient(const Device& device, const Call& call) {
+Plan center_loss_gradient(const Device& device, const Call& call) {
   const Index rows = call.shape(0)[0];
   const Index width = call.shape(0)[1];
   const auto weight = float(call.real("lambda") / double(rows));
@@ -31,9 +31,9 @@ Plan shifts(const Device& device, const Call& call) {
   }};
 }
 
-const Register<SharedKernel> kernels({
+const Register<SharedKernel> center_loss_kernels({
     {"center_loss", "tree", loss},
-    {"center_loss_grad", "plain", gradient},
+    {"center_loss_grad", "plain", center_loss_gradient},
     {"center_shifts", "plain", shifts},
 });
 

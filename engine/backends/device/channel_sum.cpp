@@ -10,7 +10,7 @@ Plan channel_sum(const Device& device, const Call& call) {
   }};
 }
 
-const Register<SharedKernel> row(SharedKernel{"channel_sum", "tree", channel_sum});
+const Register<SharedKernel> channel_sum_kernels(SharedKernel{"channel_sum", "tree", channel_sum});
 
 }  // namespace
 }  // namespace lockstep

@@ -3,7 +3,7 @@
 namespace lockstep {
 namespace {
 
-Plan forward(const Device& device, const Call& call) {
+Plan conv2d_forward(const Device& device, const Call& call) {
   const Launch launch = Launch::per_item(device, call.op, call.outputs[0].count());
   return {[launch, window = window_of(call)](const Arguments& a) {
     launch(a.in(0), a.in(1), a.in(2), a.out(0), window);
@@ -11,7 +11,7 @@ Plan forward(const Device& device, const Call& call) {
 }
 
 template <auto geometry>
-Plan gradient(const Device& device, const Call& call) {
+Plan conv2d_gradient(const Device& device, const Call& call) {
   const Launch launch = geometry(device, call.op, call.outputs[0].count());
   return {[launch, window = window_of(call)](const Arguments& a) {
     launch(a.in(0), a.in(1), a.out(0), window);
@@ -32,11 +32,11 @@ const char* has_many_terms(const Call& call) {
                                                     : nullptr;
 }
 
-const Register<SharedKernel> rows({
-    {"conv2d", "direct", forward},
-    {"conv2d_grad_input", "direct", gradient<Launch::per_item>},
+const Register<SharedKernel> conv2d_kernels({
+    {"conv2d", "direct", conv2d_forward},
+    {"conv2d_grad_input", "direct", conv2d_gradient<Launch::per_item>},
     {"conv2d_grad_weight", "serial", serial_grad_weight, {}, has_many_terms},
-    {"conv2d_grad_weight", "direct", gradient<Launch::per_group>},
+    {"conv2d_grad_weight", "direct", conv2d_gradient<Launch::per_group>},
 });
 
 }  // namespace

@@ -14,7 +14,7 @@ Plan dropout(const Device& device, const Call& call) {
   }};
 }
 
-const Register<SharedKernel> row(SharedKernel{"dropout", "philox", dropout});
+const Register<SharedKernel> dropout_kernels(SharedKernel{"dropout", "philox", dropout});
 
 }  // namespace
 }  // namespace lockstep

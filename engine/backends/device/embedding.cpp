@@ -11,7 +11,7 @@ Plan embedding(const Device& device, const Call& call) {
   }};
 }
 
-Plan gradient(const Device& device, const Call& call) {
+Plan embedding_gradient(const Device& device, const Call& call) {
   const Index count = call.inputs[0].count();
   const Index rows = call.outputs[0].shape[0];
   const Index width = call.outputs[0].shape[1];
@@ -31,9 +31,9 @@ Plan one_hot(const Device& device, const Call& call) {
   }};
 }
 
-const Register<SharedKernel> kernels({
+const Register<SharedKernel> embedding_kernels({
     {"embedding", "plain", embedding},
-    {"embedding_grad", "ordered", gradient},
+    {"embedding_grad", "ordered", embedding_gradient},
     {"one_hot", "plain", one_hot},
 });
 

@@ -26,7 +26,8 @@ Plan select(const Device& device, const Call& call) {
 }
 
 #define FUNCTION_ROW(op) {#op, "map", map_function<formula_##op>},
-const Register<SharedKernel> rows({FOR_EACH_FUNCTION(FUNCTION_ROW){"select", "map", select}});
+const Register<SharedKernel> functions_kernels({FOR_EACH_FUNCTION(FUNCTION_ROW){"select", "map",
+                                                                                select}});
 
 }  // namespace
 }  // namespace lockstep

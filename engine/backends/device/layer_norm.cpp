@@ -3,7 +3,7 @@
 namespace lockstep {
 namespace {
 
-Plan forward(const Device& device, const Call& call) {
+Plan layer_norm_forward(const Device& device, const Call& call) {
   const Index width = call.inputs[1].count();
   const Index rows = call.inputs[0].count() / width;
   const auto epsilon = float(call.real("epsilon"));
@@ -12,7 +12,7 @@ Plan forward(const Device& device, const Call& call) {
   }};
 }
 
-Plan gradient(const Device& device, const Call& call) {
+Plan layer_norm_gradient(const Device& device, const Call& call) {
   const Index width = call.inputs[1].count();
   const Index rows = call.inputs[0].count() / width;
   const Launch input = Launch::per_group(device, call.op, rows);
@@ -23,8 +23,8 @@ Plan gradient(const Device& device, const Call& call) {
   }};
 }
 
-const Register<SharedKernel> kernels({{"layer_norm", "tree", forward},
-                                      {"layer_norm_grad", "tree", gradient}});
+const Register<SharedKernel> layer_norm_kernels({{"layer_norm", "tree", layer_norm_forward},
+                                                 {"layer_norm_grad", "tree", layer_norm_gradient}});
 
 }  // namespace
 }  // namespace lockstep

@@ -62,7 +62,7 @@ Plan convert(const Device& device, const Call& call) {
   }};
 }
 
-const Register<SharedKernel> rows({
+const Register<SharedKernel> layout_kernels({
     {"reshape", "copy", gather},
     {"assign", "copy", gather},
     {"expand", "copy", gather},

@@ -13,7 +13,8 @@ Plan tiled(const Device& device, const Call& call) {
   }};
 }
 
-const Register<SharedKernel> rows({{"matmul", "tiled", tiled}, {"linear", "tiled", tiled}});
+const Register<SharedKernel> matmul_kernels({{"matmul", "tiled", tiled},
+                                             {"linear", "tiled", tiled}});
 
 }  // namespace
 }  // namespace lockstep

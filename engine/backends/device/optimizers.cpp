@@ -37,7 +37,7 @@ Plan rmsprop(const Device& device, const Call& call) {
   }};
 }
 
-const Register<SharedKernel> rows({
+const Register<SharedKernel> optimizers_kernels({
     {"sgd", "plain", sgd},
     {"adam", "plain", adam<false>},
     {"adamw", "plain", adam<true>},

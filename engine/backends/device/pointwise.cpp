@@ -47,7 +47,7 @@ Plan with_formula(const Device& device, const Call& call) {
 
 #define MAP_ROW(op) {#op, "map", with_formula<map, formula_##op>},
 #define FOLD_ROW(op) {#op, "tree", with_formula<fold, formula_##op>},
-const Register<SharedKernel> rows({FOR_EACH_MAP(MAP_ROW) FOR_EACH_FOLD(FOLD_ROW)});
+const Register<SharedKernel> pointwise_kernels({FOR_EACH_MAP(MAP_ROW) FOR_EACH_FOLD(FOLD_ROW)});
 
 }  // namespace
 }  // namespace lockstep

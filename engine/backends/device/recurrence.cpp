@@ -185,7 +185,7 @@ PairedPlans paired(const Device& device, const Call& forward, const Call& gradie
 
 const Register<PairedRows> pairs({{"lstm", "staged", paired}, {"gru", "staged", paired}});
 
-const Register<SharedKernel> rows({
+const Register<SharedKernel> recurrence_kernels({
     {"lstm", "staged", recurrence},
     {"lstm_grad", "staged", recurrence},
     {"gru", "staged", recurrence},

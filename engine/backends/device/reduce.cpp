@@ -23,7 +23,7 @@ Plan reduce(const Device& device, const Call& call) {
   return {[=](const Arguments& a) { launch(a.in(0), a.out(0), kept, reduced, divisor); }};
 }
 
-const Register<SharedKernel> rows({
+const Register<SharedKernel> reduce_kernels({
     {"reduce_sum", "tree", reduce},
     {"reduce_mean", "tree", reduce},
     {"reduce_max", "tree", reduce},

@@ -12,7 +12,7 @@ Plan scatter_add(const Device& device, const Call& call) {
   return {[=](const Arguments& a) { launch(a.in<int32_t>(1), a.in(2), a.out(0), rows, width); }};
 }
 
-const Register<SharedKernel> kernels({
+const Register<SharedKernel> scatter_add_kernels({
     {"scatter_add", "ordered", scatter_add<false>},
     {"scatter_add", "atomic", scatter_add<true>, {.deterministic = false}},
 });

@@ -31,7 +31,7 @@ Plan cross_entropy_grad(const Device& device, const Call& call) {
   return {[=](const Arguments& a) { launch(a.in(0), a.in<int32_t>(1), a.in(2), a.out(0), axis); }};
 }
 
-const Register<SharedKernel> rows({
+const Register<SharedKernel> softmax_kernels({
     {"softmax", "tree", softmax<0>},
     {"softmax_grad", "tree", softmax_grad<0>},
     {"log_softmax", "tree", softmax<1>},

@@ -38,7 +38,7 @@ Plan loss_scale(const Device& device, const Call& call) {
   }};
 }
 
-const Register<SharedKernel> rows({
+const Register<SharedKernel> step_control_kernels({
     {"increment", "plain", increment},
     {"learning_rate", "plain", learning_rate},
     {"gradient_gain", "plain", gradient_gain},

@@ -12,13 +12,12 @@ if(NOT DNNL_LIBRARY OR NOT version VERSION_GREATER_EQUAL 2.6 OR version VERSION_
   return()
 endif()
 
-lockstep_sources(sources .)
-add_library(lockstep_onednn MODULE ${sources})
+add_library(lockstep_onednn MODULE)
+lockstep_compile(lockstep_onednn onednn COLD FOLDERS .) # the library does the work
 set_target_properties(lockstep_onednn PROPERTIES
   PREFIX "" OUTPUT_NAME lockstep-onednn CXX_VISIBILITY_PRESET hidden)
 target_include_directories(lockstep_onednn PRIVATE ../../include)
 target_include_directories(lockstep_onednn SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
-target_compile_options(lockstep_onednn PRIVATE ${LOCKSTEP_COLD}) # the library does the work
 target_link_libraries(lockstep_onednn PRIVATE ${DNNL_LIBRARY})
 add_dependencies(lockstep_modules lockstep_onednn)
 

@@ -29,10 +29,17 @@ void ReferenceBackend::run(const Call& call, const Arguments& arguments) const {
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     inputs.push_back(Tensor::decode(call.inputs[i], arguments.inputs[i]));
   }
-  Outputs outputs = evaluate(call, inputs);
+  std::vector<Tensor> outputs;
+  if (disturb_) {
+    for (Expected& output : evaluate(call, inputs)) {
+      disturb_(output, call.outputs[outputs.size()].dtype);
+      outputs.push_back(output.tensor(DType::f64));
+    }
+  } else {
+    outputs = evaluate_values(call, inputs);
+  }
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (disturb_) disturb_(outputs[i], call.outputs[i].dtype);
-    info(call.outputs[i].dtype).encode(outputs[i].tensor(DType::f64).values, arguments.outputs[i]);
+    info(call.outputs[i].dtype).encode(outputs[i].values, arguments.outputs[i]);
   }
 }
 

@@ -93,7 +93,7 @@ Value triangle(Lowering& n) {
                  filled(x.type, {}, 0));
 }
 
-int64_t wrapped(int64_t index, int64_t period) { return (index % period + period) % period; }
+int64_t periodic(int64_t index, int64_t period) { return (index % period + period) % period; }
 
 Value pad_axis(Lowering& n, Value x, size_t axis, int64_t before, int64_t after,
                const Value& fill) {
@@ -118,9 +118,9 @@ Value pad_axis(Lowering& n, Value x, size_t axis, int64_t before, int64_t after,
   require(size > 0, "an empty axis can be padded only with a constant");
   Shape positions(affordable_count({before + size + after}));
   for (int64_t i = 0; i < std::ssize(positions); ++i) {
-    const int64_t folded = wrapped(i - before, std::max<int64_t>(2 * size - 2, 1));
+    const int64_t folded = periodic(i - before, std::max<int64_t>(2 * size - 2, 1));
     positions[i] = mode == "edge"   ? std::clamp<int64_t>(i - before, 0, size - 1)
-                   : mode == "wrap" ? wrapped(i - before, size)
+                   : mode == "wrap" ? periodic(i - before, size)
                                     : std::min(folded, 2 * size - 2 - folded);
   }
   return n.gather(x, axis, positions);

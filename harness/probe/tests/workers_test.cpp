@@ -90,7 +90,9 @@ TEST_F(Workers, TheyGiveTheResultsOfOneProcess) {
 
 TEST_F(Workers, ShardsDivideTheCasesEvenly) {
   const auto list = [&](const Words& more) {
-    return troubled("", Words{"check", "--list"} + more, 0)["cases"].get<Words>();
+    return troubled("", Words{"check", "--list", "--op", "relu", "--op", "relu_grad"} + more,
+                    0)["cases"]
+        .get<Words>();
   };
   Words joined;
   for (const char* shard : {"1/3", "2/3", "3/3"}) {
@@ -101,6 +103,14 @@ TEST_F(Workers, ShardsDivideTheCasesEvenly) {
   EXPECT_THAT(joined, testing::UnorderedElementsAreArray(list({})));
   EXPECT_EQ(tally(troubled("", check + Words{"--shard", "1/1"}, 0))["trial/honest pass"], 30);
   for (const char* bad : {"0/3", "4/3", "3", "1/3x"}) troubled("", {"check", "--shard", bad}, 2);
+}
+
+TEST_F(Workers, APartialPluginsRunMergesWithAnotherDevices) {
+  troubled("", {"check"}, 0);
+  fs::rename(scratch / "out.json", scratch / "plugin.json");
+  lockstep({"check", "--backend", "cpu", "--cases", "cases"}, 0);
+  fs::rename(scratch / "out.json", scratch / "cpu.json");
+  EXPECT_EQ(lockstep({"merge", "plugin.json", "cpu.json"}, 0)["devices"].size(), 2);
 }
 
 TEST_F(Workers, ANetworksCrashAndFailingLayerNameTheirRow) {

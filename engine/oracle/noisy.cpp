@@ -1,4 +1,4 @@
-#include "engine/ops/noisy.hpp"
+#include "engine/oracle/noisy.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -9,9 +9,16 @@ namespace {
 /// Seeded by the value as f32, which another maths library's last bit will hardly ever change.
 uint64_t random_bytes(double value) {
   uint64_t bits = std::bit_cast<uint32_t>(float(value));
-  for (int round = 0; round < 3; ++round) bits = (bits ^ bits >> 29) * 0x9E3779B97F4A7C15 + 1;
+  for (int round = 0; round < 3; ++round) bits = (bits ^ bits >> 29) * Noisy::scrambler + 1;
   return bits ^ bits >> 32;
 }
+
+/// Evenly over -1 to 1.
+constexpr auto draw_of_byte = [] {
+  std::array<double, 256> draws{};
+  for (size_t byte = 0; byte < draws.size(); ++byte) draws[byte] = (double(byte) - 127.5) / 128;
+  return draws;
+}();
 
 double mean_square(const Noisy& element) {
   double total = 0;
@@ -35,17 +42,11 @@ Noisy::Noisy(const Approx& result) : value(result.value) {
   // Saturated gates all round to 1 and get the same draws, but each loses its own gap. Without
   // this their errors would cancel exactly.
   if (std::abs(float(value)) == 1 && reach > 0) reach += 0x1p24 * std::abs(1 - std::abs(value));
-  uint64_t bytes = random_bytes(value);
-  for (float& error : draws.errors) {
-    error = float(reach * (double(bytes & 0xFF) - 127.5) / 128);
-    bytes >>= 8;
+  const uint64_t bytes = random_bytes(value);
+#pragma GCC unroll 8
+  for (size_t i = 0; i < Draws::count; ++i) {
+    draws.errors[i] = float(reach * draw_of_byte[(bytes >> (8 * i)) & 0xFF]);
   }
-}
-
-Noisy& Noisy::inherit(double slope, const Draws& operand) {
-  // NaN and infinity must be reproduced as they are, so they have no error to pass on.
-  if (std::isfinite(value) && std::isfinite(slope)) draws.add(slope, operand);
-  return *this;
 }
 
 Noisy operator+(const Noisy& a, const Noisy& b) { return add(a, 1, b); }

@@ -13,7 +13,8 @@ namespace lockstep {
 
 /// Draws of an error, in units of the roundoff.
 struct Draws {
-  std::array<float, 8> errors{};
+  static constexpr size_t count = 8;
+  std::array<float, count> errors{};
 
   void add(double slope, const Draws& other) {
     const auto factor = float(slope);
@@ -30,6 +31,8 @@ struct Draws {
 };
 
 struct Noisy {
+  static constexpr uint64_t scrambler = 0x9E3779B97F4A7C15;  ///< Turns a value into its draws.
+
   double value = 0;
   Draws draws;
 
@@ -39,7 +42,11 @@ struct Noisy {
   explicit Noisy(const Approx& result);
 
   /// Adds what it inherits from an operand.
-  Noisy& inherit(double slope, const Draws& operand);
+  Noisy& inherit(double slope, const Draws& operand) {
+    // NaN and infinity must be reproduced as they are, so they have no error to pass on.
+    if (std::isfinite(value) && std::isfinite(slope)) draws.add(slope, operand);
+    return *this;
+  }
 };
 
 Noisy operator+(const Noisy& a, const Noisy& b);
@@ -54,23 +61,21 @@ Noisy sigmoid(const Noisy& a);
 Noisy sum(const std::vector<Noisy>& terms);
 
 /// A sum of products that keeps no terms.
-class NoisyDot {
- public:
-  void add(double term) { sum_.add(term); }
+struct NoisyDot {
+  Dot sum;
+  Draws inherited;
+
+  void add(double term) { sum.add(term); }
   void add(double a, const Noisy& b) {
-    sum_.add(a * b.value);
-    inherited_.add(a, b.draws);
+    sum.add(a * b.value);
+    inherited.add(a, b.draws);
   }
   void add(const Noisy& a, const Noisy& b) {
     add(a.value, b);
-    inherited_.add(b.value, a.draws);
-    inherited_.add_product(a.draws, b.draws);
+    inherited.add(b.value, a.draws);
+    inherited.add_product(a.draws, b.draws);
   }
-  Noisy result() const { return Noisy(sum_.result()).inherit(1, inherited_); }
-
- private:
-  Dot sum_;
-  Draws inherited_;
+  Noisy result() const { return Noisy(sum.result()).inherit(1, inherited); }
 };
 
 using NoisyOutputs = std::vector<Array<Noisy>>;
