@@ -34,7 +34,9 @@ jobs:
           persist-credentials: false
       - uses: actions/cache@v4
         with:
-          path: ~/.cache/ccache
+          path: |
+            ~/.cache/ccache
+            ~/.cache/lockstep/tidy
           key: ccache-${{ github.job }}-${{ github.sha }}
           restore-keys: ccache-
       - run: ci/test
