@@ -35,7 +35,8 @@ install_missing() {
   # One broken third-party source must not stop packages that the others provide.
   "${as_root[@]}" apt-get update -qq || true
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+    apt-get install -y -q --no-install-recommends "${missing[@]}" |
+    sed -un 's/^Get:[0-9]* \([^ ]* \)\{3\}\([^ ]*\) .*/  fetching \2/p; s/^\(Unpacking\|Setting up\) \([^ ]*\) .*/  \l\1 \2/p' >&2
 }
 
 # Builds the given targets in build/.
