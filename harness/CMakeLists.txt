@@ -6,7 +6,9 @@ add_library(lockstep_harness STATIC ${CMAKE_CURRENT_BINARY_DIR}/commit.cpp)
 target_link_libraries(lockstep_harness PUBLIC lockstep_engine PRIVATE benchmark::benchmark)
 # The matcher links this unit alone, so it must need nothing else of the harness.
 lockstep_compile(lockstep_harness compare WARM FOLDERS compare)
-lockstep_compile(lockstep_harness check TEPID FOLDERS check)
+set(per_element check/envelope.cpp check/network_golden.cpp check/generator.cpp)
+lockstep_compile(lockstep_harness check_elements HOT FILES ${per_element})
+lockstep_compile(lockstep_harness check TEPID FOLDERS check EXCEPT ${per_element})
 lockstep_compile(lockstep_harness bench COLD FOLDERS bench)
 
 foreach(part diff faults matcher model probe)

@@ -46,9 +46,8 @@ int64_t channel_count(const Shape& shape);
 /// The sum of term(i) over the indices.
 template <class Term>
 Approx sum_over(const std::vector<int64_t>& indices, Term term) {
-  std::vector<Approx> terms;
-  terms.reserve(indices.size());
-  for (const int64_t i : indices) terms.emplace_back(term(i));
+  std::vector<Approx> terms(indices.size());
+  for (size_t k = 0; k < indices.size(); ++k) terms[k] = term(indices[k]);
   return sum(std::move(terms));
 }
 

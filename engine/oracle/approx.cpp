@@ -4,6 +4,7 @@
 #include <numbers>
 #include <optional>
 #include <span>
+#include <tuple>
 #include <utility>
 
 #include "engine/oracle/occurrences.hpp"
@@ -91,7 +92,9 @@ std::optional<double> coherent_by_counting(std::span<const Approx> terms,
   return coherent.total();
 }
 
-Approx add_up(std::span<Approx> terms, bool may_count) {
+/// The sum with the errors of its additions, and the errors that its terms bring. Inlined among
+/// calls, its sums would be kept in memory.
+[[gnu::noinline]] std::tuple<Approx, double, double> totals_of(std::span<const Approx> terms) {
   Dot additions;
   double variance = 0;
   double bound = 0;
@@ -100,7 +103,11 @@ Approx add_up(std::span<Approx> terms, bool may_count) {
     variance += term.variance;
     bound += term.bound;
   }
-  const Approx total = additions.independent_result();
+  return {additions.independent_result(), variance, bound};
+}
+
+Approx add_up(std::span<Approx> terms, bool may_count) {
+  const auto [total, variance, bound] = totals_of(terms);
   if (terms.empty() || !std::isfinite(total.value)) return total;
   const CoherentVariance none(std::sqrt(total.variance / double(terms.size())));
   std::optional<double> coherent;

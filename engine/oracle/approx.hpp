@@ -42,12 +42,12 @@ struct Approx {
   const double own = std::abs(value) * (underflows ? 1 / accumulator_roundoff : roundings);
   double variance = own * own;
   double bound = own;
-  // Even an infinite slope adds nothing to an exact operand.
-  if (a.bound != 0) {
+  // Even an infinite slope adds nothing to an exact operand. Unlike !=, this test is one branch.
+  if (!(a.bound <= 0)) {
     variance += slope_a * slope_a * a.variance;
     bound += std::abs(slope_a) * a.bound;
   }
-  if (b.bound != 0) {
+  if (!(b.bound <= 0)) {
     variance += slope_b * slope_b * b.variance;
     bound += std::abs(slope_b) * b.bound;
   }

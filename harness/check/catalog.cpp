@@ -109,7 +109,7 @@ CaseFile load_case_file(const fs::path& source, const fs::path& golden,
 }
 
 Catalog load_catalog(const fs::path& cases, const fs::path& golden,
-                     const std::vector<std::string>& ops, Suite suite) {
+                     const std::vector<std::string>& ops, Suite suite, bool with_inputs) {
   require(fs::is_directory(cases), "{}: not a folder of cases", cases.string());
   Catalog catalog{.orphans = files_below(golden, {".h5"})};
   for (const fs::path& source : files_below(cases, {".toml", ".TOML"})) {
@@ -124,6 +124,8 @@ Catalog load_catalog(const fs::path& cases, const fs::path& golden,
       catalog.files.push_back(
           load_case_file(source, (golden / name).replace_extension(".h5"), ops, suite));
       std::erase(catalog.orphans, catalog.files.back().golden);
+      if (with_inputs) continue;
+      for (OpCase& test : catalog.files.back().ops) test.make_inputs = nullptr;
     }
   }
   require(!catalog.files.empty(), "{}: there is no .toml file of cases in or below this folder",

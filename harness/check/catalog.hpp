@@ -71,9 +71,11 @@ struct Catalog {
 
 /// Reads every TOML file below `cases`. Each one's golden has the same path below `golden`.
 /// If `ops` are named, a file that has no case of theirs is left empty. "network" names the
-/// networks. Cases beyond `suite` may be left out, since they are most of the time taken.
+/// networks. Cases beyond `suite` may be left out, since they are most of the time taken. Without
+/// inputs, op cases can be listed and dealt out but not run, and take a fraction of the memory.
 Catalog load_catalog(const std::filesystem::path& cases, const std::filesystem::path& golden,
-                     const std::vector<std::string>& ops = {}, Suite suite = Suite::huge);
+                     const std::vector<std::string>& ops = {}, Suite suite = Suite::huge,
+                     bool with_inputs = true);
 
 /// One of those files.
 CaseFile load_case_file(const std::filesystem::path& source, const std::filesystem::path& golden,

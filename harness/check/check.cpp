@@ -299,7 +299,6 @@ JobRunner check_work(const Selection& selection) {
 
 CheckReport run_check(const Catalog& catalog, const Selection& selection, Crew& crew,
                       const Progress& progress) {
-  if (!crew.has_workers()) return run_check(catalog, selection, crew.targets(), progress);
   validate(selection, crew.targets());
   const std::vector<Unit> units = selected_units(catalog, selection);
   std::vector<JobOutcome> outcomes(units.size());

@@ -63,6 +63,7 @@ CheckReport run_check(const Catalog& catalog, const Selection& selection,
 
 /// The work of a crew that is given to `run_check`. It keeps a reference to the selection.
 JobRunner check_work(const Selection& selection);
+/// The crew reads the cases from their files, so the catalog needs no inputs.
 CheckReport run_check(const Catalog& catalog, const Selection& selection, Crew& crew,
                       const Progress& progress);
 

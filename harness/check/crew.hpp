@@ -29,7 +29,6 @@ class Crew {
   /// it must come this far without writing anything.
   Crew(const std::vector<std::string>& backends, const CrewOptions& options, JobRunner work);
 
-  bool has_workers() const { return options_.jobs > 0; }
   /// With workers these only describe the backends and list their rows, and can run nothing.
   const std::vector<Target>& targets() const { return targets_; }
   /// One for each backend that crashed or hung as it was opened.

@@ -27,22 +27,26 @@ std::vector<int64_t> sample_indices(const NamedTensor& named) {
   return indices;
 }
 
+/// Each bit of `signs` is one value's. Inlined among calls, its sums would be kept in memory.
+[[gnu::noinline]] std::pair<double, double> squares_and_signed_sum(
+    std::span<const double> values, std::span<const uint32_t> signs) {
+  double squares = 0;
+  double signed_sum = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const uint64_t negative = ~signs[i / 32] >> i % 32;
+    squares += values[i] * values[i];
+    signed_sum += std::bit_cast<double>(std::bit_cast<uint64_t>(values[i]) ^ negative << 63);
+  }
+  return {squares, signed_sum};
+}
+
 /// The norm, a sum with seeded random signs, and the samples. The signed sum moves by about the
 /// norm of any error, so an error in any element shows.
 std::vector<double> sketch(const NamedTensor& named) {
   Random random(1, stream_named(named.name));
-  double squares = 0;
-  double signed_sum = 0;
-  const std::vector<double>& values = named.tensor.values;
-  for (size_t first = 0; first < values.size(); first += 32) {
-    uint64_t negative = ~random.word();
-    for (const double value :
-         std::span(values).subspan(first, std::min<size_t>(32, values.size() - first))) {
-      squares += value * value;
-      signed_sum += std::bit_cast<double>(std::bit_cast<uint64_t>(value) ^ negative << 63);
-      negative >>= 1;
-    }
-  }
+  std::vector<uint32_t> signs((named.tensor.count() + 31) / 32);
+  for (uint32_t& word : signs) word = random.word();
+  const auto [squares, signed_sum] = squares_and_signed_sum(named.tensor.values, signs);
   std::vector<double> entries{std::sqrt(squares), signed_sum};
   for (const int64_t i : sample_indices(named)) entries.push_back(named.tensor[i]);
   return entries;

@@ -38,7 +38,7 @@ class Window {
 
   void fill_with(const Bytes& pattern) {
     for (size_t at = 0; at < view_.size(); at += pattern.size()) {
-      std::ranges::copy(pattern, &view_[at]);
+      std::memcpy(&view_[at], pattern.data(), pattern.size());
     }
     if (!staged_.empty()) backend_.upload(staged_, memory_);
   }

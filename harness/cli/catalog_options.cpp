@@ -43,8 +43,8 @@ Catalog CatalogOptions::load(Console& console, const std::vector<std::string>& o
   plugins.load(console);
   const fs::path cases_folder = cases.empty() ? shipped("cases") : fs::path(cases);
   const fs::path beside = (cases_folder / ".." / "golden").lexically_normal();
-  Catalog catalog =
-      load_catalog(cases_folder, golden.empty() ? beside : fs::path(golden), ops, suite);
+  Catalog catalog = load_catalog(cases_folder, golden.empty() ? beside : fs::path(golden), ops,
+                                 suite, with_inputs);
   for (const fs::path& orphan : catalog.orphans) {
     const std::string problem = fmt::format(
         "{}: this golden has no case file in {}, so it is not checked; restore that or delete this",

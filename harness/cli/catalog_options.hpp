@@ -23,6 +23,7 @@ struct CatalogOptions {
   std::string golden;
   PluginOptions plugins;
   Suite suite = Suite::huge;  ///< Cases beyond it need not be loaded.
+  bool with_inputs = true;
 
   void declare(Options& options);
   /// Loads the plug-ins too. See `load_catalog` for `ops`.

@@ -123,6 +123,7 @@ struct CheckCommand {
     selection.suite = Suite(std::ranges::find(suite_names(), suite) - suite_names().begin());
     for (const std::string& dtype : dtypes) selection.precisions.push_back(parse_precision(dtype));
     catalog_options.suite = selection.suite;
+    catalog_options.with_inputs = false;  // whoever runs a case reads its file again
     selection.guard_zones = !exact_buffers;
     catalog_options.plugins.load(console);
     if (backends.empty()) backends = backend_names();
