@@ -198,7 +198,7 @@ class Checker {
         return way == Way::free ? check_free(trial) : check_unobserved(trial);
       }
       calls = check_isolated(trial);
-      return {};
+      return calls.empty() ? not_reached() : Judgement{};
     });
     for (Result& result : calls) {
       result.case_id = id;
@@ -307,14 +307,17 @@ CheckReport run_check(const Catalog& catalog, const Selection& selection, Crew& 
   const auto next_file = [&] {
     std::vector<Job> jobs;
     // A worker reads a file's cases and goldens once, so they go together.
-    for (;
-         started < units.size() && (jobs.empty() || units[started].file == units[started - 1].file);
-         ++started) {
+    const auto joins = [&](size_t i) { return jobs.empty() || units[i].file == units[i - 1].file; };
+    for (; started < units.size() && joins(started); ++started) {
       const Unit& unit = units[started];
       constexpr int64_t few_elements = 20'000;
-      jobs.push_back({unit.id, unit.op_name(), UnitFinder::request_for(unit), int64_t(started),
-                      unit.op && elements_of(unit.op->call) < few_elements,
-                      unit.network && !jobs.empty() && unit.network == units[started - 1].network});
+      jobs.push_back(
+          {.case_id = unit.id,
+           .op = unit.op_name(),
+           .request = UnitFinder::request_for(unit),
+           .ticket = int64_t(started),
+           .brief = unit.op && elements_of(unit.op->call) < few_elements,
+           .follows = unit.network && !jobs.empty() && unit.network == units[started - 1].network});
     }
     return jobs;
   };
