@@ -10,13 +10,14 @@
 
 int main(int argc, char** argv) {
   using namespace lockstep;
-  // Tensors come and go by the thousand. Handing each back to the system costs more than filling
-  // it.
-  mallopt(M_MMAP_MAX, 0);
-  mallopt(M_TRIM_THRESHOLD, 1 << 30);
   adopt_command_line({argv, size_t(argc)});
   const std::vector<std::string> arguments = adopt_worker_role({argv + 1, argv + argc});
+  // Tensors come and go by the thousand, and handing each back to the system costs more than
+  // filling it. A worker makes the same networks again and again, so it keeps large ones too.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, is_worker() ? 1 << 30 : 64 << 20);
   if (is_worker()) {
+    mallopt(M_MMAP_MAX, 0);
     // Its parent has given the same warnings. It comes back only if it could not start.
     std::ostringstream held;
     cli::Console console(held, held);
