@@ -36,9 +36,6 @@ struct Generator {
 
   /// The elements before they are rounded, which are the same in every type.
   std::vector<double> elements(int64_t count, Random random) const;
-  Tensor generate(const TensorType& type, Random random) const {
-    return stored_as(type, elements(type.count(), random));
-  }
   /// Throws InputError if integers are wanted and these are not.
   static Tensor stored_as(const TensorType& type, std::vector<double> elements);
   /// Whether rounding errors in sums of these values are related to each other.
