@@ -39,8 +39,12 @@ void CatalogOptions::declare(Options& options) {
 }
 
 Catalog CatalogOptions::load(Console& console, const std::vector<std::string>& ops) const {
-  namespace fs = std::filesystem;
   plugins.load(console);
+  return read(console, ops);
+}
+
+Catalog CatalogOptions::read(Console& console, const std::vector<std::string>& ops) const {
+  namespace fs = std::filesystem;
   const fs::path cases_folder = cases.empty() ? shipped("cases") : fs::path(cases);
   const fs::path beside = (cases_folder / ".." / "golden").lexically_normal();
   Catalog catalog = load_catalog(cases_folder, golden.empty() ? beside : fs::path(golden), ops,

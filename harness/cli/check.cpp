@@ -103,7 +103,7 @@ struct CheckCommand {
   }
 
   Catalog load_cases(Console& console) const {
-    Catalog catalog = catalog_options.load(console, selection.ops);
+    Catalog catalog = catalog_options.read(console, selection.ops);
     const std::string& folder = catalog_options.cases;
     add_saved_calls(folder.empty() ? shipped("cases").string() : folder, catalog);
     return catalog;
