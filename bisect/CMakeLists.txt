@@ -7,7 +7,9 @@ pkg_check_modules(RE2 REQUIRED IMPORTED_TARGET re2)
 
 add_library(lockstep_bisect STATIC)
 lockstep_compile(lockstep_bisect search TEPID FOLDERS stats search)
-lockstep_compile(lockstep_bisect runner COLD FOLDERS . system git runner)
+lockstep_compile(lockstep_bisect runner COLD FOLDERS . git runner)
+# Whoever links this brings engine/base, alone or as part of the engine.
+lockstep_require_layers(bisect engine/base)
 target_include_directories(lockstep_bisect PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(lockstep_bisect
   PUBLIC fmt::fmt
@@ -19,6 +21,6 @@ if(LOCKSTEP_TESTS)
                    FOLDERS benchmark EXCEPT benchmark/main.cpp)
   target_link_libraries(lockstep_bisect_simulation PUBLIC lockstep_bisect)
   add_executable(bisect_benchmark benchmark/main.cpp)
-  target_link_libraries(bisect_benchmark PRIVATE lockstep_bisect_simulation)
-  lockstep_tests(bisect_tests tests bisect lockstep_bisect_simulation)
+  target_link_libraries(bisect_benchmark PRIVATE lockstep_bisect_simulation lockstep_base)
+  lockstep_tests(bisect_tests tests bisect lockstep_bisect_simulation lockstep_base)
 endif()

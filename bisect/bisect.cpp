@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
-#include "bisect/runner/workshop.hpp"
-#include "bisect/system/text.hpp"
+#include "bisect/runner/commit_runner.hpp"
+#include "engine/base/text.hpp"
 
 namespace lockstep::bisect {
 namespace {

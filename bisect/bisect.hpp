@@ -5,7 +5,7 @@
 
 #include "bisect/git/repository.hpp"
 #include "bisect/search/hunt.hpp"
-#include "bisect/system/error.hpp"
+#include "engine/base/error.hpp"
 
 namespace lockstep::bisect {
 
@@ -62,7 +62,7 @@ struct Report {
 };
 
 /// Finds the commits that made the metric worse, going on from an unfinished hunt with the same
-/// request. Throws Error for bad input.
+/// request. Throws InputError for bad input.
 Report find_culprits(const Request& request, const Listener& listener = {});
 
 }  // namespace lockstep::bisect

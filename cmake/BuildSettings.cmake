@@ -77,6 +77,20 @@ function(lockstep_compile target name level)
                               PROPERTIES COMPILE_OPTIONS "${options}")
 endfunction()
 
+# Stops unless the sources in FOLDER include only their own headers and those of the folders BELOW.
+function(lockstep_require_layers folder)
+  file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/${folder}/*.?pp)
+  list(FILTER sources EXCLUDE REGEX "^${folder}/(.*/)?(tests|fuzz)/")
+  list(JOIN ARGN "|" below)
+  foreach(source ${sources})
+    file(STRINGS ${PROJECT_SOURCE_DIR}/${source} lines REGEX "^#include \"(bisect|engine|harness)/")
+    list(FILTER lines EXCLUDE REGEX "\"(${folder}|${below})/")
+    if(lines)
+      message(SEND_ERROR "${source} has ${lines}, which does not lie below ${folder}")
+    endif()
+  endforeach()
+endfunction()
+
 # A GoogleTest program made of the sources in FOLDER, each test listed in ctest under LABEL.
 function(lockstep_tests target folder label)
   add_executable(${target})

@@ -9,7 +9,7 @@ if(EXISTS ${SOURCE_DIR}/.git)
   endif()
 endif()
 file(CONFIGURE OUTPUT ${OUTPUT} @ONLY CONTENT [[
-#include "harness/probe/build_info.hpp"
+#include "harness/results/build_info.hpp"
 
 std::string_view lockstep::build_commit() { return "@commit@"; }
 std::string_view lockstep::build_version() { return "@VERSION@"; }

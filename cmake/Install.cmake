@@ -22,7 +22,7 @@ set_target_properties(${private_targets} PROPERTIES INSTALL_RPATH $ORIGIN)
 set_target_properties(lockstep PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
 set_target_properties(lockstep ${private_targets} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS lockstep DESTINATION bin)
-install(TARGETS ${private_targets} lockstep_harness DESTINATION lib)
+install(TARGETS ${private_targets} lockstep_matcher DESTINATION lib)
 
 install(DIRECTORY engine/include/ harness/matcher/include/ DESTINATION include)
 install(DIRECTORY cases golden DESTINATION share/lockstep)
@@ -47,7 +47,7 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 
 if(LOCKSTEP_TESTS)
-  add_test(NAME package COMMAND bash ${PROJECT_SOURCE_DIR}/harness/tests/package_test.sh
+  add_test(NAME package COMMAND bash ${PROJECT_SOURCE_DIR}/tests/package_test.sh
                                 ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
   set_tests_properties(package PROPERTIES LABELS tools SKIP_RETURN_CODE 77 RESOURCE_LOCK build)
 endif()

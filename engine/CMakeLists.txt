@@ -6,6 +6,16 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(tomlplusplus REQUIRED)
 find_package(ZLIB REQUIRED)
 
+# Objects, so that the program has one copy of them, in the engine, and bisect can do without that.
+find_package(Threads REQUIRED)
+add_library(lockstep_base OBJECT)
+lockstep_compile(lockstep_base base WARM FOLDERS base)
+set_target_properties(lockstep_base PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(lockstep_base PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(lockstep_base PUBLIC fmt::fmt Threads::Threads)
+lockstep_require_layers(engine/base engine/base)
+lockstep_require_layers(engine engine)
+
 # Shared, so that ops and kernel rows that register themselves are never dropped by the linker,
 # and so that the backend modules see the same registry as the program.
 add_library(lockstep_engine SHARED)
@@ -24,7 +34,7 @@ target_compile_options(lockstep_engine PRIVATE -fno-semantic-interposition)
 target_link_options(lockstep_engine PRIVATE -Wl,-Bsymbolic-functions)
 target_link_libraries(lockstep_engine
   PUBLIC fmt::fmt
-  PRIVATE HDF5::HDF5 hwy::hwy OpenMP::OpenMP_CXX tomlplusplus::tomlplusplus ZLIB::ZLIB
+  PRIVATE lockstep_base HDF5::HDF5 hwy::hwy OpenMP::OpenMP_CXX tomlplusplus::tomlplusplus ZLIB::ZLIB
           ${CMAKE_DL_LIBS})
 file(REAL_PATH ${OpenBLAS_LIBRARY} openblas_file)
 target_compile_definitions(lockstep_engine PRIVATE LOCKSTEP_OPENBLAS_FILE="${openblas_file}")

@@ -13,7 +13,7 @@ if(LOCKSTEP_TESTS)
 
   foreach(language c cuda)
     add_test(NAME example/plugin-${language}
-             COMMAND bash ${PROJECT_SOURCE_DIR}/harness/tests/plugin_examples_test.sh
+             COMMAND bash ${PROJECT_SOURCE_DIR}/tests/plugin_examples_test.sh
                      ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR} ${language})
     set_tests_properties(example/plugin-${language} PROPERTIES SKIP_RETURN_CODE 77)
   endforeach()

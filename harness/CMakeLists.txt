@@ -1,38 +1,50 @@
-find_package(benchmark REQUIRED)
-find_package(CLI11 REQUIRED)
+find_package(HDF5 REQUIRED COMPONENTS C)
 find_package(nlohmann_json REQUIRED)
+find_package(PkgConfig REQUIRED)
 
-add_library(lockstep_harness STATIC ${CMAKE_CURRENT_BINARY_DIR}/commit.cpp)
-target_link_libraries(lockstep_harness PUBLIC lockstep_engine PRIVATE benchmark::benchmark)
-# The matcher links this unit alone, so it must need nothing else of the harness.
-lockstep_compile(lockstep_harness compare WARM FOLDERS compare)
-set(per_element check/envelope.cpp check/network_golden.cpp check/generator.cpp)
-lockstep_compile(lockstep_harness check_elements HOT FILES ${per_element})
-lockstep_compile(lockstep_harness check TEPID FOLDERS check EXCEPT ${per_element})
-lockstep_compile(lockstep_harness bench COLD FOLDERS bench)
+# lockstep_library(LEVEL [OBJECT] [USES folder...] [HOT file...] [EXCEPT file...] [FOLDERS more...])
+# Makes this folder the library lockstep_FOLDER. It may include and link only the engine and what it
+# USES, which must come earlier in the list below, so no cycle can be built.
+function(lockstep_library level)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "OBJECT" "" "USES;HOT;EXCEPT;FOLDERS")
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME name)
+  set(below engine)
+  foreach(used ${arg_USES})
+    get_target_property(folders lockstep_${used} LOCKSTEP_FOLDERS)
+    list(APPEND below ${folders})
+  endforeach()
+  list(REMOVE_DUPLICATES below)
+  lockstep_require_layers(harness/${name} ${below})
+  if(arg_OBJECT)
+    add_library(lockstep_${name} OBJECT)
+  else()
+    add_library(lockstep_${name} STATIC)
+  endif()
+  set_property(TARGET lockstep_${name} PROPERTY LOCKSTEP_FOLDERS harness/${name} ${below})
+  list(TRANSFORM arg_USES PREPEND lockstep_)
+  target_link_libraries(lockstep_${name} PUBLIC ${arg_USES} lockstep_engine)
+  lockstep_compile(lockstep_${name} ${name} ${level} FOLDERS . ${arg_FOLDERS}
+                   EXCEPT ${arg_HOT} ${arg_EXCEPT})
+  if(arg_HOT)
+    lockstep_compile(lockstep_${name} ${name}_elements HOT FILES ${arg_HOT})
+  endif()
+  if(NOT LOCKSTEP_TESTS OR NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/tests)
+    return()
+  elseif(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/tests/CMakeLists.txt)
+    add_subdirectory(tests)
+  else()
+    lockstep_compile(harness_tests ${name}_tests TEST FOLDERS tests)
+  endif()
+endfunction()
 
-foreach(part diff faults matcher model probe)
-  add_subdirectory(${part})
+set_property(TARGET lockstep_bisect PROPERTY LOCKSTEP_FOLDERS bisect)
+if(LOCKSTEP_TESTS)
+  add_subdirectory(tests)
+endif()
+foreach(folder tensors compare matcher results doctor run cases check fuzz diff onnx bench gate
+               merge selftest cli)
+  add_subdirectory(${folder})
 endforeach()
-
-add_custom_target(lockstep_commit
-  COMMAND ${CMAKE_COMMAND} -DSOURCE_DIR=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION}
-          -DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/commit.cpp -P ${PROJECT_SOURCE_DIR}/cmake/Commit.cmake
-  BYPRODUCTS ${CMAKE_CURRENT_BINARY_DIR}/commit.cpp)
-add_dependencies(lockstep_harness lockstep_commit)
-
-# Objects and not an archive, since each command registers itself.
-add_library(lockstep_cli OBJECT)
-lockstep_compile(lockstep_cli cli COLD FOLDERS cli EXCEPT cli/main.cpp)
-lockstep_compile(lockstep_cli gate COLD FOLDERS gate merge)
-target_link_libraries(lockstep_cli
-  PUBLIC lockstep_harness lockstep_bisect nlohmann_json::nlohmann_json
-  PRIVATE CLI11::CLI11)
-
-add_executable(lockstep cli/main.cpp)
-target_compile_options(lockstep PRIVATE ${LOCKSTEP_COLD})
-target_link_libraries(lockstep PRIVATE lockstep_cli)
-add_dependencies(lockstep lockstep_modules)
 
 # The build tree has the layout of a bundle, so the program finds its data in one way.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/lockstep)
@@ -40,7 +52,3 @@ foreach(folder cases golden reports)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${PROJECT_BINARY_DIR}/share/lockstep/${folder}
        SYMBOLIC)
 endforeach()
-
-if(LOCKSTEP_TESTS)
-  add_subdirectory(tests)
-endif()

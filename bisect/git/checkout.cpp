@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "bisect/system/error.hpp"
-#include "bisect/system/text.hpp"
+#include "engine/base/error.hpp"
+#include "engine/base/text.hpp"
 
 namespace lockstep::bisect {
 namespace {
@@ -100,7 +100,7 @@ std::optional<std::string> fetch(const Source& source, const Submodule& submodul
   try {
     git.run({"submodule", "update", "--init", "--recursive", "--", submodule.path});
     return std::nullopt;
-  } catch (const Error& error) {
+  } catch (const InputError& error) {
     return fmt::format("its submodule {} could not be fetched: {}", submodule.path, error.what());
   }
 }

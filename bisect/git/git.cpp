@@ -1,7 +1,7 @@
 #include "bisect/git/git.hpp"
 
-#include "bisect/system/error.hpp"
-#include "bisect/system/text.hpp"
+#include "engine/base/error.hpp"
+#include "engine/base/text.hpp"
 
 namespace lockstep::bisect {
 namespace {
@@ -37,8 +37,8 @@ std::string cause_in(const std::string& errors) {
 std::string Git::run(const std::vector<std::string>& arguments) const {
   const Reply reply = ask(*this, arguments);
   if (reply.termination.succeeded()) return reply.output;
-  throw Error("{}: git {} {}: {}", folder.string(), arguments[0], reply.termination.describe(),
-              cause_in(reply.errors));
+  fail("{}: git {} {}: {}", folder.string(), arguments[0], reply.termination.describe(),
+       cause_in(reply.errors));
 }
 
 std::optional<std::string> Git::attempt(const std::vector<std::string>& arguments) const {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "bisect/system/process.hpp"
+#include "engine/base/process.hpp"
 
 namespace lockstep::bisect {
 
@@ -13,7 +13,7 @@ struct Git {
   std::vector<std::string> environment;
   std::optional<double> time_limit;
 
-  /// Throws Error, with git's own complaint.
+  /// Throws InputError, with git's own complaint.
   std::string run(const std::vector<std::string>& arguments) const;
   /// Nothing, if it fails.
   std::optional<std::string> attempt(const std::vector<std::string>& arguments) const;

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
-#include "bisect/system/text.hpp"
+#include "engine/base/text.hpp"
 
 namespace lockstep::bisect {
 

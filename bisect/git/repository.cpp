@@ -3,8 +3,8 @@
 #include <map>
 #include <set>
 
-#include "bisect/system/error.hpp"
-#include "bisect/system/text.hpp"
+#include "engine/base/error.hpp"
+#include "engine/base/text.hpp"
 
 namespace lockstep::bisect {
 namespace {
@@ -36,7 +36,7 @@ std::vector<Listed> list_commits(const Git& git, const std::string& good, const 
 }  // namespace
 
 Repository::Repository(const fs::path& folder) : git_{folder} {
-  if (!fs::is_directory(folder)) throw Error("{}: there is no such folder", folder.string());
+  if (!fs::is_directory(folder)) fail("{}: there is no such folder", folder.string());
   git_folder_ = git_.path({"--git-dir"});
   const std::string top = git_.attempt({"rev-parse", "--show-toplevel"}).value_or("");
   top_ = top.empty() ? git_folder_ : fs::path(top);
@@ -49,18 +49,18 @@ std::string Repository::resolve(const std::string& revision, std::string_view ro
   if (hash) hash = git_.attempt({"rev-parse", "--verify", *hash + "^{commit}"});
   if (hash && !hash->starts_with('^')) return *hash;
   const bool shallow = git_.run({"rev-parse", "--is-shallow-repository"}) == "true";
-  throw Error("{}: the {} revision '{}' names no commit{}", top_.string(), role, revision,
-              shallow ? "; this clone is shallow, so try `git fetch --unshallow`" : "");
+  fail("{}: the {} revision '{}' names no commit{}", top_.string(), role, revision,
+       shallow ? "; this clone is shallow, so try `git fetch --unshallow`" : "");
 }
 
 Range Repository::range(const std::string& good, const std::string& bad, bool first_parent) const {
   const std::string good_hash = resolve(good, "good");
   const std::string bad_hash = resolve(bad, "bad");
-  if (good_hash == bad_hash) throw Error("'{}' and '{}' are the same commit", good, bad);
+  if (good_hash == bad_hash) fail("'{}' and '{}' are the same commit", good, bad);
   const std::vector<Listed> listed = list_commits(git_, good_hash, bad_hash, first_parent);
   if (listed.empty()) {
-    throw Error("the bad revision '{}' is an ancestor of the good one, '{}'; are they swapped?",
-                bad, good);
+    fail("the bad revision '{}' is an ancestor of the good one, '{}'; are they swapped?", bad,
+         good);
   }
 
   Range range;

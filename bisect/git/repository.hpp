@@ -24,7 +24,7 @@ struct Range {
   int suspects() const { return bad - good; }
 };
 
-/// The user's repository, which is only ever read. Failures throw Error.
+/// The user's repository, which is only ever read. Failures throw InputError.
 class Repository {
  public:
   /// The folder may be anywhere in a checkout, or a bare repository.

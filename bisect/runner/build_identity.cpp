@@ -6,8 +6,8 @@
 
 #include <utility>
 
-#include "bisect/system/file.hpp"
-#include "bisect/system/text.hpp"
+#include "engine/base/open_file.hpp"
+#include "engine/base/text.hpp"
 
 namespace lockstep::bisect {
 namespace {

@@ -7,9 +7,9 @@
 
 #include "bisect/git/checkout.hpp"
 #include "bisect/runner/build_identity.hpp"
-#include "bisect/system/error.hpp"
-#include "bisect/system/launcher.hpp"
-#include "bisect/system/text.hpp"
+#include "bisect/runner/launcher.hpp"
+#include "engine/base/error.hpp"
+#include "engine/base/text.hpp"
 
 namespace lockstep::bisect {
 namespace {
@@ -20,7 +20,7 @@ fs::path default_folder(const Repository& repository) {
   const char* home = std::getenv("HOME");
   const bool has_cache = cache != nullptr && *cache == '/';
   if (!has_cache && (home == nullptr || *home != '/')) {
-    throw Error("HOME is not set, so name a folder for the builds with --work");
+    fail("HOME is not set, so name a folder for the builds with --work");
   }
   return (has_cache ? fs::path(cache) : fs::path(home) / ".cache") / "lockstep/bisect" /
          (repository.top().filename().string() + "-" + digest(repository.top().string()));
@@ -29,7 +29,7 @@ fs::path default_folder(const Repository& repository) {
 fs::path make_folder(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
-  if (error) throw Error("{}: cannot make the work folder: {}", folder.string(), error.message());
+  if (error) fail("{}: cannot make the work folder: {}", folder.string(), error.message());
   return fs::canonical(folder);
 }
 
@@ -44,8 +44,8 @@ Builds::Builds(const Repository& repository, const fs::path& work, std::string c
       checkouts_(folder_ / ("builds-" + digest(build_identity(command_, good) + launcher_))),
       lock_(folder_ / "hunt.lock", O_RDWR | O_CREAT) {
   if (!lock_.try_lock()) {
-    throw Error("{}: another hunt is at work there; wait for it, or give this one its own --work",
-                folder_.string());
+    fail("{}: another hunt is at work there; wait for it, or give this one its own --work",
+         folder_.string());
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "bisect/system/error.hpp"
+#include "engine/base/error.hpp"
 
 namespace lockstep::bisect {
 namespace {
@@ -21,21 +21,21 @@ std::string to_line(const Json& json) {
 }
 
 void check_header(const Json& header) {
-  if (header.value("format", "") != format_name) throw Error("it is not a journal of a hunt");
+  if (header.value("format", "") != format_name) fail("it is not a journal of a hunt");
   if (header.at("version") != format_version) {
-    throw Error("it has version {}, and this program reads version {}", header.at("version").dump(),
-                format_version);
+    fail("it has version {}, and this program reads version {}", header.at("version").dump(),
+         format_version);
   }
 }
 
 Entry parse_entry(const Json& json, const std::map<std::string, int>& numbers) {
   const auto number_of = [&](const char* key) {
     const auto found = numbers.find(json.at(key));
-    if (found == numbers.end()) throw Error("{} is not between the ends", json.at(key).dump());
+    if (found == numbers.end()) fail("{} is not between the ends", json.at(key).dump());
     return found->second;
   };
   const auto* purpose = std::ranges::find(purposes, json.at("purpose").get<std::string>());
-  if (purpose == purposes.end()) throw Error("unknown purpose {}", json.at("purpose").dump());
+  if (purpose == purposes.end()) fail("unknown purpose {}", json.at("purpose").dump());
   Run run{.step = {number_of("commit"), Purpose(purpose - purposes.begin())},
           .untestable = json.value("untestable", false),
           .seconds = json.at("seconds"),
@@ -79,13 +79,13 @@ size_t Journal::load() {
     const size_t stop = text.find('\n', start);
     try {
       const Json json = Json::parse(text.substr(start, stop - start), nullptr, false);
-      if (!json.is_object()) throw Error("it is not a JSON object");
+      if (!json.is_object()) fail("it is not a JSON object");
       if (json.contains("finished")) return 0;
       if (line == 1) check_header(json);
       if (line > 1) entries_.push_back(parse_entry(json, numbers));
     } catch (const std::exception& error) {
-      throw Error("{}:{}: {}; mend the journal, or start again with --fresh", path_.string(), line,
-                  error.what());
+      fail("{}:{}: {}; mend the journal, or start again with --fresh", path_.string(), line,
+           error.what());
     }
     start = stop + 1;
   }

@@ -20,7 +20,8 @@ class Journal {
   using Settings = std::map<std::string, std::string>;
 
   /// Goes on from the file if its hunt is unfinished, unless asked for a `fresh` one. Otherwise it
-  /// keeps the old file under a numbered name. Throws Error, and changes nothing, if it is damaged.
+  /// keeps the old file under a numbered name. Throws InputError, and changes nothing, if it is
+  /// damaged.
   Journal(fs::path file, const Settings& settings, const Range& range, bool fresh);
 
   const std::vector<Entry>& entries() const { return entries_; }

@@ -8,7 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "bisect/system/error.hpp"
+#include "engine/base/error.hpp"
 
 namespace lockstep::bisect {
 namespace {
@@ -46,10 +46,9 @@ class TimeMetric final : public Metric {
 class RegexMetric final : public Metric {
  public:
   explicit RegexMetric(const std::string& pattern) : regex_("(?m)" + pattern, RE2::Quiet) {
-    if (pattern.empty()) throw Error("the metric 'regex:' needs a pattern");
+    if (pattern.empty()) fail("the metric 'regex:' needs a pattern");
     if (!regex_.ok()) {
-      throw Error("the metric's pattern '{}' is not valid: {}", pattern,
-                  RE2(pattern, RE2::Quiet).error());
+      fail("the metric's pattern '{}' is not valid: {}", pattern, RE2(pattern, RE2::Quiet).error());
     }
   }
 
@@ -93,14 +92,13 @@ class JsonMetric final : public Metric {
  public:
   explicit JsonMetric(const std::string& place) : file_(place.substr(0, place.find('#'))) {
     if (file_.empty() || file_ == place) {
-      throw Error("the metric 'json:{}' needs a file and a pointer, as in json:out.json#/loss",
-                  place);
+      fail("the metric 'json:{}' needs a file and a pointer, as in json:out.json#/loss", place);
     }
     const std::string pointer = place.substr(file_.size() + 1);
     try {
       pointer_ = nlohmann::json::json_pointer(pointer);
     } catch (const nlohmann::json::exception&) {
-      throw Error("'{}' is not a JSON pointer, such as /epochs/0/loss", pointer);
+      fail("'{}' is not a JSON pointer, such as /epochs/0/loss", pointer);
     }
   }
 
@@ -149,7 +147,7 @@ std::unique_ptr<Metric> Metric::parse(const std::string& text) {
   if (text == "time") return std::make_unique<TimeMetric>();
   if (text.starts_with("regex:")) return std::make_unique<RegexMetric>(argument);
   if (text.starts_with("json:")) return std::make_unique<JsonMetric>(argument);
-  throw Error("unknown metric '{}'; use exit, time, regex:PATTERN or json:FILE#POINTER", text);
+  fail("unknown metric '{}'; use exit, time, regex:PATTERN or json:FILE#POINTER", text);
 }
 
 Reading Metric::read(const FinishedRun& run) const {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "bisect/system/process.hpp"
+#include "engine/base/process.hpp"
 
 namespace lockstep::bisect {
 
@@ -24,7 +24,7 @@ struct FinishedRun {
 /// Turns a run into a number.
 class Metric {
  public:
-  /// `exit`, `time`, `regex:PATTERN` or `json:FILE#POINTER`. Throws Error for anything else.
+  /// `exit`, `time`, `regex:PATTERN` or `json:FILE#POINTER`. Throws InputError for anything else.
   static std::unique_ptr<Metric> parse(const std::string& text);
   virtual ~Metric() = default;
 

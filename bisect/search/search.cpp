@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include "bisect/search/probe.hpp"
+#include "bisect/search/next_commit.hpp"
 #include "bisect/stats/numbers.hpp"
 
 namespace lockstep::bisect {

@@ -1,6 +1,6 @@
 // ci/slurm-test does the same with a real scheduler.
 
-#include "bisect/system/launcher.hpp"
+#include "bisect/runner/launcher.hpp"
 
 #include "bisect/tests/support.hpp"
 

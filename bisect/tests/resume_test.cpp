@@ -4,8 +4,8 @@
 
 #include <csignal>
 
-#include "bisect/system/text.hpp"
 #include "bisect/tests/support.hpp"
+#include "engine/base/text.hpp"
 
 namespace lockstep::bisect {
 namespace {

@@ -6,7 +6,7 @@
 #include <map>
 
 #include "bisect/git/git.hpp"
-#include "bisect/system/error.hpp"
+#include "engine/base/error.hpp"
 
 namespace lockstep::bisect {
 

@@ -17,7 +17,7 @@ template <class Work>
 std::string error_of(Work work) {
   try {
     work();
-  } catch (const Error& error) {
+  } catch (const InputError& error) {
     return error.what();
   }
   return "nothing was thrown";

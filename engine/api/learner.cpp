@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "engine/backends/backends.hpp"
-#include "engine/core/text.hpp"
+#include "engine/base/text.hpp"
 #include "engine/train/trainer.hpp"
 #include "lockstep/lockstep.hpp"
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
+#include "engine/base/text.hpp"
 #include "engine/core/registry.hpp"
-#include "engine/core/text.hpp"
 
 namespace lockstep {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <new>
 
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
 
 namespace lockstep {
 

@@ -4,8 +4,8 @@
 #include <charconv>
 #include <optional>
 
+#include "engine/base/text.hpp"
 #include "engine/core/op.hpp"
-#include "engine/core/text.hpp"
 
 namespace lockstep {
 namespace {

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <map>
 
-#include "engine/core/error.hpp"
-#include "engine/core/text.hpp"
+#include "engine/base/error.hpp"
+#include "engine/base/text.hpp"
 
 namespace lockstep {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/error.hpp"
 #include "engine/core/call.hpp"
-#include "engine/core/error.hpp"
 #include "engine/core/registry.hpp"
 #include "engine/oracle/approx.hpp"
 

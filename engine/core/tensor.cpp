@@ -7,7 +7,7 @@
 #include <cstring>
 #include <span>
 
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
 
 namespace lockstep {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/base/error.hpp"
 #include "engine/core/device_features.hpp"
-#include "engine/core/error.hpp"
-#include "engine/core/pairer.hpp"
+#include "engine/core/shared_workspace.hpp"
 
 namespace lockstep {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <span>
 
-#include "engine/core/hash.hpp"
+#include "engine/base/hash.hpp"
 #include "engine/core/op.hpp"
 #include "engine/core/random.hpp"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/core/text.hpp"
+#include "engine/base/text.hpp"
 
 namespace lockstep {
 

@@ -1,6 +1,6 @@
 // The layers that suit any kind of example.
 
-#include "engine/core/hash.hpp"
+#include "engine/base/hash.hpp"
 #include "engine/graph/layer.hpp"
 
 namespace lockstep {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/core/text.hpp"
+#include "engine/base/file.hpp"
+#include "engine/base/text.hpp"
 #include "engine/graph/layer.hpp"
-#include "engine/io/file.hpp"
 
 namespace lockstep {
 namespace {

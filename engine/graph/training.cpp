@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "engine/core/text.hpp"
+#include "engine/base/text.hpp"
 #include "engine/graph/layer.hpp"
 
 namespace lockstep {

@@ -1,6 +1,6 @@
 #include "engine/io/group.hpp"
 
-#include "engine/core/hash.hpp"
+#include "engine/base/hash.hpp"
 
 namespace lockstep {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
 #include "engine/core/tensor.hpp"
 
 namespace lockstep {

@@ -9,8 +9,8 @@
 #include <optional>
 #include <span>
 
-#include "engine/core/error.hpp"
-#include "engine/io/file.hpp"
+#include "engine/base/error.hpp"
+#include "engine/base/file.hpp"
 
 namespace lockstep {
 namespace {

@@ -10,7 +10,7 @@
 #include <cstring>
 #include <memory>
 
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
 
 namespace lockstep {
 namespace {

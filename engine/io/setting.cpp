@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "engine/core/text.hpp"
+#include "engine/base/text.hpp"
 
 namespace lockstep {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <toml++/toml.h>
 
-#include "engine/io/file.hpp"
+#include "engine/base/file.hpp"
 #include "engine/io/setting.hpp"
 
 namespace lockstep {

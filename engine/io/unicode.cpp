@@ -5,8 +5,8 @@
 #include <bit>
 #include <memory>
 
-#include "engine/core/error.hpp"
-#include "engine/io/file.hpp"
+#include "engine/base/error.hpp"
+#include "engine/base/file.hpp"
 
 namespace lockstep {
 namespace {

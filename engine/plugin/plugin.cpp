@@ -9,8 +9,8 @@
 #include <set>
 
 #include "engine/backends/backends.hpp"
+#include "engine/base/text.hpp"
 #include "engine/core/op.hpp"
-#include "engine/core/text.hpp"
 #include "engine/plugin/adapter.hpp"
 
 namespace lockstep {

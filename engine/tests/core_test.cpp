@@ -1,8 +1,8 @@
 #include <cmath>
 
+#include "engine/base/text.hpp"
 #include "engine/core/op.hpp"
 #include "engine/core/random.hpp"
-#include "engine/core/text.hpp"
 #include "engine/tests/support.hpp"
 
 namespace lockstep {

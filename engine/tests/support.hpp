@@ -6,9 +6,9 @@
 #include <filesystem>
 #include <string>
 
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
+#include "engine/base/file.hpp"
 #include "engine/core/random.hpp"
-#include "engine/io/file.hpp"
 
 namespace lockstep {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/io/file.hpp"
+#include "engine/base/file.hpp"
 #include "engine/io/hdf5.hpp"
 #include "engine/train/predictor.hpp"
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "engine/core/text.hpp"
+#include "engine/base/text.hpp"
 #include "engine/train/sources.hpp"
 
 namespace lockstep {

@@ -4,9 +4,9 @@
 #include <array>
 #include <cmath>
 
-#include "engine/core/hash.hpp"
+#include "engine/base/hash.hpp"
+#include "engine/base/text.hpp"
 #include "engine/core/random.hpp"
-#include "engine/core/text.hpp"
 #include "engine/train/sources.hpp"
 
 namespace lockstep {

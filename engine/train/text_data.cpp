@@ -2,7 +2,7 @@
 #include <array>
 #include <map>
 
-#include "engine/core/hash.hpp"
+#include "engine/base/hash.hpp"
 #include "engine/core/random.hpp"
 #include "engine/io/unicode.hpp"
 #include "engine/train/sources.hpp"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/core/hash.hpp"
+#include "engine/base/hash.hpp"
 #include "engine/core/random.hpp"
 
 namespace lockstep {

@@ -1,6 +1,6 @@
 #include "harness/bench/kernel_call.hpp"
 
-#include "harness/check/call_check.hpp"
+#include "harness/run/call_check.hpp"
 
 namespace lockstep {
 

@@ -4,7 +4,7 @@
 #include "engine/backends/backends.hpp"
 #include "engine/plugin/plugin.hpp"
 #include "harness/bench/kernel_call.hpp"
-#include "harness/check/network_run.hpp"
+#include "harness/cases/network_run.hpp"
 
 namespace lockstep {
 namespace {

@@ -6,7 +6,7 @@
 #include "harness/bench/stopwatch.hpp"
 #include "harness/bench/subject.hpp"
 #include "harness/check/network_check.hpp"
-#include "harness/probe/survey.hpp"
+#include "harness/run/targets.hpp"
 
 namespace lockstep {
 namespace {

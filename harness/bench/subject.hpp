@@ -7,8 +7,8 @@
 
 #include "engine/graph/executor.hpp"
 #include "harness/bench/work.hpp"
-#include "harness/check/catalog.hpp"
-#include "harness/check/result.hpp"
+#include "harness/cases/catalog.hpp"
+#include "harness/results/result.hpp"
 
 namespace lockstep {
 

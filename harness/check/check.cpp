@@ -4,14 +4,14 @@
 #include <optional>
 #include <utility>
 
-#include "engine/core/text.hpp"
+#include "engine/base/text.hpp"
 #include "engine/plugin/plugin.hpp"
+#include "harness/cases/network_golden.hpp"
+#include "harness/cases/op_golden.hpp"
 #include "harness/check/checkpoint_check.hpp"
 #include "harness/check/coverage.hpp"
+#include "harness/check/jobs.hpp"
 #include "harness/check/network_check.hpp"
-#include "harness/check/network_golden.hpp"
-#include "harness/check/op_golden.hpp"
-#include "harness/check/units.hpp"
 
 namespace lockstep {
 namespace {

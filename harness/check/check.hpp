@@ -3,10 +3,10 @@
 #include <string>
 #include <vector>
 
-#include "harness/check/crew.hpp"
-#include "harness/check/goldens.hpp"
-#include "harness/check/result.hpp"
-#include "harness/probe/survey.hpp"
+#include "harness/cases/goldens.hpp"
+#include "harness/results/result.hpp"
+#include "harness/run/targets.hpp"
+#include "harness/run/worker_pool.hpp"
 
 namespace lockstep {
 

@@ -4,28 +4,17 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "harness/check/network_run.hpp"
-#include "harness/check/probe_replay.hpp"
+#include "engine/base/temporary_folder.hpp"
+#include "harness/cases/network_run.hpp"
+#include "harness/check/sample_replay.hpp"
 
 namespace lockstep {
 namespace {
 
-namespace fs = std::filesystem;
-
 Checkpoint through_a_file(const Checkpoint& checkpoint) {
-  const char* given = std::getenv("TMPDIR");
-  std::string folder = fs::path(given ? given : "/tmp") / "lockstep-XXXXXX";
-  if (!mkdtemp(folder.data())) {
-    fail("{}: cannot create it: {}; set TMPDIR to a folder for temporary files", folder,
-         std::strerror(errno));
-  }
-  const std::unique_ptr<std::string, void (*)(std::string*)> remover(
-      &folder, [](std::string* path) {
-        std::error_code ignored;
-        fs::remove_all(*path, ignored);
-      });
-  save_checkpoint(fs::path(folder) / "checkpoint.h5", checkpoint);
-  return load_checkpoint(fs::path(folder) / "checkpoint.h5");
+  const TemporaryFolder folder;
+  save_checkpoint(folder / "checkpoint.h5", checkpoint);
+  return load_checkpoint(folder / "checkpoint.h5");
 }
 
 /// A model that one backend trained and saved, and the step with which that run went on.

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "harness/check/catalog.hpp"
-#include "harness/check/result.hpp"
-#include "harness/probe/survey.hpp"
+#include "harness/cases/catalog.hpp"
+#include "harness/results/result.hpp"
+#include "harness/run/targets.hpp"
 
 namespace lockstep {
 

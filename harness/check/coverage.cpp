@@ -5,7 +5,7 @@
 
 #include "engine/backends/backends.hpp"
 #include "engine/plugin/plugin.hpp"
-#include "harness/check/network_run.hpp"
+#include "harness/cases/network_run.hpp"
 
 namespace lockstep {
 namespace {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "engine/plugin/plugin.hpp"
-#include "harness/check/network_golden.hpp"
-#include "harness/check/saved_call.hpp"
+#include "harness/cases/network_golden.hpp"
+#include "harness/run/saved_call.hpp"
 
 namespace lockstep {
 namespace {

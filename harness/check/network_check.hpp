@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "engine/io/hdf5.hpp"
-#include "harness/check/network_run.hpp"
-#include "harness/check/result.hpp"
+#include "harness/cases/network_run.hpp"
+#include "harness/results/result.hpp"
 
 namespace lockstep {
 

@@ -2,12 +2,12 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/backends/backends.hpp"
-#include "engine/core/text.hpp"
+#include "engine/base/text.hpp"
 #include "harness/bench/stopwatch.hpp"
 #include "harness/bench/timer.hpp"
 #include "harness/cli/catalog_options.hpp"
 #include "harness/cli/plan_file.hpp"
-#include "harness/probe/survey.hpp"
+#include "harness/run/targets.hpp"
 
 namespace lockstep::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
 #include "harness/cli/bisect_output.hpp"
 #include "harness/cli/bisect_presets.hpp"
 
@@ -64,7 +64,7 @@ struct BisectCommand {
       describe_report(report, locations, document);
       const bool answered = report.findings.verdict != bisect::Verdict::inconclusive;
       return answered ? Exit::good : Exit::no_verdict;
-    } catch (const bisect::Error& error) {
+    } catch (const InputError& error) {
       throw InputError(error.what());
     }
   }

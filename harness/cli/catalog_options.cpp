@@ -3,7 +3,7 @@
 #include <set>
 
 #include "engine/backends/backends.hpp"
-#include "engine/core/text.hpp"
+#include "engine/base/text.hpp"
 #include "engine/plugin/plugin.hpp"
 
 namespace lockstep::cli {

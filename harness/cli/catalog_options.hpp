@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/check/goldens.hpp"
+#include "harness/cases/goldens.hpp"
 #include "harness/cli/command.hpp"
 
 namespace lockstep::cli {

@@ -1,16 +1,15 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "bisect/system/text.hpp"
 #include "engine/backends/backends.hpp"
-#include "engine/core/text.hpp"
+#include "engine/base/text.hpp"
 #include "engine/plugin/plugin.hpp"
 #include "harness/check/coverage.hpp"
-#include "harness/check/saved_call.hpp"
 #include "harness/cli/catalog_options.hpp"
 #include "harness/cli/check_output.hpp"
 #include "harness/cli/shard_keys.hpp"
 #include "harness/cli/worker_options.hpp"
+#include "harness/run/saved_call.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -91,7 +90,7 @@ struct CheckCommand {
                     {"filters", sorted_set(selection.filters)},
                     {"ops", sorted_set(ops)},
                     {"dtypes", sorted_set(dtypes)},
-                    {"case_ids", bisect::digest(join(selected_ids(catalog, whole)))}},
+                    {"case_ids", digest(join(selected_ids(catalog, whole)))}},
                    {{"require", sorted_set(selection.required)}, {"kernel", selection.kernel}});
     if (selection.shard.count == 1) return;
     // Each of these fails in the merge, unless it has run in another shard.

@@ -6,7 +6,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "engine/core/text.hpp"
+#include "engine/base/text.hpp"
 
 namespace lockstep::cli {
 namespace {

@@ -5,14 +5,14 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
+#include "engine/base/file.hpp"
 #include "engine/core/machine.hpp"
-#include "engine/io/file.hpp"
 #include "harness/cli/ci_report.hpp"
 #include "harness/cli/parser.hpp"
 #include "harness/cli/stale_results.hpp"
-#include "harness/diff/crash_guard.hpp"
-#include "harness/probe/build_info.hpp"
+#include "harness/results/build_info.hpp"
+#include "harness/tensors/crash_guard.hpp"
 
 namespace lockstep::cli {
 namespace {

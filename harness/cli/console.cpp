@@ -80,14 +80,4 @@ void Console::write(std::ostream& stream, std::string_view text) {
   stream << printable(text, text.starts_with(' ') ? continued : "") << '\n' << std::flush;
 }
 
-std::string shell_word(std::string_view word) {
-  const auto plain = [](unsigned char c) {
-    return std::isalnum(c) || std::string_view("/._-+=:").find(char(c)) != std::string_view::npos;
-  };
-  if (!word.empty() && std::ranges::all_of(word, plain)) return std::string(word);
-  std::string quoted = "'";
-  for (const char c : word) quoted += c == '\'' ? "'\\''" : std::string(1, c);
-  return quoted + "'";
-}
-
 }  // namespace lockstep::cli

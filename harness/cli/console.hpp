@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/text.hpp"
+
 namespace lockstep::cli {
 
 /// Results go to `out`, and progress and errors to `err`. Bars and colour are for terminals only.
@@ -47,8 +49,5 @@ class Console {
   bool bar_shown_ = false;
   Clock::time_point last_progress_ = Clock::now();
 };
-
-/// `word`, quoted if a shell would not take it as it is.
-std::string shell_word(std::string_view word);
 
 }  // namespace lockstep::cli

@@ -2,7 +2,7 @@
 
 #include <cctype>
 
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
 #include "harness/cli/diff_output.hpp"
 
 namespace lockstep::cli {

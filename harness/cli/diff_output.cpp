@@ -5,7 +5,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "engine/core/text.hpp"
+#include "engine/base/text.hpp"
 #include "harness/cli/check_output.hpp"
 #include "harness/cli/error_map_json.hpp"
 

@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/backends/backends.hpp"
-#include "engine/core/error.hpp"
-#include "harness/probe/survey.hpp"
+#include "engine/base/error.hpp"
+#include "harness/run/targets.hpp"
 
 namespace lockstep::cli {
 namespace {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "harness/cli/command.hpp"
-#include "harness/probe/problems.hpp"
-#include "harness/probe/stacks.hpp"
+#include "harness/doctor/problems.hpp"
+#include "harness/doctor/stacks.hpp"
 
 namespace lockstep::cli {
 

@@ -4,10 +4,10 @@
 
 #include "engine/io/hdf5.hpp"
 #include "engine/train/predictor.hpp"
-#include "harness/check/probe_replay.hpp"
+#include "harness/check/sample_replay.hpp"
 #include "harness/cli/check_output.hpp"
 #include "harness/cli/command.hpp"
-#include "harness/probe/survey.hpp"
+#include "harness/run/targets.hpp"
 
 namespace lockstep::cli {
 namespace {

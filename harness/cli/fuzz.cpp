@@ -1,11 +1,11 @@
 // The commands fuzz and replay.
 
-#include "harness/check/fuzz.hpp"
+#include "harness/fuzz/fuzz.hpp"
 
 #include <nlohmann/json.hpp>
 
 #include "engine/backends/backends.hpp"
-#include "engine/core/text.hpp"
+#include "engine/base/text.hpp"
 #include "harness/cli/check_output.hpp"
 #include "harness/cli/shard_keys.hpp"
 #include "harness/cli/worker_options.hpp"

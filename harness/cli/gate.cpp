@@ -2,11 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "bisect/system/error.hpp"
-#include "bisect/system/text.hpp"
+#include "engine/base/error.hpp"
+#include "engine/base/file.hpp"
+#include "engine/base/text.hpp"
 #include "engine/core/machine.hpp"
-#include "engine/core/text.hpp"
-#include "engine/io/file.hpp"
 #include "harness/cli/catalog_options.hpp"
 #include "harness/cli/gate_output.hpp"
 #include "harness/cli/shard_keys.hpp"
@@ -14,7 +13,7 @@
 #include "harness/gate/baseline.hpp"
 #include "harness/gate/revisions.hpp"
 #include "harness/gate/share.hpp"
-#include "harness/probe/build_info.hpp"
+#include "harness/results/build_info.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -240,8 +239,8 @@ struct GateCommand {
         base.empty() ? against_baseline(console, document) : against_revision(console, document);
     Json setup{{"threads", settings.threads}, {"data", settings.scope.data}};
     if (part.count > 1) {
-      if (base.empty()) setup["baseline"] = bisect::digest(read_file(baseline));
-      setup["plan"] = bisect::digest(share.plan);
+      if (base.empty()) setup["baseline"] = digest(read_file(baseline));
+      setup["plan"] = digest(share.plan);
       document["shard"] = {{"alarm", share.alarm}, {"trainings", Json::object()}};
     }
     for (const auto& [name, dealt] : share.trainings) {
@@ -258,7 +257,7 @@ struct GateCommand {
     try {
       if (base.empty() && current.empty() && bench.empty()) warn_if_stale(console);
       return accept ? accept_baseline(console, document) : judge(console, document);
-    } catch (const bisect::Error& error) {
+    } catch (const InputError& error) {
       throw InputError(error.what());
     } catch (const gate::RunFailure& failure) {
       fail<Unavailable>("{} cannot be measured: {}", base.empty() ? "this revision" : "the base",

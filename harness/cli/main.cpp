@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "harness/cli/command.hpp"
-#include "harness/probe/worker.hpp"
+#include "harness/run/worker.hpp"
 
 int main(int argc, char** argv) {
   using namespace lockstep;

@@ -2,7 +2,7 @@
 #include <array>
 #include <set>
 
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
 #include "harness/cli/gate_output.hpp"
 #include "harness/cli/merge_output.hpp"
 #include "harness/merge/gates.hpp"

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "engine/core/text.hpp"
+#include "engine/base/text.hpp"
 #include "harness/merge/results.hpp"
 
 namespace lockstep::cli {

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "engine/core/text.hpp"
+#include "engine/base/text.hpp"
 #include "harness/cli/catalog_options.hpp"
 #include "harness/cli/error_map_json.hpp"
 #include "harness/cli/model_output.hpp"

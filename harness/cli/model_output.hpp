@@ -1,7 +1,7 @@
 #pragma once
 
 #include "harness/cli/console.hpp"
-#include "harness/model/model_check.hpp"
+#include "harness/onnx/model_check.hpp"
 
 namespace lockstep::cli {
 

@@ -5,11 +5,11 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 
-#include "engine/core/error.hpp"
-#include "engine/core/text.hpp"
-#include "engine/io/file.hpp"
-#include "harness/probe/build_info.hpp"
-#include "harness/probe/worker.hpp"
+#include "engine/base/error.hpp"
+#include "engine/base/file.hpp"
+#include "engine/base/text.hpp"
+#include "harness/results/build_info.hpp"
+#include "harness/run/worker.hpp"
 
 namespace lockstep::cli {
 namespace {

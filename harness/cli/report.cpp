@@ -5,12 +5,11 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "bisect/system/error.hpp"
-#include "bisect/system/process.hpp"
-#include "engine/core/error.hpp"
-#include "engine/core/text.hpp"
-#include "engine/io/file.hpp"
-#include "harness/check/catalog.hpp"
+#include "engine/base/error.hpp"
+#include "engine/base/file.hpp"
+#include "engine/base/process.hpp"
+#include "engine/base/text.hpp"
+#include "harness/cases/catalog.hpp"
 #include "harness/cli/command.hpp"
 
 namespace lockstep::cli {
@@ -38,18 +37,18 @@ Json draw(const std::vector<std::string>& files) {
   }
   std::vector<std::string> refusals;
   for (const std::string& python : interpreters()) {
-    bisect::Process process{{python, "-B", "-c", launcher, folder.string()}};
+    Process process{{python, "-B", "-c", launcher, folder.string()}};
     process.arguments.insert(process.arguments.end(), files.begin(), files.end());
     process.environment = {"MPLBACKEND=svg", "OPENBLAS_NUM_THREADS=1",
                            fmt::format("LOCKSTEP_STDIN=/proc/{}/fd/0", getpid())};
-    const bisect::File output = bisect::File::in_memory();
-    const bisect::File errors = bisect::File::in_memory();
+    const File output = File::in_memory();
+    const File errors = File::in_memory();
     try {
-      const bisect::Termination end = run_process(process, output, errors);
+      const Termination end = run_process(process, output, errors);
       Json answer = Json::parse(output.read(), nullptr, false);
       if (end.succeeded() && answer.contains("verdict")) return answer;
       refusals.push_back(python + " " + failure_in(end, errors));
-    } catch (const bisect::Error& error) {
+    } catch (const InputError& error) {
       refusals.emplace_back(error.what());
     }
   }

@@ -1,11 +1,11 @@
-#include "harness/faults/selftest.hpp"
+#include "harness/selftest/selftest.hpp"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "bisect/system/process.hpp"
 #include "engine/backends/backends.hpp"
-#include "engine/core/text.hpp"
+#include "engine/base/process.hpp"
+#include "engine/base/text.hpp"
 #include "harness/cli/catalog_options.hpp"
 
 namespace lockstep::cli {
@@ -93,9 +93,9 @@ struct SelftestCommand {
 
   /// Runs `lockstep check`, whose workers and watchdog are what is being tested.
   std::vector<Result> check_apart(const Specimen& specimen) const {
-    bisect::Process process{{library_folder().parent_path() / "bin" / "lockstep", "check", "small",
-                             "--backend", specimen.name, "--suite", "quick", "--stall", "1",
-                             "--json", "/dev/stderr"}};
+    Process process{{library_folder().parent_path() / "bin" / "lockstep", "check", "small",
+                     "--backend", specimen.name, "--suite", "quick", "--stall", "1", "--json",
+                     "/dev/stderr"}};
     const auto pass_on = [&](const std::string& flag, const std::string& value) {
       if (!value.empty()) process.arguments.insert(process.arguments.end(), {flag, value});
     };
@@ -106,9 +106,9 @@ struct SelftestCommand {
       pass_on("--plugin", library);
     }
     process.time_limit = 120;
-    const bisect::File output = bisect::File::in_memory();
-    const bisect::File errors = bisect::File::in_memory();
-    const bisect::Termination end = run_process(process, output, errors);
+    const File output = File::in_memory();
+    const File errors = File::in_memory();
+    const Termination end = run_process(process, output, errors);
     const std::string text = errors.read();
     Json document =
         Json::parse(text.substr(std::min(text.find("{\n"), text.size())), nullptr, false);

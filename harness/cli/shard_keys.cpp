@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "bisect/system/text.hpp"
 #include "engine/backends/backends.hpp"
-#include "engine/core/text.hpp"
-#include "engine/io/file.hpp"
-#include "harness/probe/build_info.hpp"
+#include "engine/base/file.hpp"
+#include "engine/base/text.hpp"
+#include "harness/results/build_info.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -25,17 +24,17 @@ std::string digest_of_cases(const fs::path& folder) {
     std::string text = read_file(entry.path());
     if (name.ends_with(".toml")) std::erase(text, '\r');
     if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-    digests.push_back(name + bisect::digest(text));
+    digests.push_back(name + digest(text));
   }
-  return bisect::digest(join(sorted_set(digests)));
+  return digest(join(sorted_set(digests)));
 }
 
 std::string digest_of_libraries(const std::vector<std::string>& files) {
   std::vector<std::string> digests;
   for (const std::string& file : files) {
-    if (fs::is_regular_file(file)) digests.push_back(bisect::digest(read_file(file)));
+    if (fs::is_regular_file(file)) digests.push_back(digest(read_file(file)));
   }
-  return bisect::digest(join(sorted_set(digests)));
+  return digest(join(sorted_set(digests)));
 }
 
 std::vector<std::string> own_binaries() {

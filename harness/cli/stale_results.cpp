@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "engine/io/file.hpp"
+#include "engine/base/file.hpp"
 #include "harness/cli/ci_report.hpp"
 
 namespace lockstep::cli {

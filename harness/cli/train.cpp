@@ -2,13 +2,13 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "engine/core/text.hpp"
-#include "engine/io/file.hpp"
+#include "engine/base/file.hpp"
+#include "engine/base/text.hpp"
 #include "engine/train/trainer.hpp"
-#include "harness/check/catalog.hpp"
+#include "harness/cases/catalog.hpp"
 #include "harness/cli/command.hpp"
 #include "harness/cli/plan_file.hpp"
-#include "harness/probe/survey.hpp"
+#include "harness/run/targets.hpp"
 
 namespace lockstep::cli {
 namespace {

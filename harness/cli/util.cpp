@@ -1,14 +1,14 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "engine/io/file.hpp"
+#include "engine/base/file.hpp"
 #include "engine/train/trainer.hpp"
 #include "harness/bench/stopwatch.hpp"
-#include "harness/check/catalog.hpp"
+#include "harness/bench/utilisation.hpp"
+#include "harness/cases/catalog.hpp"
 #include "harness/cli/command.hpp"
 #include "harness/cli/plan_file.hpp"
-#include "harness/probe/survey.hpp"
-#include "harness/probe/utilisation.hpp"
+#include "harness/run/targets.hpp"
 
 namespace lockstep::cli {
 namespace {

@@ -1,12 +1,12 @@
-#include "harness/probe/watch.hpp"
+#include "harness/run/watch.hpp"
 
 #include <sys/wait.h>
 
 #include <nlohmann/json.hpp>
 
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
 #include "harness/cli/doctor.hpp"
-#include "harness/probe/child.hpp"
+#include "harness/run/child.hpp"
 
 namespace lockstep::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "harness/check/saved_call.hpp"
+#include "harness/run/saved_call.hpp"
 
 namespace lockstep::cli {
 namespace {

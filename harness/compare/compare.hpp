@@ -1,4 +1,4 @@
-// Judges a tensor against the oracle. docs/allowances.md derives the rules.
+// Judges a tensor against the oracle. docs/tolerances.md derives the rules.
 #pragma once
 
 #include <string>

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
 
 namespace lockstep {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "harness/diff/sums.hpp"
-#include "harness/diff/tensor_reader.hpp"
 #include "harness/diff/value_kinds.hpp"
+#include "harness/tensors/tensor_reader.hpp"
 
 namespace lockstep {
 namespace {

@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "harness/compare/diagnose.hpp"
-#include "harness/diff/allowance.hpp"
-#include "harness/diff/dump.hpp"
 #include "harness/diff/faint_slices.hpp"
+#include "harness/diff/tolerance.hpp"
+#include "harness/tensors/dump.hpp"
 
 namespace lockstep {
 

@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <map>
 
-#include "engine/core/error.hpp"
-#include "engine/core/text.hpp"
+#include "engine/base/error.hpp"
+#include "engine/base/text.hpp"
 
 namespace lockstep {
 namespace {

@@ -1,8 +1,8 @@
 // Pairs the tensors of two dumps, and puts the pairs in order.
 #pragma once
 
-#include "harness/diff/dump.hpp"
 #include "harness/diff/name_map.hpp"
+#include "harness/tensors/dump.hpp"
 
 namespace lockstep {
 

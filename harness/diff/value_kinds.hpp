@@ -4,7 +4,7 @@
 #include <span>
 
 #include "engine/core/tensor.hpp"
-#include "harness/diff/stored_type.hpp"
+#include "harness/tensors/stored_type.hpp"
 
 namespace lockstep {
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "engine/io/file.hpp"
+#include "engine/base/file.hpp"
 #include "engine/io/unicode.hpp"
 #include "harness/gate/benchmark_json.hpp"
 

@@ -6,8 +6,8 @@
 
 #include <array>
 
-#include "bisect/system/process.hpp"
-#include "engine/io/file.hpp"
+#include "engine/base/file.hpp"
+#include "engine/base/process.hpp"
 #include "harness/gate/benchmark_json.hpp"
 #include "harness/gate/program.hpp"
 #include "harness/gate/result_file.hpp"
@@ -19,7 +19,7 @@ Record Program::run_bench_command() const {
   const ResultFile result;
   require(mkfifo(result.path.c_str(), S_IRUSR | S_IWUSR) == 0, "{}: cannot make this pipe",
           result.path.string());
-  const bisect::File pipe(result.path, O_RDWR | O_NONBLOCK);
+  const File pipe(result.path, O_RDWR | O_NONBLOCK);
   fcntl(pipe.descriptor(), F_SETPIPE_SZ, 1 << 20);
   std::string reports;
   const auto drain = [&] {
@@ -29,16 +29,16 @@ Record Program::run_bench_command() const {
     }
     if (on_wait) on_wait();
   };
-  const bisect::File output = bisect::File::in_memory();
-  const bisect::File errors = bisect::File::in_memory();
-  const bisect::Termination termination =
-      bisect::run_process({{"sh", "-c", bench_command},
-                           folder,
-                           {"BENCHMARK_OUT=" + result.path.string(), "BENCHMARK_OUT_FORMAT=json",
-                            "PWD=" + fs::absolute(folder).string()},
-                           time_limit,
-                           drain},
-                          output, errors);
+  const File output = File::in_memory();
+  const File errors = File::in_memory();
+  const Termination termination =
+      run_process({{"sh", "-c", bench_command},
+                   folder,
+                   {"BENCHMARK_OUT=" + result.path.string(), "BENCHMARK_OUT_FORMAT=json",
+                    "PWD=" + fs::absolute(folder).string()},
+                   time_limit,
+                   drain},
+                  output, errors);
   if (!termination.succeeded()) {
     fail<RunFailure>("`{}` {}", bench_command, failure_in(termination, errors));
   }

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "engine/core/text.hpp"
-#include "harness/check/golden_file.hpp"
+#include "engine/base/text.hpp"
+#include "harness/cases/golden_file.hpp"
 #include "harness/gate/rows.hpp"
 #include "harness/gate/sections.hpp"
 

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "bisect/system/process.hpp"
 #include "engine/backends/backends.hpp"
-#include "engine/io/file.hpp"
+#include "engine/base/file.hpp"
+#include "engine/base/process.hpp"
 #include "harness/gate/benchmark_json.hpp"
 #include "harness/gate/result_file.hpp"
 
@@ -41,14 +41,14 @@ Json run(const Program& program, Arguments arguments, const std::string& wait_po
   arguments.insert(arguments.end(), {"--json", result.path});
   // An idle thread that spins would hold a core that a busy machine needs for the others.
   if (wait_policy.empty()) arguments.insert(arguments.begin(), {"env", "-u", "OMP_WAIT_POLICY"});
-  const bisect::File output = bisect::File::in_memory();
-  const bisect::Termination termination =
-      bisect::run_process({arguments,
-                           program.folder,
-                           {"OMP_WAIT_POLICY=" + wait_policy, "GITHUB_ACTIONS="},
-                           program.time_limit,
-                           program.on_wait},
-                          output, output);
+  const File output = File::in_memory();
+  const Termination termination =
+      run_process({arguments,
+                   program.folder,
+                   {"OMP_WAIT_POLICY=" + wait_policy, "GITHUB_ACTIONS="},
+                   program.time_limit,
+                   program.on_wait},
+                  output, output);
   Json document =
       Json::parse(fs::exists(result.path) ? read_file(result.path) : "", nullptr, false);
   if (!document.is_object() || document.value("verdict", "incomplete") == "incomplete") {

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
 
 namespace lockstep::gate {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "bisect/runner/footprint.hpp"
+#include "bisect/runner/files_opened.hpp"
 
 namespace lockstep::gate {
 namespace {
@@ -52,7 +52,7 @@ Revisions::Revisions(const fs::path& repository, const fs::path& work, const std
 Program Revisions::program_of(const std::string& revision, std::string_view role,
                               bisect::Untracked untracked) const {
   const std::string activity = "building " + (revision.empty() ? "the working tree" : revision);
-  const bisect::Process process{.on_wait = [&] { settings_.on_activity(activity); }};
+  const Process process{.on_wait = [&] { settings_.on_activity(activity); }};
   const bisect::Build build = revision.empty()
                                   ? builds_.of_working_tree(process, untracked)
                                   : builds_.of_commit(repository_.resolve(revision, role), process);

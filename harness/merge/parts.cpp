@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "engine/core/error.hpp"
-#include "engine/core/text.hpp"
+#include "engine/base/error.hpp"
+#include "engine/base/text.hpp"
 #include "engine/io/unicode.hpp"
 
 namespace lockstep::merge {

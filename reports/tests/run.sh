@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs pytest on the program in a build folder. Arguments after the two folders go to pytest.
-# shellcheck source=harness/tests/script_support.sh
-source "$1/harness/tests/script_support.sh"
+# shellcheck source=tests/script_support.sh
+source "$1/tests/script_support.sh"
 
 cd "$source_dir/reports" || exit
 for python in "${LOCKSTEP_PYTHON:-python3}" /usr/bin/python3; do

@@ -10,7 +10,7 @@
 #include <limits>
 
 #include "engine/backends/backends.hpp"
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
 
 namespace lockstep::cpu {
 namespace {

@@ -10,7 +10,7 @@
 #include "engine/backends/cpu/cpu.hpp"
 #include "engine/backends/cpu/matmul.hpp"
 #include "engine/backends/device/kernels/formulas.h"
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
 
 // NOLINTBEGIN(bugprone-macro-parentheses): i is a name to declare
 #define FOR_EACH_ITEM(i, count) \

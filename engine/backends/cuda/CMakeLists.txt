@@ -56,7 +56,7 @@ if(LOCKSTEP_TESTS)
   set(ptx ${CMAKE_CURRENT_BINARY_DIR}/device_program.ptx)
   add_custom_command(OUTPUT ${ptx} COMMAND ${nvcc} -DSTORAGE_f32 --ptx -arch=compute_75 -o ${ptx}
                      DEPENDS lockstep_device_program ${LOCKSTEP_DEVICE_PROGRAM})
-  lockstep_tests(cuda_tests tests cuda-host lockstep_cuda_rows lockstep_harness ${OpenBLAS_LIBRARY})
+  lockstep_tests(cuda_tests tests cuda-host lockstep_cuda_rows lockstep_cases ${OpenBLAS_LIBRARY})
   target_include_directories(cuda_tests SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIR})
   target_compile_definitions(cuda_tests PRIVATE LOCKSTEP_DOCS="${PROJECT_SOURCE_DIR}/docs")
   lockstep_embed(cuda_tests device_program_ptx ${ptx})

@@ -1,7 +1,7 @@
 // cuDNN has no gradient for inference, so batch_norm_grad has only the shared kernel.
 
 #include "engine/backends/cuda/vendor.hpp"
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
 
 namespace lockstep::cuda {
 namespace {

@@ -7,8 +7,8 @@
 #include "engine/backends/cuda/trace.hpp"
 #include "engine/backends/cuda/vendor.hpp"
 #include "engine/backends/device/pairs.hpp"
+#include "engine/base/error.hpp"
 #include "engine/core/device_features.hpp"
-#include "engine/core/error.hpp"
 
 namespace lockstep {
 

@@ -1,6 +1,6 @@
 #include "engine/backends/cuda/trace.hpp"
 
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
 
 #if __has_include(<cupti.h>)
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <limits>
 
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
 
 namespace lockstep::cuda {
 namespace {

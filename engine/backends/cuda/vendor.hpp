@@ -10,8 +10,8 @@
 #include <string>
 
 #include "engine/backends/geometry.hpp"
+#include "engine/base/error.hpp"
 #include "engine/core/backend.hpp"
-#include "engine/core/error.hpp"
 #include "engine/core/kernel.hpp"
 #include "engine/core/registry.hpp"
 

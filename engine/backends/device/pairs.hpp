@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/backends/device/device.hpp"
-#include "engine/core/pairer.hpp"
+#include "engine/core/shared_workspace.hpp"
 
 namespace lockstep {
 

@@ -3,7 +3,7 @@
 #include "engine/backends/backends.hpp"
 #include "engine/backends/device/pairs.hpp"
 #include "engine/backends/opencl/log.hpp"
-#include "engine/core/error.hpp"
+#include "engine/base/error.hpp"
 
 namespace lockstep {
 

@@ -1,6 +1,6 @@
 # Never built: it gives clang-tidy a command for the source.
 add_library(fuzz_parsers_lint OBJECT EXCLUDE_FROM_ALL parsers.cpp)
-target_link_libraries(fuzz_parsers_lint PRIVATE lockstep_harness)
+target_link_libraries(fuzz_parsers_lint PRIVATE lockstep_diff)
 target_compile_definitions(fuzz_parsers_lint PRIVATE LOCKSTEP_FUZZ_PARSER=npy)
 
 # `fuzz_parsers` builds and runs a libFuzzer program for each parser. No other target needs it.
@@ -15,11 +15,13 @@ find_package(fmt REQUIRED)
 
 set(clang ${LOCKSTEP_FUZZ_COMPILER} -std=c++20 -O1 -g -D_GLIBCXX_ASSERTIONS
     -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -I${PROJECT_SOURCE_DIR})
-foreach(name byte_source formats name_map npy safetensors stored_type tensor_reader window)
+foreach(source tensors/byte_source tensors/formats diff/name_map tensors/npy tensors/safetensors
+               tensors/stored_type tensors/tensor_reader tensors/window)
+  cmake_path(GET source STEM name)
   add_custom_command(OUTPUT ${name}.o
-    COMMAND ${clang} -MD -MF ${name}.d -c ${CMAKE_CURRENT_SOURCE_DIR}/../${name}.cpp
+    COMMAND ${clang} -MD -MF ${name}.d -c ${CMAKE_CURRENT_SOURCE_DIR}/../../${source}.cpp
             -o ${CMAKE_CURRENT_BINARY_DIR}/${name}.o
-    DEPFILE ${name}.d DEPENDS ../${name}.cpp)
+    DEPFILE ${name}.d DEPENDS ../../${source}.cpp)
   list(APPEND objects ${name}.o)
 endforeach()
 

@@ -3,9 +3,9 @@
 
 #include <cstdlib>
 
-#include "harness/diff/formats.hpp"
 #include "harness/diff/name_map.hpp"
-#include "harness/diff/tensor_reader.hpp"
+#include "harness/tensors/formats.hpp"
+#include "harness/tensors/tensor_reader.hpp"
 
 namespace lockstep::fuzz {
 

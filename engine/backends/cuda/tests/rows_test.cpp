@@ -5,7 +5,7 @@
 
 #include "engine/backends/cuda/vendor.hpp"
 #include "engine/backends/device/device.hpp"
-#include "harness/check/op_golden.hpp"
+#include "harness/cases/op_golden.hpp"
 
 namespace lockstep {
 

@@ -6,9 +6,9 @@
 #include "engine/backends/backends.hpp"
 #include "engine/backends/cuda/vendor.hpp"
 #include "engine/backends/device/device.hpp"
+#include "engine/base/file.hpp"
+#include "engine/base/text.hpp"
 #include "engine/core/op.hpp"
-#include "engine/core/text.hpp"
-#include "engine/io/file.hpp"
 
 namespace lockstep {
 namespace {

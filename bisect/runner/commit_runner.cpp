@@ -1,0 +1,93 @@
+#include "bisect/runner/commit_runner.hpp"
+
+#include <algorithm>
+
+#include "bisect/runner/launcher.hpp"
+#include "engine/base/error.hpp"
+
+namespace lockstep::bisect {
+namespace {
+
+/// There is none until something has finished, since nothing says how long is too long.
+std::optional<double> time_limit(std::optional<double> given, double longest, double least) {
+  if (given || longest == 0) return given;
+  return std::max(10 * longest, least);
+}
+
+}  // namespace
+
+Workshop::Workshop(const Request& request, const Repository& repository, const Range& range)
+    : request_(request),
+      range_(range),
+      metric_(Metric::parse(request.metric)),
+      builds_(repository, request.work, request.build, range.commits[range.good].hash,
+              request.launcher) {}
+
+Entry Workshop::perform(const Step& step, int run_number, const OnActivity& on_activity) {
+  // The commands may rely on the good checkout, and it may have been deleted before a resume.
+  if (step.commit != range_.good) {
+    Entry good{{{range_.good}}};
+    build(good, on_activity);
+    if (good.run.untestable) fail("the good end no longer builds: {}", good.problem);
+  }
+  Entry entry{{step}};
+  build(entry, on_activity);
+  if (entry.run.untestable) return entry;
+
+  on_activity("running");
+  Process process{{"sh", "-c", request_.run},
+                  tree(step.commit),
+                  {"PWD=" + tree(step.commit).string(), good_checkout_variable(),
+                   fmt::format("LOCKSTEP_RUN={}", run_number)}};
+  process.time_limit = time_limit(request_.timeout, longest_run_, 60);
+  process.on_wait = [&] { on_activity("running"); };
+  const File output = File::create(beside(process.folder, ".out"));
+  const File errors = File::create(beside(process.folder, ".err"));
+  std::optional<FootprintWatch> watch;
+  const bool is_end = step.commit == range_.good || step.commit == range_.bad;
+  // What another machine opens cannot be seen from here.
+  if (is_end && request_.launcher.empty() && !footprints_.contains(step.commit)) {
+    watch.emplace(process.folder);
+  }
+
+  metric_->prepare(process.folder);
+  const Termination termination = launch(request_.launcher, process, output, errors);
+  if (watch) footprints_[step.commit] = watch->finish();
+  const Reading reading = metric_->read({termination, process.folder, output, errors});
+  entry.run.value = reading.value;
+  entry.run.untestable = reading.untestable;
+  entry.run.seconds = termination.seconds;
+  entry.problem = reading.problem;
+  return entry;
+}
+
+void Workshop::build(Entry& entry, const OnActivity& on_activity) {
+  const Build build =
+      builds_.of_commit(range_.commits[entry.run.step.commit].hash,
+                        {.environment = {good_checkout_variable()},
+                         .time_limit = time_limit(request_.build_timeout, longest_build_, 1800),
+                         .on_wait = [&] { on_activity("building"); }});
+  if (build.cached) longest_build_ = std::max(longest_build_, build.seconds);
+  entry.run.build_seconds = build.cached ? 0 : build.seconds;
+  entry.problem = build.problem;
+  entry.run.untestable = !build.problem.empty();
+}
+
+std::string Workshop::good_checkout_variable() const {
+  return "LOCKSTEP_GOOD_CHECKOUT=" + tree(range_.good).string();
+}
+
+void Workshop::observe(const Entry& entry) {
+  if (!entry.run.untestable) longest_build_ = std::max(longest_build_, entry.run.build_seconds);
+  if (entry.problem.empty()) longest_run_ = std::max(longest_run_, entry.run.seconds);
+}
+
+std::optional<std::string> Workshop::warning() const {
+  if (footprints_.size() < 2) return std::nullopt;
+  const std::optional<Footprint>& good = footprints_.at(range_.good);
+  const std::optional<Footprint>& bad = footprints_.at(range_.bad);
+  if (!good || !bad) return std::nullopt;
+  return same_program_warning(*good, *bad, request_.run);
+}
+
+}  // namespace lockstep::bisect

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "bisect/bisect.hpp"
+#include "bisect/runner/builds.hpp"
+#include "bisect/runner/files_opened.hpp"
+#include "bisect/runner/journal.hpp"
+#include "bisect/runner/metric.hpp"
+
+namespace lockstep::bisect {
+
+/// Builds and runs the commits that a hunt asks for.
+class Workshop {
+ public:
+  /// It is told "building" or "running", several times a second.
+  using OnActivity = std::function<void(std::string_view)>;
+
+  Workshop(const Request& request, const Repository& repository, const Range& range);
+
+  const Builds& builds() const { return builds_; }
+
+  Entry perform(const Step& step, int run_number, const OnActivity& on_activity);
+  /// Learns how long builds and runs take.
+  void observe(const Entry& entry);
+  /// See same_program_warning. It knows once it has run both ends.
+  std::optional<std::string> warning() const;
+
+ private:
+  /// Sets the entry's build time, and its problem if the commit cannot be built.
+  void build(Entry& entry, const OnActivity& on_activity);
+  std::string good_checkout_variable() const;
+  fs::path tree(int commit) const { return builds_.checkouts() / range_.commits[commit].hash; }
+
+  const Request& request_;
+  const Range& range_;
+  std::unique_ptr<Metric> metric_;
+  Builds builds_;
+  double longest_build_ = 0;
+  double longest_run_ = 0;
+  std::map<int, std::optional<Footprint>> footprints_;
+};
+
+}  // namespace lockstep::bisect

@@ -1,0 +1,4 @@
+find_package(benchmark REQUIRED)
+
+lockstep_library(COLD USES check)
+target_link_libraries(lockstep_bench PRIVATE benchmark::benchmark)

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/graph/executor.hpp"
+#include "harness/bench/timeline.hpp"
+
+namespace lockstep {
+
+/// The parts of a training step, as a trainer takes them.
+struct StepLoop {
+  Backend& backend;
+  const Graph& graph;
+  Executor& executor;
+  std::function<void(int64_t step)> fetch_batch;  ///< On the host.
+  std::function<void()> send_batch;
+};
+
+/// One call, or all of them. Each figure is for one step.
+struct DeviceUse {
+  std::string layer;
+  std::string op;
+  std::string kernel;
+  double flops = 0;
+  double busy_seconds = 0;
+  double launches = 0;
+  double bytes_in = 0;
+  double bytes_out = 0;
+  double waits = 0;
+};
+
+struct Utilisation {
+  int64_t steps = 0;
+  double step_seconds = 0;
+  double busy = 0;               ///< The share of the time in which a kernel ran.
+  std::array<double, 4> idle{};  ///< The rest, by IdleCause.
+  bool recorded = false;         ///< A step is one launch.
+  DeviceUse total;               ///< With the batch's copies.
+  std::vector<DeviceUse> calls;
+  Timeline timeline;  ///< With a span for each call.
+};
+
+/// Traces `steps` steps after a warm-up. Throws Unavailable for a backend without a device.
+Utilisation measure_utilisation(const StepLoop& loop, int64_t steps);
+
+struct IdleFinding {
+  IdleCause cause;
+  std::string text;
+  std::string advice;
+  const DeviceUse* call = nullptr;
+};
+
+/// What is wrong, the most telling first. An op on the host and a copy within a step are always
+/// wrong, since a slow device hides them. Other idleness is only below `min_busy`.
+std::vector<IdleFinding> find_idleness(const Utilisation& use, double min_busy);
+
+}  // namespace lockstep

@@ -1,0 +1,23 @@
+// A network's golden: for each tensor of each pass a sketch of the float64 result, and the
+// envelope within which honest f32 arithmetic keeps each entry of that sketch.
+#pragma once
+
+#include "engine/io/hdf5.hpp"
+#include "harness/cases/network_run.hpp"
+#include "harness/results/result.hpp"
+
+namespace lockstep {
+
+/// Runs the oracle once as it is, and then many times with noise of each op's own error scale.
+Group record(const NetworkCase& test);
+
+/// Whether it is within its envelope. Throws InputError if the entry does not fit.
+Judgement judge_tensor(const std::string& pass, const NamedTensor& named, const Group& entry);
+
+/// Runs every pass, and names the first tensor that leaves its envelope.
+Judgement run_and_judge(NetworkRun& run, const Group& entry);
+
+/// Today's reference against the golden.
+Judgement judge_reference(const NetworkCase& test, const Group& entry);
+
+}  // namespace lockstep

@@ -1,0 +1,125 @@
+#include "harness/cases/network_run.hpp"
+
+#include <algorithm>
+
+#include "engine/base/hash.hpp"
+#include "engine/core/random.hpp"
+#include "engine/train/predictor.hpp"
+
+namespace lockstep {
+namespace {
+
+Batch batch_of(const NetworkCase& test, int64_t pass) {
+  Random random(test.seed, stream_named("check.batch"), pass);
+  Batch batch = test.network->make_batch(test.batch);
+  for (size_t i = 0; i < batch.size(); ++i) {
+    const int64_t below = test.network->fields[i].below;
+    // Uniform and not normal, since no maths library may touch what a golden's hash covers.
+    for (double& value : batch[i].values) {
+      value = float(below > 0 ? double(random.below(below)) : random.uniform(-2, 2));
+    }
+  }
+  return batch;
+}
+
+Model model_of(const NetworkCase& test, Mode mode, Precision precision) {
+  return build_model(*test.network, {mode, test.batch, precision, test.seed});
+}
+
+void add_rows_of(const Model& model, const Backend& backend, std::string_view preferred_path,
+                 std::vector<const Kernel*>& rows) {
+  for (const Node& node : model.graph.nodes()) {
+    rows.push_back(choose_row(backend, node, model.graph.precision().tf32, preferred_path).first);
+  }
+}
+
+}  // namespace
+
+NetworkRun::NetworkRun(Backend& backend, const NetworkCase& test, std::string_view preferred_path,
+                       Store store)
+    : backend_(backend),
+      test_(test),
+      training_(model_of(test, Mode::training, test.precision_on(backend))),
+      inference_(model_of(test, Mode::inference, test.precision_on(backend))),
+      store_(std::move(store)),
+      step_(backend, training_.graph, store_, preferred_path),
+      predict_(backend, inference_.graph, store_, preferred_path) {}
+
+std::string NetworkRun::name(int64_t pass) const {
+  return trains(pass) ? fmt::format("step{}", pass + 1) : "inference";
+}
+
+void NetworkRun::write_inputs(int64_t pass) {
+  write_batch(executor(pass), trains(pass) ? training_ : inference_, batch_of(test_, pass));
+}
+
+void NetworkRun::run(int64_t pass, const Executor::Observer& observer) {
+  write_inputs(pass);
+  Executor& planned = executor(pass);
+  if (observer) {
+    planned.run(observer);
+  } else {
+    planned.run();
+  }
+}
+
+Snapshot NetworkRun::snapshot(int64_t pass) {
+  Snapshot all{name(pass)};
+  for (const ValueId id : results(pass)) all.tensors.push_back(read(pass, id));
+  return all;
+}
+
+Checkpoint NetworkRun::checkpoint() {
+  return capture(backend_, *test_.network, training_.graph, store_, batch_of(test_, test_.steps));
+}
+
+std::vector<Snapshot> NetworkRun::run_all() {
+  std::vector<Snapshot> snapshots;
+  for (int64_t pass = 0; pass < passes(); ++pass) {
+    run(pass);
+    snapshots.push_back(snapshot(pass));
+  }
+  return snapshots;
+}
+
+std::vector<const Kernel*> rows_used(const Backend& backend, const NetworkCase& test,
+                                     std::string_view preferred_path) {
+  std::vector<const Kernel*> rows;
+  for (const Mode mode : {Mode::training, Mode::inference}) {
+    add_rows_of(model_of(test, mode, test.precision_on(backend)), backend, preferred_path, rows);
+  }
+  return rows;
+}
+
+std::vector<const Kernel*> rows_used_by_probe(const Backend& backend, const NetworkCase& test) {
+  std::vector<const Kernel*> rows;
+  const int64_t batch = std::min(Checkpoint::max_probe_batch, test.batch);
+  for (const Precision precision : {test.precision_on(backend), Precision{backend.real_type()}}) {
+    add_rows_of(build_model(*test.network, {Mode::inference, batch, precision}), backend, "", rows);
+  }
+  return rows;
+}
+
+std::string recipe_of(const NetworkCase& test) {
+  Hash calls;
+  Hash initial_values;
+  Hash batches;
+  for (const Mode mode : {Mode::training, Mode::inference}) {
+    const Graph graph = model_of(test, mode, test.precision).graph;
+    for (const Node& node : graph.nodes()) {
+      calls.add(to_string(node.call));
+      for (const ValueId id : node.inputs) calls.add(graph[id].name);
+      for (const ValueId id : node.outputs) calls.add(graph[id].name);
+    }
+    for (ValueId id = 0; mode == Mode::training && id < std::ssize(graph.values()); ++id) {
+      if (graph[id].kept()) initial_values.add(graph.initial_bytes(id));
+    }
+  }
+  for (int64_t pass = 0; pass <= test.steps; ++pass) {
+    for (const Tensor& field : batch_of(test, pass)) batches.add(field.encode());
+  }
+  return fmt::format("seed {}; steps {}; calls {:016x}; initial values {:016x}; batches {:016x}",
+                     test.seed, test.steps, calls.value(), initial_values.value(), batches.value());
+}
+
+}  // namespace lockstep

@@ -1,0 +1,127 @@
+#include "harness/check/jobs.hpp"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "harness/run/saved_call.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::array way_names{"isolated", "free", "unobserved", "checkpoint"};
+
+std::string id_of(const NetworkCase& test, Way way) {
+  return fmt::format("{}/{}", test.id, way_names[size_t(way)]);
+}
+
+bool selects(const Selection& selection, std::string_view id, std::string_view op, Suite suite,
+             Precision precision) {
+  return suite <= selection.suite && matches(id, selection.filters) &&
+         (selection.precisions.empty() ||
+          std::ranges::count(selection.precisions, precision) > 0) &&
+         (selection.ops.empty() || std::ranges::count(selection.ops, op) > 0);
+}
+
+std::vector<Way> selected_ways(const Selection& selection, const NetworkCase& test) {
+  std::vector<Way> ways{Way::isolated, Way::free, Way::unobserved};
+  if (test.saves && selection.kernel.empty()) ways.push_back(Way::checkpoint);
+  std::erase_if(ways, [&](Way way) {
+    return !selects(selection, id_of(test, way), whole_network, test.suite, test.precision);
+  });
+  return ways;
+}
+
+/// Only a guess, which has to be the same on every machine.
+int64_t cost_of(const Unit& unit) {
+  constexpr int64_t any_case = 2000;
+  if (unit.op) return any_case + elements_of(unit.op->call);
+  const NetworkCase& test = *unit.network;
+  int64_t elements = any_case;
+  const Model model = build_model(*test.network, {.batch = test.batch});
+  for (const Node& node : model.graph.nodes()) elements += elements_of(node.call);
+  return elements * test.steps;
+}
+
+/// Deals the units, dearest first, each to the shard that has least.
+std::vector<Unit> share_of(const std::vector<Unit>& units, const Shard& shard) {
+  std::vector<int64_t> costs(units.size());
+  std::ranges::transform(units, costs.begin(), cost_of);
+  std::vector<size_t> order(units.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return costs[i]; });
+  std::vector<int64_t> loads(std::min(shard.count, std::ssize(units)));
+  std::vector<size_t> own;
+  for (const size_t i : order) {
+    const auto least = std::ranges::min_element(loads);
+    *least += costs[i];
+    if (least - loads.begin() + 1 == shard.index) own.push_back(i);
+  }
+  std::ranges::sort(own);
+  std::vector<Unit> share(own.size());
+  std::ranges::transform(own, share.begin(), [&](size_t i) { return units[i]; });
+  return share;
+}
+
+}  // namespace
+
+int64_t elements_of(const Call& call) {
+  int64_t elements = 0;
+  for (const TensorType& type : call.inputs) elements += type.count();
+  for (const TensorType& type : call.outputs) elements += type.count();
+  return elements;
+}
+
+std::vector<Unit> selected_units(const Catalog& catalog, const Selection& selection) {
+  std::vector<Unit> units;
+  for (const CaseFile& file : catalog.files) {
+    for (const OpCase& test : file.ops) {
+      if (selects(selection, test.id, test.call.op, test.suite, {test.call.storage})) {
+        units.push_back({test.id, &file, &test});
+      }
+    }
+    for (const NetworkCase& test : file.networks) {
+      for (const Way way : selected_ways(selection, test)) {
+        units.push_back({id_of(test, way), &file, nullptr, &test, way});
+      }
+    }
+  }
+  return selection.shard.count == 1 ? units : share_of(units, selection.shard);
+}
+
+std::vector<std::string> selected_ids(const Catalog& catalog, const Selection& selection) {
+  std::vector<std::string> ids;
+  for (Unit& unit : selected_units(catalog, selection)) ids.push_back(std::move(unit.id));
+  return ids;
+}
+
+UnitFinder::UnitFinder(Selection selection) : selection_(std::move(selection)) {
+  selection_.shard = {};
+}
+
+Packet UnitFinder::request_for(const Unit& unit) {
+  Packet request;
+  request.put(unit.id, unit.file->source.native(), unit.file->golden.native());
+  return request;
+}
+
+const Unit& UnitFinder::find(Packet& request) {
+  std::string id;
+  std::string source;
+  std::string golden;
+  request.get(id, source, golden);
+  if (source != source_) {
+    source_.clear();
+    units_.clear();
+    catalog_.files.clear();
+    catalog_.files.push_back(golden.empty() ? saved_case(source, id)
+                                            : load_case_file(source, golden, {}, selection_.suite));
+    for (Unit& unit : selected_units(catalog_, selection_)) units_.emplace(unit.id, unit);
+    source_ = source;
+  }
+  const auto found = units_.find(id);
+  require(found != units_.end(), "{}: it changed during the run", source);
+  return found->second;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "engine/train/checkpoint.hpp"
+#include "harness/compare/envelope.hpp"
+#include "harness/results/result.hpp"
+
+namespace lockstep {
+
+/// A checkpoint's model on one backend, ready for inference.
+struct LoadedModel {
+  Precision precision;
+  Store store;
+  std::vector<std::string> warnings;
+};
+
+LoadedModel load_model(const Checkpoint& checkpoint, Backend& backend, Precision precision);
+
+/// Tells whether a backend makes of a checkpoint's probe what the backend that saved it did.
+/// The checkpoint must outlive it.
+class ProbeReplay {
+ public:
+  /// It allows for the coarser of the saved precision and `loaded`.
+  ProbeReplay(const Checkpoint& checkpoint, Precision loaded);
+
+  /// Names the first layer that disagrees, and the side that the oracle takes.
+  Judgement judge(Backend& backend, LoadedModel& model) const;
+
+ private:
+  const OracleRuns& oracle() const;
+  std::vector<Snapshot> replay(Backend& backend, LoadedModel& model) const;
+  Judgement judge_layer(size_t layer, const NamedTensor& actual, const Backend& backend) const;
+
+  const Checkpoint& checkpoint_;
+  Precision loaded_;
+  mutable std::optional<OracleRuns> oracle_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,602 @@
+// `lockstep diff`, from files to the verdict.
+//
+// NumPy, h5py, safetensors and onnx wrote the files in data/dumps. Their tensors hold (i - 8) / 4
+// for i up to 23, in both byte orders and both memory orders, under gzip and LZF.
+
+#include <sys/file.h>
+#include <unistd.h>
+#include <zip.h>
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "engine/base/text.hpp"
+#include "harness/tensors/dump.hpp"
+#include "harness/tensors/window.hpp"
+#include "harness/tests/support.hpp"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using Named = std::vector<NamedTensor>;
+using Words = std::vector<std::string>;
+using testing::ElementsAre;
+
+const std::string fixtures = LOCKSTEP_TEST_DATA "/dumps/";
+
+std::string npy(const std::string& descr, const std::string& shape, const std::string& data) {
+  const std::string header =
+      fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}\n", descr, shape);
+  return std::string("\x93NUMPY\1\0", 8) + char(header.size()) + '\0' + header + data;
+}
+
+std::string npy(const Tensor& tensor) {
+  const Words codes{"<f8", "<f4", "<i4", "<f2", "<V2"};
+  std::string shape;
+  for (const int64_t size : tensor.shape) shape += fmt::format("{},", size);
+  const std::vector<std::byte> bytes = tensor.encode();
+  return npy(codes[size_t(tensor.dtype)], shape,
+             {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+}
+
+std::string safetensors(const std::string& header, size_t data_bytes) {
+  return char(header.size()) + std::string(7, '\0') + header + std::string(data_bytes, '\1');
+}
+
+Tensor normal(uint32_t seed, const Shape& shape = {20, 50}, double scale = 1) {
+  Random random(seed, 0);
+  std::vector<double> values(element_count(shape));
+  for (double& value : values) value = scale * random.normal();
+  return {{DType::f32, shape}, values};
+}
+
+Tensor as(DType dtype, const Tensor& tensor, double gain = 1) {
+  std::vector<double> values = tensor.values;
+  for (double& value : values) value *= gain;
+  return {{dtype, tensor.shape}, values};
+}
+
+Tensor plus(Tensor tensor, const Tensor& other) {
+  for (int64_t i = 0; i < tensor.count(); ++i) tensor[i] += other[i];
+  return as(tensor.dtype, tensor);
+}
+
+Named named(const Words& names) {
+  Named tensors;
+  for (const std::string& name : names) tensors.push_back({name, normal(tensors.size())});
+  return tensors;
+}
+
+class Diff : public testing::Test {
+ protected:
+  std::string zip(const std::string& name,
+                  const std::vector<std::pair<std::string, std::string>>& members) {
+    zip_t* archive = zip_open((scratch / name).c_str(), ZIP_CREATE | ZIP_TRUNCATE, nullptr);
+    for (const auto& [member, bytes] : members) {
+      const auto index = zip_file_add(archive, member.c_str(),
+                                      zip_source_buffer(archive, bytes.data(), bytes.size(), 0), 0);
+      zip_set_file_compression(archive, index, ZIP_CM_DEFLATE, 1);
+    }
+    zip_close(archive);
+    return scratch / name;
+  }
+
+  std::string npz(const std::string& name, const Named& tensors) {
+    std::vector<std::pair<std::string, std::string>> members;
+    for (const NamedTensor& each : tensors) {
+      members.emplace_back(each.name + ".npy", npy(each.tensor));
+    }
+    return zip(name, members);
+  }
+
+  std::string folder(const std::string& name, const Named& tensors) {
+    fs::remove_all(scratch / name);
+    for (const NamedTensor& each : tensors) {
+      scratch.write(name + "/" + each.name + ".npy", npy(each.tensor));
+    }
+    return scratch / name;
+  }
+
+  /// "pass", or "CAUSE in FIRST", or "error".
+  std::string files(const std::string& expected, const std::string& actual, Words flags = {}) {
+    flags.insert(flags.begin(), {"diff", expected, actual, "--json", scratch / "result.json"});
+    last = lockstep(flags);
+    const auto json = nlohmann::json::parse(read_file(scratch / "result.json"));
+    std::string verdict = json["verdict"];
+    EXPECT_EQ(Words({"pass", "fail", "error"}).at(last.exit), verdict);
+    if (verdict == "pass") {
+      EXPECT_TRUE(json.at("first").is_null() && json.at("cause").is_null());
+    }
+    if (verdict != "fail") return verdict;
+    return json["cause"].get<std::string>() + " in " + json["first"].get<std::string>();
+  }
+
+  std::string dumps(const Named& expected, const Named& actual, const Words& flags = {}) {
+    return files(npz("expected.npz", expected), npz("actual.npz", actual), flags);
+  }
+
+  std::string pair(const Tensor& expected, const Tensor& actual, const Words& flags = {}) {
+    return files(scratch.write("t.npy", npy(expected)), scratch.write("u.npy", npy(actual)), flags);
+  }
+
+  void expect_refused(const std::string& file, const std::string& cause) {
+    EXPECT_EQ(files(file, file), "error") << cause;
+    EXPECT_THAT(last.err, AllOf(HasSubstr(file), HasSubstr(cause)));
+  }
+
+  Scratch scratch;
+  Outcome last;
+};
+
+TEST_F(Diff, ReadsTheRightValuesFromEveryFormat) {
+  for (const char* file : {"kinds.npz", "kinds.h5", "kinds.safetensors", "one.pb"}) {
+    const Dump dump = open_dump(fixtures + file);
+    EXPECT_EQ(dump.tensors.size(), dump.nameless ? 1 : 11) << file;
+    for (const DumpTensor& stored : dump.tensors) {
+      const Tensor tensor = stored.read();
+      std::vector<double> expected;
+      for (int i = -8; i < 16; ++i) {
+        expected.push_back(stored.name == "bool" ? i > 0 : stored.name == "i16" ? i : i / 4.0);
+      }
+      if (stored.name == "scalar") expected = {2.5};
+      if (stored.name == "u64") expected = {0x1p64};
+      if (stored.name == "empty") expected = {};
+      EXPECT_EQ(tensor.values, expected) << file << ": " << stored.name;
+    }
+    EXPECT_EQ(files(fixtures + file, fixtures + "kinds.npz", {"--exact"}), "pass") << last.out;
+  }
+  EXPECT_THAT(last.out, AllOf(HasSubstr("only in actual: z/f64, f16"), HasSubstr("a pickle")));
+  EXPECT_EQ(names_of(open_dump(fixtures + "kinds.h5").tensors),
+            names_of(open_dump(fixtures + "kinds.npz").tensors));
+}
+
+TEST_F(Diff, DecodesEightBitFloats) {
+  const auto values_of = [](StoredType type, const std::string& bytes) {
+    std::vector<double> values(bytes.size());
+    info(type).decode(reinterpret_cast<const std::byte*>(bytes.data()), values);
+    return values;
+  };
+  EXPECT_THAT(values_of(StoredType::f8_e4m3, "\x01\xB8\x7E\x7F"),
+              ElementsAre(0x1p-9, -1, 448, testing::IsNan()));
+  EXPECT_THAT(values_of(StoredType::f8_e5m2, "\x01\xBC\x7B\x7C"),
+              ElementsAre(0x1p-16, -1, 57344, HUGE_VAL));
+}
+
+TEST_F(Diff, GoesByContentAndPassesOverClutter) {
+  const std::string expected = folder("expected", named({"a", "deep/b"}));
+  const std::string actual = folder("actual", named({"a", "deep/b"}));
+  fs::rename(actual + "/a.npy", actual + "/a");
+  scratch.write("expected/._a.npy", "resource fork");
+  scratch.write("expected/notes.txt", "\nrun 3");
+  fs::create_directory_symlink(expected, expected + "/deep/again");
+  EXPECT_EQ(files(expected, actual), "pass");
+  EXPECT_THAT(last.out, AllOf(HasSubstr("2 tensors agree exactly; 1 entry was not compared"),
+                              HasSubstr("notes.txt")));
+  EXPECT_EQ(files(fixtures + "kinds.h5", scratch.write("x.npy", read_file(fixtures + "kinds.npz"))),
+            "pass");
+  scratch.write("expected/c.npy", "");
+  expect_refused(expected, "c.npy: it is empty");
+}
+
+TEST_F(Diff, TransposesInWindowsOfAnySize) {
+  Random random(1, 0);
+  for (int trial = 0; trial < 200; ++trial) {
+    Shape shape(2 + random.below(3));
+    for (int64_t& size : shape) size = 1 + random.below(4);
+    std::string stored(element_count(shape), 0);
+    std::string row_major;
+    for (int64_t i = 0; i < std::ssize(stored); ++i) {
+      const Shape at = position_of(i, shape);
+      int64_t offset = 0;
+      for (size_t axis = shape.size(); axis-- > 0;) offset = offset * shape[axis] + at[axis];
+      row_major += stored[offset] = char(i);
+    }
+    const auto source = from_column_major(memory_source(stored), shape, 1, 1 + random.below(40));
+    const int64_t first = random.below(std::ssize(stored));
+    EXPECT_EQ(source->read_string(first, std::ssize(stored) - first), row_major.substr(first));
+    EXPECT_EQ(source->read_string(0, std::ssize(stored)), row_major) << to_string(shape);
+  }
+}
+
+TEST_F(Diff, ReportsTheFirstDivergenceAndCollapsesTheRest) {
+  const Named expected = named({"input", "pool1", "conv2", "b", "a"});
+  Named actual = expected;
+  for (const size_t i : {2, 3, 4}) actual[i].tensor = as(DType::f32, actual[i].tensor, 2);
+  EXPECT_EQ(dumps(expected, actual), "scale in conv2");
+  EXPECT_THAT(last.out, testing::ContainsRegex("^FAIL  first divergence: conv2 .last good: pool1.\n"
+                                               " +scale: every element is 2 times.*\n +worst: .*\n"
+                                               " +try: .*\n +2 later tensors inherit the error\n"
+                                               "  allowance for f32: 1.5e-05"));
+  EXPECT_EQ(files(folder("expected", expected), npz("actual.npz", actual)), "scale in conv2");
+  EXPECT_EQ(files(folder("expected", expected), folder("actual", actual)), "scale in a");
+  EXPECT_THAT(last.out, HasSubstr("the order is a guess"));
+  actual[0].tensor = normal(99);
+  EXPECT_EQ(dumps(expected, actual), "inputs-differ in input");
+  EXPECT_EQ(files(folder("expected", expected), folder("actual", actual)),
+            "inputs-differ in input");
+}
+
+TEST_F(Diff, FindsTheInputBehindAWeightOrLastInTheAlphabet) {
+  for (const char* input : {"input", "x"}) {
+    const Named expected = named({"bias", input, "fc"});
+    Named actual = expected;
+    actual[1].tensor = actual[2].tensor = normal(99);
+    EXPECT_EQ(files(folder("expected", expected), folder("actual", actual)),
+              fmt::format("inputs-differ in {}", input));
+    if (input[0] == 'i') {
+      EXPECT_EQ(dumps(expected, actual), "inputs-differ in input");
+    }
+  }
+}
+
+TEST_F(Diff, NumbersInNamesSortAsNumbers) {
+  const Named expected = named({"layer1", "layer10", "layer2"});
+  Named actual = expected;
+  actual[1].tensor = actual[2].tensor = Tensor(expected[0].tensor.type());
+  EXPECT_EQ(dumps(expected, actual), "zeros in layer2");
+  EXPECT_THAT(last.out, HasSubstr("order: by the numbers in the names"));
+}
+
+TEST_F(Diff, MatchesNamesButNeverDifferentLayers) {
+  EXPECT_EQ(dumps(named({"input", "model.a.w", "model.b"}), named({"input", "net/a/w:0", "net/b"})),
+            "pass");
+  EXPECT_EQ(dumps(named({"0_a", "1_b"}), named({"a", "b", "c"})), "pass");
+  EXPECT_EQ(dumps(named({"l1.out", "l2.out"}), named({"l1.out", "l3.out"})), "missing in l2.out");
+  EXPECT_THAT(last.out, HasSubstr("only in actual: l3.out"));
+  EXPECT_EQ(dumps(named({"l1.out"}), named({"l2.out"})), "missing in l1.out");
+  EXPECT_EQ(dumps(named({"conv_1", "conv_2"}), named({"fc_1", "fc_2"})), "missing in conv_1");
+  EXPECT_EQ(dumps(named({"a", "b", "c", "module.d"}), named({"a", "b", "c", "d"})), "pass");
+  EXPECT_EQ(dumps(named({"module.0"}), named({"0"})), "pass");
+  EXPECT_EQ(dumps(named({"a", "b"}), named({"a"}), {"--common"}), "pass");
+  EXPECT_EQ(dumps(named({"a"}), named({"b"}), {"--common"}), "missing in a");
+}
+
+TEST_F(Diff, AnAccentMayBeStoredApartFromItsLetter) {
+  const Named apart = named({"cafe\u0301", "the\u0301.1"});
+  EXPECT_EQ(dumps(apart, named({"caf\u00E9", "th\u00E9/1"})), "pass");
+  EXPECT_EQ(dumps(apart, named({"cafe", "th\u00E9/1"})), "missing in cafe\u0301");
+  const std::string map = scratch.write("map", "caf\u00E9 = \u00FC\nth\u00E9.* = \u00F6*");
+  EXPECT_EQ(dumps(apart, named({"u\u0308", "o\u03081"}), {"--map", map}), "pass") << last.err;
+}
+
+TEST_F(Diff, AJsonFileBesideTheTensorsIsNoSafetensorsFile) {
+  const std::string dump = folder("dump", named({"a"}));
+  scratch.write("dump/config.json", R"({"cfg": {"layers": 2}})");
+  EXPECT_EQ(files(dump, dump), "pass") << last.err;
+  EXPECT_THAT(last.out, HasSubstr("config.json"));
+}
+
+TEST_F(Diff, WarnsOfAWrongSliceThatIsTooSmallToFail) {
+  Tensor detections = normal(1, {3, 500, 6}, 400);
+  const Tensor scores = normal(2, {1500}, 0.3);
+  for (int64_t row = 0; row < 1500; ++row) detections[6 * row + 4] = float(scores[row]);
+  Tensor narrow = as(DType::f16, detections);
+  EXPECT_EQ(pair(detections, narrow), "pass");
+  EXPECT_THAT(last.out, testing::Not(HasSubstr("warning")));
+  for (int64_t row = 0; row < 1500; ++row) narrow[6 * row + 4] /= 2;
+  EXPECT_EQ(pair(detections, narrow), "pass");
+  EXPECT_THAT(last.out, HasSubstr("warning: in t, slice 4 along axis 2 is off by 50%"));
+}
+
+TEST_F(Diff, NamesSixteenBitFloatsThatWereSavedAsIntegers) {
+  const std::string real = scratch.write("real.npy", npy(normal(1)));
+  std::string bytes = npy(as(DType::bf16, normal(1)));
+  const std::string bits = scratch.write("bits.npy", bytes.replace(bytes.find("<V2"), 3, "<i2"));
+  EXPECT_EQ(files(real, bits), "reinterpreted in real");
+  EXPECT_EQ(files(bits, real), "reinterpreted in bits");
+  EXPECT_THAT(last.out, HasSubstr("expected values are the other side's in bf16"));
+}
+
+TEST_F(Diff, TakesAMapAsEditorsSaveIt) {
+  const auto with_map = [&](const std::string& text) {
+    return dumps(named({"a b", "enc.1", "enc.2", "step"}), named({"é", "e1/out", "e2/out"}),
+                 {"--map", scratch.write("map", text)});
+  };
+  for (const char* text :
+       {"\xEF\xBB\xBF# names\r\n'a b' = é\r\n\r\nenc.* -> e*/out \r\nstep\t-",
+        "Expected;Actual\r\"a b\";\xE9\renc.*,e*/out\rstep: -\r",
+        "a b,é,\nenc.*,e*/out,\nstep,-,\n", R"({"a b":"é", "enc.*": "e*/out", "step": "-"})",
+        R"( {"a b": "\u00e9", "enc.*": "e*\/out", "step": "-"})"}) {
+    EXPECT_EQ(with_map(text), "pass") << last.err;
+  }
+  EXPECT_EQ(with_map("* = -"), "missing in a b");
+  for (const auto& [text, message] : {std::pair{"\nstap = é", "map:2: "},
+                                      {"stap = é", "did you mean 'step'?"},
+                                      {"enc.1 = é\nenc.2 = é", "already covers 'é'"},
+                                      {"a b = é", "map:1: a line must be"}}) {
+    EXPECT_EQ(with_map(text), "error");
+    EXPECT_THAT(last.err, HasSubstr(message));
+  }
+}
+
+TEST_F(Diff, TheAllowanceFollowsTheTypeAndTheMagnitude) {
+  for (const double scale : {1e-20, 1.0, 1e20}) {
+    const Tensor x = normal(1, {20, 50}, scale);
+    EXPECT_EQ(pair(x, plus(x, normal(2, x.shape, 2e-6 * scale))), "pass");
+    EXPECT_EQ(pair(x, plus(x, normal(2, x.shape, 1e-4 * scale))), "precision in t");
+    EXPECT_EQ(pair(x, as(DType::f32, x, 1 + 1.2e-5)), "scale in t");
+    EXPECT_EQ(pair(x, as(DType::bf16, x)), "pass");
+    EXPECT_EQ(pair(x, as(DType::bf16, x, 1.012)), "scale in t");
+  }
+  const Tensor x = normal(1);
+  EXPECT_EQ(pair(x, as(DType::f32, as(DType::f16, x))), "precision in t");
+  EXPECT_EQ(pair(as(DType::f32, x, 1e-5), as(DType::f16, x, 1e-5)), "pass");
+  EXPECT_EQ(pair(as(DType::f32, x, 1e-9), as(DType::f16, x, 1e-9)), "zeros in t");
+  for (const double scale : {1e-200, 0.3, 1e200}) {
+    EXPECT_EQ(pair(as(DType::f64, x, scale), as(DType::f64, x, scale * (1 + 1e-15))), "pass");
+    EXPECT_NE(pair(as(DType::f64, x, scale), as(DType::f64, x, scale * (1 + 1e-9))), "pass");
+  }
+}
+
+TEST_F(Diff, FindsOneWrongElementAnywhere) {
+  const Tensor x = normal(1, {3, 8193});
+  for (const int64_t index : {0, 8191, 8192, 24578}) {
+    for (const double error : {1e-3, HUGE_VAL, std::nan("")}) {
+      Tensor y = x;
+      y[index] += error;
+      EXPECT_NE(pair(x, y), "pass");
+      EXPECT_NE(pair(y, x), "pass");
+      EXPECT_THAT(last.out, HasSubstr("worst: " + to_string(position_of(index, x.shape))));
+    }
+  }
+}
+
+TEST_F(Diff, ALargerHonestErrorElsewhereHidesNothing) {
+  Tensor x = normal(1, {3, 8193});
+  x[5] = 60;
+  Tensor y = x;
+  y[5] += 2e-3;
+  EXPECT_EQ(pair(x, y), "pass");
+  y[20000] += 5e-4;
+  EXPECT_EQ(pair(x, y), "unknown in t");
+}
+
+TEST_F(Diff, AMaskHidesNothing) {
+  for (const double filler : {-100.0, -1e9, -3.4e38, -HUGE_VAL}) {
+    Tensor x = normal(1);
+    for (int64_t i = 1; i < x.count(); i += 2) x[i] = filler;
+    EXPECT_EQ(pair(x, plus(x, normal(2, x.shape, 1e-6))), "pass");
+    Tensor y = x;
+    y[10] += 1e-3;
+    EXPECT_EQ(pair(x, y), "unknown in t") << filler;
+    if (filler == -100) continue;
+    x[0] = y[0] = -70;  // a real value, though as large as some fillers
+    EXPECT_EQ(pair(x, y), "unknown in t") << filler;
+    for (int64_t i = 0; i < x.count(); i += 2) x[i] = y[i] = 0;
+    y[10] = 0.5;
+    EXPECT_EQ(pair(x, y), "unknown in t") << filler;
+  }
+}
+
+TEST_F(Diff, ASumOfMasksOrOneNearTheScoresHidesNothing) {
+  const Tensor masks({DType::f32, {4}}, {0, -1e9, -2e9, 0});
+  EXPECT_NE(pair(masks, plus(masks, {masks.type(), {100.5, 0, 0, 0}})), "pass");
+  EXPECT_NE(pair(masks, as(DType::f32, masks, 1 + 4e-5)), "pass");
+
+  Tensor scores = normal(1, {20, 50}, 30);
+  for (int64_t i = 1; i < scores.count(); i += 2) scores[i] = -1000;
+  scores[0] = -70;
+  Tensor narrow = as(DType::f16, scores);
+  EXPECT_EQ(pair(scores, narrow), "pass");
+  narrow[10] += 2;
+  EXPECT_NE(pair(scores, narrow), "pass");
+}
+
+TEST_F(Diff, ASoftmaxMayMagnifyTheRoundingOfLargeLogits) {
+  const auto classifier = [](DType dtype, double temperature) {
+    const Tensor logits({dtype, {1, 4}}, {40.015, 39.985, 0.3, -2});
+    std::vector<double> shares = logits.values;
+    for (double& x : shares) x = std::exp((x - 40) / temperature);
+    const double sum = shares[0] + shares[1] + shares[2] + shares[3];
+    return Named{{"logits", logits}, {"out", as(dtype, {{DType::f64, {1, 4}}, shares}, 1 / sum)}};
+  };
+  EXPECT_EQ(dumps(classifier(DType::f32, 1), classifier(DType::f16, 1)), "pass") << last.out;
+  EXPECT_THAT(dumps(classifier(DType::f32, 1), classifier(DType::f16, 8)), HasSubstr("in out"));
+}
+
+TEST_F(Diff, CountsAreExactUnderAnyPrecision) {
+  const TensorType two{DType::f32, {2}};
+  for (const char* precision : {"f32", "tf32", "bf16"}) {
+    EXPECT_NE(pair({two, {7, 500001}}, {two, {7, 500002}}, {"--precision", precision}), "pass");
+  }
+  EXPECT_EQ(pair({two, {512, 1000}}, {two, {512, 1004}}, {"--precision", "bf16"}), "pass");
+  const TensorType scalar{DType::f64, {}};
+  EXPECT_NE(pair({scalar, {500000}}, {scalar, {500001}}), "pass");
+  EXPECT_EQ(pair({scalar, {0x1p28}}, {scalar, {0x1p28 + 32}}), "pass");  // an f32 loss
+}
+
+TEST_F(Diff, WholeNumbersAreExact) {
+  const auto big = [&](char low) {
+    return scratch.write(fmt::format("{}.npy", low),
+                         npy(">i8", "1,", std::string("1234567") + low));
+  };
+  EXPECT_EQ(files(big('a'), big('b'), {"--rtol", "0.1"}), "unknown in a");
+  EXPECT_EQ(files(big('a'), big('b'), {"--atol", "1"}), "pass");
+  Tensor counts({DType::i32, {100}});
+  Tensor others = counts;
+  for (int i = 0; i < 100; ++i) others[i] = (counts[i] = 100 + i) + i * i % 3;
+  EXPECT_EQ(pair(counts, others), "unknown in t");
+  EXPECT_NE(pair({{DType::f32, {2}}, {7, 500000}}, {{DType::f32, {2}}, {7, 500001}}), "pass");
+}
+
+TEST_F(Diff, ErrorMayGrowWithDepthButNotJumpOrGrowWithoutEnd) {
+  const auto network = [&](int depth, int jump_at) {
+    Named expected;
+    Named actual;
+    for (int i = 0; i < depth; ++i) {
+      const double error = 1e-6 * std::pow(1.2, i) * (i >= jump_at ? 12 : 1);
+      expected.push_back({fmt::format("layer{}", i), normal(i, {256})});
+      actual.push_back({expected[i].name, plus(expected[i].tensor, normal(i + 99, {256}, error))});
+    }
+    return dumps(expected, actual);
+  };
+  EXPECT_EQ(network(30, 99), "pass");
+  EXPECT_THAT(last.out, HasSubstr("inherited error had widened"));
+  EXPECT_EQ(network(30, 17), "precision in layer17");
+  EXPECT_THAT(network(40, 99), HasSubstr("precision in layer3"));
+  EXPECT_THAT(last.out, HasSubstr("passes the ceiling"));
+}
+
+TEST_F(Diff, FlagsOverrideTheAllowance) {
+  const Tensor x = normal(1);
+  const Tensor y = as(DType::f32, as(DType::f16, x));
+  EXPECT_EQ(pair(x, y, {"--precision", "tf32"}), "pass");
+  EXPECT_NE(pair(x, as(DType::f32, as(DType::bf16, x, 1.01)), {"--precision", "tf32"}), "pass");
+  EXPECT_EQ(pair(x, y, {"--rtol", "1e-3"}), "pass");
+  EXPECT_NE(pair(x, y, {"--rtol", "1e-4"}), "pass");
+  EXPECT_EQ(pair(x, y, {"--atol", "1e-3"}), "pass");
+  EXPECT_NE(pair(x, as(DType::f32, x, 1 + 1e-7), {"--exact"}), "pass");
+  EXPECT_EQ(pair(x, x, {"--exact", "--rtol", "1"}), "error");
+}
+
+TEST_F(Diff, RefusesBadFilesAndSaysWhy) {
+  const auto table = [](const std::string& shape, const std::string& offsets) {
+    return fmt::format(R"({{"a":{{"dtype":"F32","shape":[{}],"data_offsets":[{}]}}}})", shape,
+                       offsets);
+  };
+  for (const auto& [bytes, cause] : std::vector<std::pair<std::string, std::string>>{
+           {npy("<f4", "2,", "1234567"), "cut short: f32[2] needs 8 bytes"},
+           {npy("<f4", "1,", "12345678"), "more than one array"},
+           {npy("<f4", "4294967296, 4294967296", ""), "too many elements"},
+           {npy("<f4", "0, 4294967296, 4294967296", ""), "too many elements"},
+           {npy("<f4", "-1,", ""), "offset 61: the .npy header should have a size"},
+           {npy("|O", "", "\x80\4"), "a pickle, which Lockstep never runs. Save"},
+           {"\x80\4\x95", "a pickle"},
+           {read_file(zip("model.pt", {{"model/data.pkl", "\x80\2"}})), "a pickle"},
+           {read_file(zip("two", {{"a.npy", npy("u1", "", "1")}, {"a", npy("u1", "", "2")}})),
+            "two tensors named 'a'"},
+           {safetensors(table("2", "0,8"), 7), "a: the file is cut short"},
+           {safetensors(table("2", "0,4"), 4), "needs 8 bytes"},
+           {safetensors(table("2,-1", "0,8"), 8), "whole numbers"},
+           {safetensors(table("1", "4,8"), 8), "its data starts at 4"},
+           {safetensors("{\"a\":" + std::string(99, '['), 0), "nests more than"},
+           {safetensors("{}", 0), "no tensors"},
+           {read_file(fixtures + "unwritten.h5"), "claim to hold 4e+03 GB"},
+           {read_file(fixtures + "virtual.h5"), "a: its data is in 'part.h5', which is missing"},
+           {read_file(fixtures + "kinds.h5").substr(0, 9000), "damaged"},
+           {"1.5,2.5\n", "not .npy, .npz"}}) {
+    expect_refused(scratch.write("bad", bytes), cause);
+  }
+  expect_refused(scratch / "absent", "No such file");
+  EXPECT_EQ(files(npz("a.npz", named({"a", "b"})),
+                  zip("b.npz", {{"a.npy", npy(normal(0))}, {"b.npy", npy("|O", "", "\x80\4")}})),
+            "error");
+}
+
+TEST_F(Diff, StopsUnpackingAtTheDeclaredSize) {
+  const std::string member = npy("u1", "4,", "1234");
+  std::string archive = read_file(zip("bomb.npz", {{"a.npy", member + std::string(1 << 20, 0)}}));
+  const std::string size = char(member.size()) + std::string(3, '\0');
+  archive.replace(22, 4, size).replace(archive.rfind("PK\1\2") + 24, 4, size);
+  expect_refused(scratch.write("bomb.npz", archive), "unpacks to more than");
+}
+
+TEST_F(Diff, DamageNeverCrashesAndACutFileIsNeverRead) {
+  Random random(3, 0);
+  const std::string plain = scratch.write("plain.npy", npy(normal(1, {2, 3})));
+  for (const std::string& file :
+       {plain, fixtures + "kinds.npz", fixtures + "kinds.safetensors", fixtures + "one.pb"}) {
+    const std::string whole = read_file(file);
+    const std::string damaged = scratch / ("damaged" + fs::path(file).extension().string());
+    const auto exit_with = [&](const std::string& bytes) {
+      std::ofstream(damaged, std::ios::binary) << bytes;
+      last = lockstep({"diff", file, damaged});
+      EXPECT_TRUE(last.exit == 2 ? last.err.find(damaged) != std::string::npos : last.err.empty())
+          << last.err;
+      return last.exit;
+    };
+    for (int trial = 0; trial < 60; ++trial) {
+      EXPECT_EQ(exit_with(whole.substr(0, random.below(std::ssize(whole)))), 2) << file;
+      std::string bytes = whole;
+      for (int i = 0; i <= trial % 3; ++i) {
+        bytes[random.below(std::ssize(bytes))] = char(random.word());
+      }
+      EXPECT_LE(exit_with(bytes), 2);
+    }
+  }
+}
+
+TEST_F(Diff, DamageThatCrashesHdf5IsBadInputToo) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const std::string file = fixtures + "damaged.h5";
+  const auto run = [&] {
+    last = lockstep({"diff", file, file, "--json", "/dev/stderr"});
+    std::cerr << last.err;
+    std::exit(last.exit);
+  };
+  EXPECT_EXIT(run(), testing::ExitedWithCode(2),
+              R"(damaged.h5: .*damaged.*"verdict": "error".*"error": "[^"]*damaged.h5)");
+}
+
+TEST_F(Diff, SaysThatAnHdf5FileIsStillBeingWritten) {
+  const std::string file = scratch.write("open.h5", read_file(fixtures + "kinds.h5"));
+  std::FILE* writer = std::fopen(file.c_str(), "r+");
+  flock(fileno(writer), LOCK_EX);
+  expect_refused(file, "close it in the program that writes it");
+  std::fclose(writer);
+}
+
+TEST_F(Diff, TheDocumentMayGoIntoAPipe) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  const std::string file = fixtures + "one.pb";
+  last = lockstep({"diff", file, file, "--json", fmt::format("/dev/fd/{}", ends[1])});
+  close(ends[1]);
+  EXPECT_EQ(last.exit, 0) << last.err;
+  EXPECT_THAT(read_file(fmt::format("/dev/fd/{}", ends[0])), HasSubstr(R"("verdict": "pass")"));
+  close(ends[0]);
+}
+
+TEST_F(Diff, EvalGivesTheSameCauses) {
+  write_examples(scratch, "data/train", 40);
+  write_examples(scratch, "data/t10k", 40);
+  lockstep({"train", scratch.write("net.toml", small_network), "--data", scratch / "data",
+            "--epochs", "1", "--save", scratch / "net.h5"});
+  plant("conv2d", [](const Call& call, const Arguments& a, const Plan& honest) {
+    honest.run(a);
+    for (float& value : std::span(a.out(0), call.outputs[0].count())) value += 0.5F;
+  });
+  last =
+      lockstep({"eval", scratch / "net.h5", "--backend", "planted", "--json", scratch / "e.json"});
+  EXPECT_THAT(last.out, HasSubstr("offset: every element is off by +0.5"));
+  EXPECT_THAT(read_file(scratch / "e.json"), HasSubstr(R"("cause": "offset")"));
+}
+
+TEST_F(Diff, ReadsAFolderOfShardsOrOfOneFileForEachLayer) {
+  const auto one = [](const std::string& name) {
+    return safetensors(R"({")" + name + R"(":{"dtype":"U8","shape":[],"data_offsets":[0,1]}})", 1);
+  };
+  scratch.write("all/shard.safetensors", one("w"));
+  scratch.write("all/l10.safetensors", one("out"));
+  scratch.write("all/l9.safetensors", one("out"));
+  npz("all/more.npz", named({"x"}));
+  EXPECT_THAT(names_of(open_dump(scratch / "all/").tensors),
+              ElementsAre("l9/out", "l10/out", "more/x", "w"));
+}
+
+TEST_F(Diff, CheckGivesTheSameCauses) {
+  plant("conv2d", [](const Call& call, const Arguments& a, const Plan& honest) {
+    honest.run(a);
+    std::fill_n(a.out(0) + call.outputs[0].count() - 3, 3, 0.0F);
+  });
+  last = lockstep({"check", "conv2d/plain", "--backend", "planted", "--json", scratch / "c.json"});
+  EXPECT_THAT(last.out, HasSubstr("tail: 3 of 200 elements differ, all among the last 3"));
+  EXPECT_THAT(read_file(scratch / "c.json"), HasSubstr(R"("cause": "tail")"));
+}
+
+TEST_F(Diff, GivesTheKnownAnswersOnTheSharedDumps) {
+  const std::string root = LOCKSTEP_SHARED_DATA "/dumps/";
+  if (!fs::exists(root)) GTEST_SKIP() << root << " is missing";
+  const auto manifest = nlohmann::json::parse(read_file(root + "manifest.json"));
+  ASSERT_FALSE(manifest.empty());
+  for (const auto& entry : manifest) {
+    const auto text = [&](const char* key) { return entry[key].get<std::string>(); };
+    EXPECT_EQ(files(root + text("expected"), root + text("actual")),
+              text("verdict") == "pass" ? "pass" : text("cause") + " in " + text("first"))
+        << text("scenario");
+  }
+}
+
+}  // namespace
+}  // namespace lockstep

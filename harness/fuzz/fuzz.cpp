@@ -1,0 +1,234 @@
+#include "harness/fuzz/fuzz.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <utility>
+
+#include "engine/plugin/plugin.hpp"
+#include "harness/fuzz/call_source.hpp"
+#include "harness/run/call_check.hpp"
+
+namespace lockstep {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Paths = std::vector<std::string>;
+
+constexpr double seconds_to_shrink = 30;
+constexpr int64_t idle_draws_per_op = 200;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+Paths rows_of(const Crew& crew, const std::string& op, const std::string& only) {
+  Paths paths;
+  for (const Target& target : crew.targets()) {
+    if (!target.backend || target.name == "ref") continue;
+    for (const Kernel& kernel : target.backend->kernels()) {
+      if (is_borrowed(*target.backend, kernel)) continue;
+      if (kernel.op == op && (only.empty() || kernel.path == only)) paths.push_back(kernel.path);
+    }
+  }
+  return paths;
+}
+
+Job job_for(const SavedCall& saved, const Paths& rows, int64_t ticket = 0) {
+  Job job{.case_id = saved.case_id, .op = saved.call.op, .ticket = ticket};
+  put_call(job.request.put(rows), saved);
+  return job;
+}
+
+/// The kind of failure and its tensor, without the numbers and the pattern that change with size.
+std::string cause_of(const Result& result) {
+  const Judgement& judgement = result.judgement;
+  if (!judgement.failed()) return "";
+  if (result.mishap == "hung") return result.mishap;
+  const auto& mismatch = judgement.mismatch;
+  if (mismatch && judgement.details[0].starts_with(judgement.tensor + ": " + mismatch->finding)) {
+    const bool finite = std::isfinite(mismatch->expected) && std::isfinite(mismatch->actual);
+    return fmt::format("{} {}", judgement.tensor, finite ? "values" : "not finite");
+  }
+  std::string words = judgement.details[0];
+  std::erase_if(words, [](unsigned char c) { return std::isdigit(c); });
+  return words;
+}
+
+class Fuzzer {
+ public:
+  Fuzzer(const Catalog& catalog, const FuzzPlan& plan, Crew& crew, const Progress& progress)
+      : catalog_(catalog), plan_(plan), crew_(crew), progress_(progress), source_(catalog, plan) {
+    for (const std::string& op : plan.ops.empty() ? op_names() : plan.ops) {
+      const Paths rows = rows_of(crew, find_op(op).name, plan.kernel);
+      if (rows.empty() || !source_.covers(op)) {
+        if (!plan.ops.empty()) report_.calls_of_op[op] = 0;
+      } else if (rows_.emplace(op, rows).second) {
+        ops_.push_back(op);
+        report_.calls_of_op[op] = 0;
+      }
+    }
+  }
+
+  FuzzReport run() {
+    // The last calls may turn out not to count.
+    while (!finished()) {
+      crew_.run([this] { return next(); },
+                [this](const Job& job, JobOutcome outcome) { record(job, std::move(outcome)); });
+    }
+    crew_.never_give_up();
+    for (auto& [row, found] : found_) {
+      progress_("shrinking " + row.first, std::ssize(report_.failures), std::ssize(found_));
+      report_.failures.push_back(shrink(std::move(found.first), std::move(found.second)));
+    }
+    return report_;
+  }
+
+ private:
+  bool finished() const {
+    if (plan_.seconds && seconds_since(start_) >= *plan_.seconds) return true;
+    if (plan_.calls && issued_ * plan_.shard.count + plan_.shard.index > *plan_.calls) return true;
+    // No row is left, or none accepts anything.
+    return idle_draws_ >= idle_draws_per_op * std::ssize(ops_);
+  }
+
+  std::vector<Job> next() {
+    while (!finished()) {
+      // Each shard takes whole rounds, so that it meets every op.
+      const int64_t round = draws_ / std::ssize(ops_) * plan_.shard.count + plan_.shard.index - 1;
+      // Each starts at another op, or a few calls would all go to the first ones.
+      const int64_t first = std::ssize(ops_) * (plan_.shard.index - 1) / plan_.shard.count;
+      const int64_t place = (first + draws_++) % std::ssize(ops_);
+      const int64_t number = round * std::ssize(ops_) + place;
+      const std::string& op = ops_[place];
+      ++idle_draws_;
+      if (rows_[op].empty()) continue;
+      std::optional<Draw> draw = source_.draw(op, number);
+      if (!draw) continue;
+      ++issued_;
+      std::vector<Job> jobs;
+      jobs.push_back(job_for(draw->saved, rows_[op], number));
+      under_way_.emplace(number, std::move(*draw));
+      return jobs;
+    }
+    return {};
+  }
+
+  void record(const Job& job, JobOutcome outcome) {
+    const Draw draw = std::move(under_way_.extract(job.ticket).mapped());
+    apply_known_deviations(catalog_.known, outcome.results);
+    std::set<std::string> busy;
+    for (Result& result : outcome.results) {
+      const Status status = result.judgement.status;
+      if (status == Status::declined || status == Status::unavailable) continue;
+      FuzzReport::Tally& tally = report_.backends[result.backend];
+      tally.calls += int(busy.insert(result.backend).second);
+      tally.checks += 1;
+      tally.known += int(status == Status::known);
+      if (status == Status::pass) tally.used = std::max(tally.used, result.judgement.used);
+      if (status != Status::fail) continue;
+      std::erase(rows_[job.op], result.kernel);
+      found_.emplace(std::pair(job.op, result.kernel), std::pair(draw, result));
+    }
+    if (busy.empty()) {
+      --issued_;  // the reference refused its values, or every row declined
+      return;
+    }
+    idle_draws_ = 0;
+    ++report_.calls;
+    ++report_.calls_of_op[job.op];
+    if (plan_.calls) {
+      return progress_("calls", report_.calls, (*plan_.calls - 1) / plan_.shard.count + 1);
+    }
+    const auto seconds = int64_t(std::ceil(plan_.seconds.value_or(1)));
+    progress_(fmt::format("seconds, {} calls", report_.calls),
+              std::min(int64_t(seconds_since(start_)), seconds), seconds);
+  }
+
+  /// The result, if the call fails on that row in the same way.
+  std::optional<Result> fails_like(const Result& first, const Draw& draw) {
+    JobOutcome outcome = replay(crew_, draw.saved, first.kernel);
+    apply_known_deviations(catalog_.known, outcome.results);
+    for (Result& result : outcome.results) {
+      if (cause_of(result) == cause_of(first)) return std::move(result);
+    }
+    return std::nullopt;
+  }
+
+  FuzzFailure shrink(Draw draw, Result result) {
+    const Clock::time_point start = Clock::now();
+    FuzzFailure failure{.drawn = draw.saved.call, .recurs = fails_like(result, draw).has_value()};
+    for (bool shrank = failure.recurs; shrank;) {
+      shrank = false;
+      for (const Recipe& recipe : simpler_than(draw.recipe)) {
+        if (seconds_since(start) > seconds_to_shrink) break;
+        std::optional<Draw> smaller = realize(recipe, draw.saved.case_id);
+        std::optional<Result> again = smaller ? fails_like(result, *smaller) : std::nullopt;
+        if (!smaller || !again) continue;
+        draw = std::move(*smaller);
+        result = std::move(*again);
+        shrank = true;
+        break;
+      }
+    }
+    result.call = std::make_shared<SavedCall>(std::move(draw.saved));
+    failure.result = std::move(result);
+    return failure;
+  }
+
+  const Catalog& catalog_;
+  const FuzzPlan& plan_;
+  Crew& crew_;
+  const Progress& progress_;
+  const CallSource source_;
+  const Clock::time_point start_ = Clock::now();
+  std::vector<std::string> ops_;
+  std::map<std::string, Paths> rows_;  ///< For each op, those that have not failed.
+  int64_t draws_ = 0;
+  int64_t idle_draws_ = 0;
+  int64_t issued_ = 0;
+  std::map<int64_t, Draw> under_way_;
+  std::map<std::pair<std::string, std::string>, std::pair<Draw, Result>> found_;
+  FuzzReport report_;
+};
+
+}  // namespace
+
+std::vector<Result> check_sent_call(const std::vector<Target>& targets, Packet& request) {
+  const auto rows = request.take<Paths>();
+  SavedCall saved = take_call(request);
+  const Trial trial =
+      with_recurring_errors(make_trial(saved.call, std::move(saved.inputs), saved.correlated));
+  std::vector<Result> results;
+  for (const Target& target : targets) {
+    if (!target.backend) continue;
+    for (const Kernel& kernel : target.backend->kernels()) {
+      if (kernel.op != saved.call.op || std::ranges::count(rows, kernel.path) == 0) continue;
+      if (is_borrowed(*target.backend, kernel)) continue;
+      results.push_back({saved.case_id, kernel.op, target.name, kernel.path});
+      try {
+        results.back().judgement = check_call(*target.backend, kernel, trial);
+      } catch (const InputError& error) {
+        // The reference has accepted the call, so this must not pass for a bad draw.
+        results.back().judgement.fail(error.what());
+      }
+    }
+  }
+  return results;
+}
+
+JobOutcome replay(Crew& crew, const SavedCall& saved, const std::string& kernel) {
+  std::vector<Job> jobs{job_for(saved, rows_of(crew, saved.call.op, kernel))};
+  JobOutcome outcome;
+  crew.run([&] { return std::exchange(jobs, {}); },
+           [&](const Job&, JobOutcome finished) { outcome = std::move(finished); });
+  return outcome;
+}
+
+FuzzReport fuzz(const Catalog& catalog, const FuzzPlan& plan, Crew& crew,
+                const Progress& progress) {
+  validate({.kernel = plan.kernel}, crew.targets());
+  return Fuzzer(catalog, plan, crew, progress).run();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,178 @@
+#include "harness/onnx/data_set.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/base/file.hpp"
+#include "engine/base/text.hpp"
+#include "harness/tensors/dump.hpp"
+
+namespace lockstep::model {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<fs::path> entries_of(const fs::path& folder, std::string_view prefix,
+                                 std::string_view ending) {
+  std::vector<fs::path> entries;
+  for (const auto& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(prefix) && name.ends_with(ending) && !name.starts_with('.')) {
+      entries.push_back(entry.path());
+    }
+  }
+  std::ranges::sort(entries, naturally_before, [](const fs::path& p) { return p.string(); });
+  return entries;
+}
+
+std::string declared_shape(const std::vector<Dimension>& dimensions) {
+  std::vector<std::string> sizes;
+  sizes.reserve(dimensions.size());
+  for (const auto& [size, name] : dimensions) {
+    sizes.push_back(size >= 0 ? std::to_string(size) : name.empty() ? "?" : name);
+  }
+  return "[" + join(sizes, ",") + "]";
+}
+
+/// Whether it is there only to show a type, so that its shape does not matter.
+bool lends_its_type(const Model& model, const std::string& name) {
+  const auto reads = [&](const Node& node) {
+    if (node.op == "CastLike") return !node.inputs.empty() && node.inputs[0] == name;
+    return std::ranges::count(node.inputs, name) > 0;
+  };
+  return std::ranges::none_of(model.nodes, reads) && std::ranges::count(model.outputs, name) == 0;
+}
+
+/// Reals are rounded to the input's type, as NumPy's float64 usually needs. All must fit its range.
+Value fitted(const Model& model, const GraphInput& input, const Value& given,
+             const std::string& file) {
+  const auto fits = [](int64_t size, const Dimension& d) { return d.size < 0 || d.size == size; };
+  if (input.dimensions && !std::ranges::equal(given.shape, *input.dimensions, fits)) {
+    require(lends_its_type(model, input.name),
+            "{}: it gives the input '{}' the shape {}, but the model takes {}", file, input.name,
+            to_string(given.shape), declared_shape(*input.dimensions));
+    // ONNX Runtime would refuse it all the same.
+    Shape shape;
+    for (const Dimension& d : *input.dimensions) shape.push_back(d.size < 0 ? 1 : d.size);
+    return filled(input.type, shape, 0);
+  }
+  Value value = converted(given, input.type);
+  for (int64_t i = 0; i < value.count(); ++i) {
+    const double number = given.number(i);
+    const bool held = value.real()
+                          ? std::isinf(round_to(dtype_of(input.type), number)) == std::isinf(number)
+                          : value.number(i) == number;
+    if (held) continue;
+    fail("{}: the input '{}' is {}, which cannot hold {}", file, input.name, to_string(input.type),
+         number);
+  }
+  return value;
+}
+
+OnnxTensor read_tensor(const fs::path& file) {
+  require(fs::is_regular_file(file), "{}: it is not a regular file", file.string());
+  const std::string bytes = read_file(file);
+  try {
+    return decode_onnx_tensor(bytes);
+  } catch (const InputError& error) {
+    fail("{}: {}", file.string(), error.what());
+  }
+}
+
+/// The tensor that `PREFIXN.pb` stands for: the one that it names, or else number N.
+std::string name_for(const fs::path& file, const OnnxTensor& tensor, std::string_view prefix,
+                     const std::vector<std::string>& names,
+                     const std::vector<std::string>& in_order) {
+  if (std::ranges::count(names, tensor.name) > 0) return tensor.name;
+  for (size_t i = 0; i < in_order.size(); ++i) {
+    if (file.stem() == fmt::format("{}_{}", prefix, i)) return in_order[i];
+  }
+  fail("{}: the model has no such {}", file.string(), prefix);
+}
+
+void require_inputs(const Model& model, const Values& given, const fs::path& source,
+                    const std::vector<std::string>& found) {
+  for (const GraphInput* input : needed_inputs(model)) {
+    require(given.contains(input->name), "{}: it lacks the input '{}'; it has {}", source.string(),
+            input->name, found.empty() ? "none" : join(found));
+  }
+}
+
+std::vector<std::string> needed_names(const Model& model) {
+  std::vector<std::string> names;
+  for (const GraphInput* input : needed_inputs(model)) names.push_back(input->name);
+  return names;
+}
+
+DataSet read_data_set(const Model& model, const fs::path& folder) {
+  DataSet data{.name = folder.filename()};
+  std::vector<std::string> found;
+  for (const fs::path& file : entries_of(folder, "input_", ".pb")) {
+    OnnxTensor tensor = read_tensor(file);
+    found.push_back(name_for(file, tensor, "input", names_of(model.inputs), needed_names(model)));
+    const GraphInput& input = *std::ranges::find(model.inputs, found.back(), &GraphInput::name);
+    // NumPy has no bf16, so ONNX's own tests store its bits.
+    if (input.type == ElementType::bf16 && tensor.type == ElementType::u16) {
+      tensor.type = input.type;
+    }
+    require(data.inputs.emplace(input.name, fitted(model, input, to_value(tensor), file)).second,
+            "{}: another file also gives the input '{}'", file.string(), input.name);
+  }
+  require_inputs(model, data.inputs, folder, found);
+  for (const fs::path& file : entries_of(folder, "output_", ".pb")) {
+    const OnnxTensor tensor = read_tensor(file);
+    const std::string name = name_for(file, tensor, "output", model.outputs, model.outputs);
+    require(data.stored.emplace(name, to_value(tensor)).second,
+            "{}: another file also gives the output '{}'", file.string(), name);
+  }
+  return data;
+}
+
+}  // namespace
+
+fs::path model_file(const fs::path& path) {
+  if (!fs::is_directory(path)) return path;
+  if (fs::exists(path / "model.onnx")) return path / "model.onnx";
+  const std::vector<fs::path> models = entries_of(path, "", ".onnx");
+  require(models.size() == 1, "{}: the folder has no model.onnx, and {} other .onnx files",
+          path.string(), models.size());
+  return models[0];
+}
+
+std::vector<DataSet> read_test_data(const Model& model, const fs::path& folder) {
+  std::vector<DataSet> sets;
+  for (const fs::path& entry : entries_of(folder, "test_data_set_", "")) {
+    require(fs::is_directory(entry), "{}: it is not a folder of .pb files", entry.string());
+    sets.push_back(read_data_set(model, entry));
+  }
+  return sets;
+}
+
+DataSet read_inputs(const Model& model, const fs::path& dump) {
+  const std::vector<DumpTensor> tensors = open_dump(dump).tensors;
+  const std::vector<std::string> needed = needed_names(model);
+  DataSet data{.name = dump};
+  for (const GraphInput& input : model.inputs) {
+    const auto position = std::ranges::find(needed, input.name) - needed.begin();
+    const bool optional = position == std::ssize(needed);
+    auto tensor = std::ranges::find_if(tensors, [&](const DumpTensor& t) {
+      return t.name == input.name || "/" + t.name == input.name || t.inner_name == input.name;
+    });
+    for (const char* unnamed : {"input", "arr"}) {
+      if (tensor != tensors.end() || optional) break;
+      tensor =
+          std::ranges::find(tensors, fmt::format("{}_{}", unnamed, position), &DumpTensor::name);
+    }
+    if (!optional && needed.size() == 1 && tensors.size() == 1) tensor = tensors.begin();
+    if (tensor == tensors.end()) continue;
+    require(!tensor->complex, "{}: '{}' is complex", tensor->file, tensor->name);
+    affordable_count(tensor->shape);
+    data.inputs[input.name] =
+        fitted(model, input, real_value(ElementType::f64, tensor->shape, tensor->read().values),
+               tensor->file);
+  }
+  require_inputs(model, data.inputs, dump, names_of(tensors));
+  return data;
+}
+
+}  // namespace lockstep::model

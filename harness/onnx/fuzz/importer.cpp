@@ -1,0 +1,39 @@
+// A libFuzzer target that reads a model and runs it on the oracle. It may be refused, as bad input
+// or as unsupported. Anything else is a finding.
+
+#include <unistd.h>
+
+#include <fstream>
+
+#include "harness/onnx/data_set.hpp"
+#include "harness/onnx/oracle.hpp"
+
+namespace lockstep::model {
+namespace {
+
+void import_and_run(std::string_view bytes) {
+  static const std::filesystem::path file =
+      std::filesystem::temp_directory_path() / fmt::format("lockstep-fuzz-{}.onnx", getpid());
+  std::ofstream(file) << bytes;
+  const std::shared_ptr<void> tidy(nullptr, [](void*) { std::filesystem::remove(file); });
+  const Model model = read_model(file);
+  std::vector<Refusal> refusals = refusals_of(model);
+  if (!refusals.empty()) return;
+  trace_oracle(model, generate_inputs(model, {}, 0).inputs, refusals,
+               [](std::string_view, int64_t, int64_t) {});
+}
+
+}  // namespace
+}  // namespace lockstep::model
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer chose the name
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  try {
+    lockstep::model::import_and_run({reinterpret_cast<const char*>(data), size});
+  } catch (const lockstep::InputError&) {
+    return 0;
+  } catch (const lockstep::model::Unsupported&) {
+    return 0;
+  }
+  return 0;
+}

@@ -1,0 +1,78 @@
+// An ONNX model, without its wire format.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <variant>
+
+#include "harness/onnx/value.hpp"
+
+namespace lockstep::model {
+
+/// Empty for the kinds that no supported op has, such as a graph.
+using NodeAttribute = std::variant<std::monostate, int64_t, double, std::string, Shape,
+                                   std::vector<double>, std::vector<std::string>, OnnxTensor>;
+
+struct Node {
+  std::string name;  ///< Its first output's, if the file gives none.
+  std::string op;
+  std::string domain;  ///< Empty for ONNX's own.
+  /// A name is empty where an optional one is left out.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::map<std::string, NodeAttribute, std::less<>> attributes;
+  /// Computed from weights and shapes alone, whatever the inputs hold.
+  bool fixed = false;
+  /// The tensors that nothing needs after it.
+  std::vector<std::string> last_uses;
+
+  /// "/fc/Gemm (Gemm)"
+  std::string title() const { return fmt::format("{} ({})", name, op); }
+};
+
+struct Dimension {
+  int64_t size = -1;  ///< Dynamic, if negative.
+  std::string name;
+};
+
+struct GraphInput {
+  std::string name;
+  ElementType type = ElementType::undefined;  ///< Stays so if it is not a tensor.
+  std::optional<std::vector<Dimension>> dimensions;
+};
+
+struct Model {
+  std::filesystem::path file;
+  int64_t opset = 0;
+  /// Each comes after those that it reads from.
+  std::vector<Node> nodes;
+  /// One that is also among the weights may be left out.
+  std::vector<GraphInput> inputs;
+  std::vector<std::string> outputs;
+  /// As stored, since doubles would take twice the memory or more.
+  std::map<std::string, OnnxTensor> weights;
+};
+
+/// Throws InputError, naming the file, the place and the cause.
+Model read_model(const std::filesystem::path& file);
+
+/// The model's file with every node's outputs added to the graph's.
+std::string with_all_outputs(const Model& model);
+
+/// Sorts the nodes and fills in `fixed` and `last_uses`. Throws InputError for a cycle, and for a
+/// tensor that is made twice or never.
+void link_nodes(Model& model);
+
+/// Those that have no weight to fall back on.
+std::vector<const GraphInput*> needed_inputs(const Model& model);
+
+/// Tensors by name.
+using Values = std::map<std::string, Value>;
+
+/// From `values`, or else from the weights. An empty name gives an empty value.
+Value look_up(const Model& model, const Values& values, const std::string& name);
+std::vector<Value> inputs_of(const Model& model, const Node& node, const Values& values);
+void store_outputs(const Node& node, const std::vector<Value>& outputs, Values& values);
+
+}  // namespace lockstep::model

@@ -1,0 +1,217 @@
+#include "harness/onnx/onnxruntime.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "engine/backends/backends.hpp"
+#include "engine/base/process.hpp"
+#include "engine/base/temporary_folder.hpp"
+#include "engine/base/text.hpp"
+#include "engine/core/machine.hpp"
+#include "harness/onnx/backend_run.hpp"
+#include "harness/onnx/runner/messages.hpp"
+
+namespace lockstep::model {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<std::string> library_candidates() {
+  const std::string name = "libonnxruntime.so";
+  if (const char* given = std::getenv("LOCKSTEP_ONNXRUNTIME"); given && *given) {
+    const fs::path path = fs::absolute(given);
+    if (!fs::is_directory(path)) return {path};
+    return {fs::exists(path / name) ? path / name : path / "lib" / name};
+  }
+  std::vector<std::string> candidates{name + ".1", name};
+  const char* conda = std::getenv("CONDA_PREFIX");
+  if (conda && fs::exists(fs::path(conda) / "lib" / name)) {
+    candidates.insert(candidates.begin(), fs::path(conda) / "lib" / name);
+  }
+  return candidates;
+}
+
+/// Throws BackendError if it fails or crashes while running, and Unavailable if it cannot load.
+runner::Reply exchange(runner::Request request, const Progress& progress) {
+  using runner::Archive;
+  const TemporaryFolder folder;
+  Termination end;
+  std::string message;
+  runner::Reply reply;
+  try {
+    Archive(folder.path() / "request", Archive::writing).transfer(request);
+    request = {};
+    const auto output = File::in_memory();
+    const auto errors = File::in_memory();
+    end = run_process({.arguments = {library_folder() / "lockstep-onnxruntime", folder.path()},
+                       .on_wait = [&] { progress("runs of onnxruntime", 0, 1); }},
+                      output, errors);
+    message = output.read(2000);
+    if (message.empty()) message = "it " + failure_in(end, errors);
+    if (end.succeeded()) Archive(folder.path() / "reply", Archive::reading).transfer(reply);
+  } catch (const std::runtime_error& error) {
+    throw Unavailable(error.what());
+  }
+  if (end.code == runner::cannot_load) throw Unavailable(message);
+  if (!end.succeeded()) throw BackendError(message);
+  return reply;
+}
+
+runner::Request request_for(const Baseline& baseline, const Provider& provider, bool exposed) {
+  const Model& model = baseline.model;
+  runner::Request request{.libraries = library_candidates(),
+                          .provider = provider.name,
+                          .threads = thread_count(),
+                          .model_file = fs::absolute(model.file),
+                          .exposed_model = exposed ? with_all_outputs(model) : ""};
+  for (const auto& [key, value] : provider.options) {
+    request.option_keys.push_back(key);
+    request.option_values.push_back(value);
+  }
+  for (const auto& [name, value] : baseline.inputs) {
+    request.inputs.push_back({name, int64_t(value.type), value.shape, to_onnx(name, value).bytes});
+  }
+  std::set<std::string> outputs(model.outputs.begin(), model.outputs.end());
+  for (const Node& node : model.nodes) {
+    if (exposed) outputs.insert(node.outputs.begin(), node.outputs.end());
+  }
+  outputs.erase("");
+  request.outputs.assign(outputs.begin(), outputs.end());
+  return request;
+}
+
+Value value_of(runner::WireTensor tensor) {
+  return to_value({tensor.name, ElementType(tensor.type), tensor.shape, std::move(tensor.bytes)});
+}
+
+bool is_chosen(const std::string& used, const Provider& chosen) {
+  const auto folded = [](unsigned char c) { return std::tolower(c); };
+  return std::ranges::equal(used, chosen.name.substr(0, chosen.name.find("ExecutionProvider")), {},
+                            folded, folded);
+}
+
+/// Says where the kernels ran. Throws Unavailable if the provider left them all to another.
+std::string placement_of(const runner::Reply& reply, const Provider& provider) {
+  std::map<std::string, int64_t> counts;
+  for (const std::string& used : reply.providers) ++counts[used];
+  std::vector<std::string> parts;
+  bool took_part = is_chosen("CPU", provider);
+  for (const auto& [used, count] : counts) {
+    parts.push_back(fmt::format("{} kernels on {}", count, used));
+    took_part |= is_chosen(used, provider);
+  }
+  if (!took_part) fail<Unavailable>("the provider {} took none of the nodes", provider.name);
+  return parts.empty() ? "no kernels" : join(parts);
+}
+
+Grade grade_of(const Node& node, const std::vector<Expectation>& expectations,
+               const std::vector<Value>& outputs, bool tf32, bool tensor_cores) {
+  Grade grade;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i]) continue;
+    const bool multiplies = std::ranges::any_of(expectations[i].expected.values, &Approx::products);
+    grade.compare(node.outputs[i], expectations[i], outputs[i],
+                  {.tf32 = multiplies && tf32 && outputs[i].type == ElementType::f32,
+                   .tensor_cores = multiplies && tensor_cores});
+  }
+  return grade;
+}
+
+/// Where ONNX Runtime has no 16-bit kernels it computes in f32, and passes that on unrounded even
+/// if the tensor is exposed. These are the inputs for which it may have done so.
+std::vector<size_t> maybe_unrounded(const Node& node, const std::vector<Value>& inputs,
+                                    const std::set<std::string>& computed) {
+  std::vector<size_t> positions;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const bool narrow = inputs[i].real() && element_bytes(inputs[i].type) == 2;
+    if (narrow && computed.contains(node.inputs[i])) positions.push_back(i);
+  }
+  return positions;
+}
+
+/// Returns the graph's outputs.
+Values judge_exposed(const Baseline& baseline, const Provider& provider, runner::Reply& reply,
+                     Run& run, const Progress& progress) {
+  std::map<std::string, runner::WireTensor*> tensors;
+  for (runner::WireTensor& tensor : reply.outputs) tensors[tensor.name] = &tensor;
+  std::map<std::string, std::string> providers;
+  for (size_t i = 0; i < reply.kernels.size(); ++i) {
+    providers[reply.kernels[i]] = reply.providers[i];
+  }
+  std::set<std::string> computed;
+  int64_t read_wider = 0;
+
+  const auto judge = [&](const std::vector<Value>& inputs, const NodeOracle& local,
+                         NodeResult& result) {
+    const Node& node = *result.node;
+    const auto used = providers.find(node.name);
+    if (used != providers.end()) result.kernels.push_back(node.op + " on " + used->second);
+    const bool elsewhere =
+        used == providers.end() ? node.op == "Constant" : !is_chosen(used->second, provider);
+    result.placement = elsewhere ? Placement::host : Placement::backend;
+
+    std::vector<Value> outputs(node.outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!node.outputs[i].empty()) outputs[i] = value_of(std::move(*tensors.at(node.outputs[i])));
+      if (node.op != "Constant") computed.insert(node.outputs[i]);
+    }
+    const bool tf32 = baseline.tf32;
+    result.grade =
+        grade_of(node, local.expectations(tf32), outputs, tf32, !is_chosen("CPU", provider));
+    const std::vector<size_t> unrounded = maybe_unrounded(node, inputs, computed);
+    if (result.grade.failure && !unrounded.empty()) {
+      result.grade = grade_of(node, local.expectations(tf32, unrounded), outputs, tf32, false);
+      read_wider += result.grade.failure ? 0 : 1;
+    }
+    return outputs;
+  };
+  Values outputs = judge_nodes(baseline, judge, run, progress);
+  if (read_wider > 0) {
+    run.notes.push_back(fmt::format(
+        "{} nodes pass only if their inputs were wider than the 16 bits that it exposed",
+        read_wider));
+  }
+  return outputs;
+}
+
+/// Why an output is wrong although no node is.
+std::string blame_for_outputs(const Baseline& baseline, const Values& exposed_outputs) {
+  Run exposed;
+  judge_outputs(baseline, exposed_outputs, exposed);
+  return exposed.outputs.failure
+             ? "every node passes and it differs without optimisations too, so the model magnifies "
+               "small errors; --nodes shows where"
+             : "every node passes when its output is exposed, so look at the graph optimisations";
+}
+
+}  // namespace
+
+Run run_on_onnxruntime(const Baseline& baseline, const Provider& provider,
+                       const std::function<void()>& add_envelopes,
+                       std::map<std::string, std::string>& description, const Progress& progress) {
+  Run run{.backend = std::string(onnxruntime), .data = baseline.data};
+  try {
+    runner::Reply untouched = exchange(request_for(baseline, provider, false), progress);
+    description = {{"device", provider.name + " provider"}, {"onnxruntime", untouched.version}};
+    run.notes.push_back("untouched: " + placement_of(untouched, provider));
+    Values exposed_outputs;
+    {
+      runner::Reply exposed = exchange(request_for(baseline, provider, true), progress);
+      run.notes.push_back("exposed: " + placement_of(exposed, provider));
+      exposed_outputs = judge_exposed(baseline, provider, exposed, run, progress);
+    }
+    Values outputs;
+    for (const runner::WireTensor& y : untouched.outputs) outputs[y.name] = value_of(y);
+    if (!run.first_guilty()) add_envelopes();
+    judge_outputs(baseline, outputs, run);
+    if (run.outputs.failure && !run.first_guilty()) {
+      run.outputs.failure->details.push_back(blame_for_outputs(baseline, exposed_outputs));
+    }
+  } catch (const BackendError& error) {
+    run.outputs.fail({baseline.model.outputs[0], Cause::missing, {error.what()}});
+  }
+  return run;
+}
+
+}  // namespace lockstep::model

@@ -1,0 +1,321 @@
+#include "harness/onnx/oracle.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <future>
+#include <numeric>
+#include <set>
+
+#include "engine/core/machine.hpp"
+#include "engine/core/random.hpp"
+#include "harness/compare/correlation.hpp"
+#include "harness/compare/envelope.hpp"
+
+namespace lockstep::model {
+namespace {
+
+constexpr uint32_t noisy_runs = 8;
+
+Inputs tensors_of(const std::vector<Value>& values) {
+  Inputs tensors;
+  tensors.reserve(values.size());
+  for (const Value& value : values) tensors.push_back(value.tensor());
+  return tensors;
+}
+
+std::vector<Value> results_of(const Call& call, std::vector<Tensor> outputs) {
+  std::vector<Value> results;
+  results.reserve(outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const TensorType& type = call.outputs[i];
+    results.push_back(
+        real_value(element_type_of(type.dtype), type.shape, std::move(outputs[i].values)));
+  }
+  return results;
+}
+
+std::shared_ptr<const Step> evaluate_step(const Call& call, const std::vector<Value>& inputs) {
+  const Inputs tensors = tensors_of(inputs);
+  auto step = std::make_shared<Step>(Step{call, inputs, evaluate(call, tensors)});
+  step->regime = regime_of(call, tensors, step->expected);
+  std::vector<Tensor> values;
+  values.reserve(step->expected.size());
+  for (const Expected& output : step->expected) values.push_back(output.tensor(DType::f64));
+  step->results = results_of(call, std::move(values));
+  return step;
+}
+
+bool same_elements(const Value& a, const Value& b) {
+  if (!a.real()) return *a.integers == *b.integers;
+  return a.reals == b.reals || *a.reals == *b.reals;
+}
+
+/// Evaluates each call, but not its errors.
+class ValueMachine final : public Machine {
+ public:
+  std::vector<Value> run(const Call& call, const std::vector<Value>& inputs) override {
+    return results_of(call, evaluate_values(call, tensors_of(inputs)));
+  }
+};
+
+/// Evaluates each call, and adds noise of its error scale and of its output's type.
+class NoisyMachine final : public Machine {
+ public:
+  NoisyMachine(const Node& node, uint32_t salt, bool tf32, const NodeOracle* clean = nullptr)
+      : node_(node), salts_(salt, 0), tf32_(tf32), clean_(clean) {}
+
+  std::vector<Value> run(const Call& call, const std::vector<Value>& inputs) override {
+    const auto step = clean_ ? clean_->step(calls_++, call, inputs) : evaluate_step(call, inputs);
+    std::vector<Value> results;
+    results.reserve(step->results.size());
+    for (size_t i = 0; i < step->results.size(); ++i) results.push_back(disturbed(*step, i));
+    return results;
+  }
+
+ private:
+  Value disturbed(const Step& step, size_t port) {
+    const std::string& op = step.call.op;
+    const Value& clean = step.results[port];
+    const DType stored = dtype_of(clean.type);
+    // A result that fits its type is not rounded. For other ops that may be chance, but a shape
+    // that is worked out in reals relies on it.
+    const bool keeps_exact =
+        node_.fixed || op == "add" || op == "subtract" || op == "multiply" || op == "scale";
+    const double amplitude = std::sqrt(3.0) * roundoff_of(clean.type);  // for a variance of 1
+    const uint32_t salt = salts_.word();
+    std::vector<double> values = *clean.reals;
+    // Equal results get equal noise, as they get equal rounding errors from a real kernel.
+    std::vector<double> draws(values.size());
+    draws_by_value(values, salt, draws);
+    for (int64_t i = 0; i < clean.count(); ++i) {
+      const Approx element = tf32_ && stored == DType::f32
+                                 ? on_tensor_cores(step.expected[port][i], true)
+                                 : step.expected[port][i];
+      if ((element.bound == 0 && op != "narrow") || !std::isfinite(element.value)) continue;
+      const bool fits = round_to(stored, element.value) == element.value;
+      if (fits && keeps_exact) continue;
+      const double scale = std::max(std::sqrt(element.variance),
+                                    step.regime == Regime::correlated ? element.bound / 4 : 0);
+      const bool rounds = info(stored).bytes == 2 && !fits;
+      const double reach = amplitude * scale + (rounds ? 2 * half_ulp(stored, element.value) : 0);
+      values[i] += reach * draws[i];
+    }
+    return real_value(clean.type, clean.shape, std::move(values));
+  }
+
+  const Node& node_;
+  Random salts_;
+  bool tf32_;
+  const NodeOracle* clean_;
+  size_t calls_ = 0;
+};
+
+/// Gathers the deviations of noisy runs from a clean one.
+class Spread {
+ public:
+  explicit Spread(std::vector<Value> clean) : clean_(std::move(clean)) {
+    for (const Value& value : clean_) {
+      squares_.emplace_back(value ? value.count() : 0);
+      always_moved_.emplace_back(squares_.back().size(), true);
+    }
+  }
+
+  /// Leaves out a run that gave other shapes.
+  void add(const std::vector<Value>& noisy) {
+    if (!std::ranges::equal(noisy, clean_, {}, &Value::shape, &Value::shape)) return;
+    ++runs_;
+    for (size_t t = 0; t < clean_.size(); ++t) {
+      for (int64_t i = 0; i < std::ssize(squares_[t]); ++i) {
+        const double deviation = noisy[t].number(i) - clean_[t].number(i);
+        const bool moved = deviation != 0 && std::isfinite(deviation * deviation);
+        if (moved) squares_[t][i] += deviation * deviation;
+        if (!moved) always_moved_[t][i] = false;
+      }
+    }
+  }
+  uint32_t runs() const { return runs_; }
+
+  /// So few runs may understate an element's deviation, so it has its row's if that is larger. But
+  /// one that moved in every run is not understated eightfold: that row holds a mask, or boxes
+  /// beside scores, which must not hide it.
+  Expectation expectation(size_t t) const {
+    const Value& clean = clean_[t];
+    if (!clean) return {};
+    std::vector<double> envelope = squares_[t];
+    const size_t length = clean.shape.empty() || !clean.real() ? 1 : clean.shape.back();
+    for (size_t first = 0; first < envelope.size(); first += length) {
+      const std::span<double> row(&envelope[first], length);
+      const double mean = std::accumulate(row.begin(), row.end(), 0.0) / double(length);
+      for (size_t i = 0; i < length; ++i) {
+        const double lent = always_moved_[t][first + i] ? std::min(mean, 8 * 8 * row[i]) : mean;
+        row[i] = std::sqrt(std::max(row[i], lent) / runs_);
+      }
+    }
+    return {clean, within_envelope(clean.shape, clean.tensor().values, envelope), Regime::envelope};
+  }
+
+ private:
+  std::vector<Value> clean_;
+  std::vector<std::vector<double>> squares_;
+  std::vector<std::vector<bool>> always_moved_;
+  uint32_t runs_ = 0;
+};
+
+std::vector<Value> graph_outputs(const Model& model, const Values& values) {
+  std::vector<Value> outputs;
+  outputs.reserve(model.outputs.size());
+  for (const std::string& name : model.outputs) outputs.push_back(look_up(model, values, name));
+  return outputs;
+}
+
+/// Nothing, if noise tips a choice so that the model cannot go on.
+std::vector<Value> run_with_noise(const Model& model, Values values, uint32_t seed, bool tf32) {
+  Random salts(seed, 1);
+  try {
+    for (const Node& node : model.nodes) {
+      NoisyMachine machine(node, salts.word(), tf32);
+      store_outputs(node, run_node(model, node, inputs_of(model, node, values), machine), values);
+      for (const std::string& name : node.last_uses) values.erase(name);
+    }
+  } catch (const InputError&) {
+    return {};
+  }
+  return graph_outputs(model, values);
+}
+
+}  // namespace
+
+double roundoff_of(ElementType type) {
+  return type == ElementType::f64 ? golden_roundoff : unit_roundoff(DType::f32);
+}
+
+NodeOracle::NodeOracle(const Model& model, const Node& node, std::vector<Value> inputs)
+    : model_(model), node_(node), inputs_(std::move(inputs)) {
+  outputs_ = run_node(model, node, inputs_, *this);
+}
+
+std::vector<Value> NodeOracle::run(const Call& call, const std::vector<Value>& inputs) {
+  return steps_.emplace_back(evaluate_step(call, inputs))->results;
+}
+
+std::shared_ptr<const Step> NodeOracle::step(size_t index, const Call& call,
+                                             const std::vector<Value>& inputs) const {
+  const bool known = index < steps_.size() && steps_[index]->call == call &&
+                     std::ranges::equal(steps_[index]->inputs, inputs, same_elements);
+  return known ? steps_[index] : evaluate_step(call, inputs);
+}
+
+std::vector<Expectation> NodeOracle::expectations(bool tf32) const {
+  std::vector<Expectation> result(outputs_.size());
+  std::set<const void*> rounded;
+  const auto is_rounded = [&](const Value& value) { return rounded.contains(value.reals.get()); };
+  for (const auto& step : steps_) {
+    const bool inherits = std::ranges::any_of(step->inputs, is_rounded);
+    for (size_t port = 0; port < step->results.size(); ++port) {
+      const Expected& expected = step->expected[port];
+      if (inherits || std::ranges::any_of(expected.values, &Approx::bound)) {
+        rounded.insert(step->results[port].reals.get());
+      }
+      for (size_t i = 0; i < outputs_.size() && !inherits; ++i) {
+        if (outputs_[i].reals != step->results[port].reals) continue;
+        result[i] = {outputs_[i], expected, step->regime};
+        result[i].expected.shape = outputs_[i].shape;
+      }
+    }
+  }
+
+  Spread spread(outputs_);
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    if (result[i].value || !outputs_[i]) continue;
+    if (rounded.empty()) spread.add(outputs_);
+    for (uint32_t run = 0; !rounded.empty() && spread.runs() < noisy_runs && run < 64; ++run) {
+      NoisyMachine machine(node_, run, tf32, this);
+      spread.add(run_node(model_, node_, inputs_, machine));
+    }
+    result[i] = spread.expectation(i);
+  }
+  return result;
+}
+
+std::vector<Expectation> NodeOracle::expectations(bool tf32,
+                                                  const std::vector<size_t>& unrounded) const {
+  Spread spread(outputs_);
+  Random random(0, 2);
+  for (uint32_t run = 0; run < noisy_runs; ++run) {
+    std::vector<Value> inputs = inputs_;
+    for (const size_t i : unrounded) {
+      std::vector<double> values = *inputs[i].reals;
+      const DType stored = dtype_of(inputs[i].type);
+      for (double& value : values) {
+        if (std::isfinite(value)) value += half_ulp(stored, value) * random.uniform(-1, 1);
+      }
+      inputs[i] = real_value(inputs[i].type, inputs[i].shape, std::move(values));
+    }
+    NoisyMachine machine(node_, run, tf32, this);
+    spread.add(run_node(model_, node_, inputs, machine));
+  }
+  if (spread.runs() == 0) return expectations(tf32);
+  std::vector<Expectation> result;
+  result.reserve(outputs_.size());
+  for (size_t i = 0; i < outputs_.size(); ++i) result.push_back(spread.expectation(i));
+  return result;
+}
+
+Values trace_oracle(const Model& model, const Values& inputs, std::vector<Refusal>& refusals,
+                    const Progress& progress) {
+  const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  Values trace = inputs;
+  std::set<std::string> lost;
+  int64_t held = 0;
+  int64_t done = 0;
+  for (const Node& node : model.nodes) {
+    progress("nodes on the oracle", done++, std::ssize(model.nodes));
+    try {
+      if (std::ranges::none_of(node.inputs, [&](const auto& in) { return lost.contains(in); })) {
+        ValueMachine machine;
+        const std::vector<Value> outputs =
+            run_node(model, node, inputs_of(model, node, trace), machine);
+        store_outputs(node, outputs, trace);
+        for (const Value& y : outputs) held += y ? y.count() * int64_t(sizeof(double)) : 0;
+        require(held <= memory / 2, "{}: its activations take over half of this machine's memory",
+                model.file.string());
+        continue;
+      }
+    } catch (const Unsupported& error) {
+      add_refusal(refusals, node, error.what());
+    }
+    lost.insert(node.outputs.begin(), node.outputs.end());
+    lost.erase("");
+  }
+  return trace;
+}
+
+std::vector<Expectation> output_envelopes(const Model& model, const Values& inputs,
+                                          const Values& trace, bool tf32,
+                                          const Progress& progress) {
+  Spread spread(graph_outputs(model, trace));
+  // Only a few at once, since each holds its own tensors.
+  const auto at_once = size_t(std::min(thread_count(), 4));
+  std::deque<std::future<std::vector<Value>>> running;
+  for (uint32_t started = 0; started < noisy_runs || !running.empty(); running.pop_front()) {
+    progress("noisy runs of the oracle", started - std::ssize(running), noisy_runs);
+    for (; started < noisy_runs && running.size() < at_once; ++started) {
+      running.push_back(
+          std::async(std::launch::async, run_with_noise, std::cref(model), inputs, started, tf32));
+    }
+    spread.add(running.front().get());
+  }
+  if (spread.runs() <= noisy_runs / 2) {
+    fail<Unavailable>(
+        "rounding errors change this model's shapes, so its outputs have no envelope");
+  }
+  std::vector<Expectation> envelopes;
+  envelopes.reserve(model.outputs.size());
+  for (size_t t = 0; t < model.outputs.size(); ++t) envelopes.push_back(spread.expectation(t));
+  return envelopes;
+}
+
+}  // namespace lockstep::model

@@ -1,0 +1,66 @@
+// The float64 oracle for a node and for a whole model, and how far honest arithmetic strays from
+// it.
+#pragma once
+
+#include "engine/base/progress.hpp"
+#include "harness/compare/compare.hpp"
+#include "harness/onnx/support.hpp"
+
+namespace lockstep::model {
+
+/// What the oracle expects of one call.
+struct Step {
+  Call call;
+  std::vector<Value> inputs;
+  Outputs expected;
+  Regime regime = Regime::independent;
+  std::vector<Value> results;  ///< The expected values, not rounded to their types.
+};
+
+/// A tensor as it should be, with its allowance.
+struct Expectation {
+  Value value;
+  Expected expected;
+  Regime regime = Regime::exact;
+};
+
+/// The unit of the errors in a call's or a tensor's allowance.
+double roundoff_of(ElementType type);
+
+/// One node, evaluated in float64 on the inputs given.
+class NodeOracle final : private Machine {
+ public:
+  NodeOracle(const Model& model, const Node& node, std::vector<Value> inputs);
+
+  const std::vector<Value>& outputs() const { return outputs_; }
+  /// The node's call number `index` in another run, which costs nothing if its inputs are the same.
+  std::shared_ptr<const Step> step(size_t index, const Call& call,
+                                   const std::vector<Value>& inputs) const;
+  /// For a runtime whose calls cannot be seen. An output that one call rounds has that call's
+  /// allowance, and any other has the envelope of noisy runs of the node.
+  std::vector<Expectation> expectations(bool tf32) const;
+  /// The same, if the inputs at these positions were wider than the 16-bit copies that it was
+  /// given.
+  std::vector<Expectation> expectations(bool tf32, const std::vector<size_t>& unrounded) const;
+
+ private:
+  std::vector<Value> run(const Call& call, const std::vector<Value>& inputs) override;
+
+  const Model& model_;
+  const Node& node_;
+  std::vector<Value> inputs_;
+  std::vector<std::shared_ptr<const Step>> steps_;
+  std::vector<Value> outputs_;
+};
+
+/// The inputs and every node's outputs. Nodes that turn out to be unsupported are added to
+/// `refusals`, and all that do not depend on them still run.
+Values trace_oracle(const Model& model, const Values& inputs, std::vector<Refusal>& refusals,
+                    const Progress& progress);
+
+/// For each of the graph's outputs, from runs in which every call has noise of its own scale.
+/// Throws Unavailable if most of those runs cannot finish or give other shapes.
+std::vector<Expectation> output_envelopes(const Model& model, const Values& inputs,
+                                          const Values& trace, bool tf32, const Progress& progress);
+
+}  // namespace lockstep::model

@@ -1,0 +1,124 @@
+#include "harness/onnx/support.hpp"
+
+#include <algorithm>
+#include <sstream>
+
+#include "engine/base/text.hpp"
+
+namespace lockstep::model {
+namespace {
+
+constexpr int64_t newest_opset = 21;
+
+const std::map<std::string, OnnxOp>& table() {
+  static const auto ops = [] {
+    std::map<std::string, OnnxOp> all;
+    for (const auto family : {arithmetic_ops, discrete_ops, indexing_ops, layout_ops, product_ops,
+                              recurrent_ops, reduction_ops}) {
+      for (const OnnxOp& op : family()) all.emplace(op.name, op);
+    }
+    return all;
+  }();
+  return ops;
+}
+
+std::string spelling_of(const NodeAttribute& attribute) {
+  if (const auto* integer = std::get_if<int64_t>(&attribute)) return std::to_string(*integer);
+  if (const auto* text = std::get_if<std::string>(&attribute)) return *text;
+  if (const auto* texts = std::get_if<std::vector<std::string>>(&attribute)) {
+    return join(*texts, ",");
+  }
+  return "?";
+}
+
+std::string objection_to(const OnnxOp& op, const std::string& name, const NodeAttribute& value) {
+  std::istringstream known(op.attributes);
+  for (std::string entry; known >> entry;) {
+    if (entry == name) return "";
+    if (!entry.starts_with(name + "=")) continue;
+    const std::string choices = fmt::format("|{}|", entry.substr(name.size() + 1));
+    const std::string given = spelling_of(value);
+    if (choices.find(fmt::format("|{}|", given)) != std::string::npos) return "";
+    return fmt::format("{} = {}", name, given);
+  }
+  return fmt::format("the attribute '{}'", name);
+}
+
+std::string why_absent(const Node& node) {
+  if (!node.domain.empty()) return fmt::format("an op of the domain {}", node.domain);
+  if (node.op == "If" || node.op == "Loop" || node.op == "Scan") return "control flow";
+  if (node.op.starts_with("Random") || node.op == "Bernoulli" || node.op == "Multinomial") {
+    return "a random op";
+  }
+  return "no such op here";
+}
+
+std::string objection_to(const Node& node, int64_t opset,
+                         const std::map<std::string, ElementType>& types) {
+  const auto found = table().find(node.op);
+  if (!node.domain.empty() || found == table().end()) return why_absent(node);
+  const OnnxOp& op = found->second;
+  if (opset < op.since || opset > newest_opset) {
+    return fmt::format("opset {}; it is known from {} to {}", opset, op.since, newest_opset);
+  }
+  for (const auto& [name, value] : node.attributes) {
+    if (std::string objection = objection_to(op, name, value); !objection.empty()) return objection;
+    const auto* taps = name == "kernel_shape" ? std::get_if<Shape>(&value) : nullptr;
+    if (taps && taps->size() > 2) return fmt::format("windows of {} dimensions", taps->size());
+  }
+  for (size_t i = op.outputs; i < node.outputs.size(); ++i) {
+    if (!node.outputs[i].empty()) return fmt::format("output {}", i);
+  }
+  for (const std::string& name : node.inputs) {
+    const auto type = types.find(name);
+    if (type == types.end() || element_bytes(type->second) > 0) continue;
+    return type->second == ElementType::undefined ? "an input that is not a tensor"
+                                                  : "tensors of " + to_string(type->second);
+  }
+  return "";
+}
+
+}  // namespace
+
+void add_refusal(std::vector<Refusal>& refusals, const Node& node, const std::string& reason) {
+  auto same = std::ranges::find_if(refusals, [&](const Refusal& refusal) {
+    return refusal.op == node.op && refusal.reason == reason;
+  });
+  if (same == refusals.end()) same = refusals.insert(same, {node.op, reason, {}});
+  same->nodes.push_back(node.name);
+}
+
+std::vector<Refusal> refusals_of(const Model& model) {
+  std::map<std::string, ElementType> types;
+  for (const GraphInput& input : model.inputs) types[input.name] = input.type;
+  for (const auto& [name, weight] : model.weights) types[name] = weight.type;
+  std::vector<Refusal> refusals;
+  for (const Node& node : model.nodes) {
+    const std::string objection = objection_to(node, model.opset, types);
+    if (!objection.empty()) add_refusal(refusals, node, objection);
+  }
+  return refusals;
+}
+
+std::vector<std::string> supported_ops() {
+  std::vector<std::string> names;
+  for (const auto& [name, op] : table()) names.push_back(name);
+  return names;
+}
+
+std::vector<Value> run_node(const Model& model, const Node& node, const std::vector<Value>& inputs,
+                            Machine& machine) {
+  try {
+    Lowering lowering(node, model.opset, inputs, machine);
+    std::vector<Value> outputs = table().at(node.op).lower(lowering);
+    outputs.resize(node.outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (node.outputs[i].empty()) outputs[i] = {};
+    }
+    return outputs;
+  } catch (const InputError& error) {
+    fail("{}: node {}: {}", model.file.string(), node.title(), error.what());
+  }
+}
+
+}  // namespace lockstep::model

@@ -1,0 +1,120 @@
+// Writes small ONNX models for the tests.
+#pragma once
+
+#define ONNX_ML 1
+#define ONNX_NAMESPACE onnx
+#include <onnx/onnx_pb.h>
+
+#include <variant>
+
+#include "engine/base/hash.hpp"
+#include "harness/tests/support.hpp"
+
+namespace lockstep {
+
+using Names = std::vector<std::string>;
+using OnnxAttributes = std::map<std::string, std::variant<int, float, std::string, Shape>>;
+
+inline onnx::TensorProto onnx_tensor(const std::string& name, const Shape& shape,
+                                     const std::vector<double>& values,
+                                     int type = onnx::TensorProto::FLOAT) {
+  onnx::TensorProto tensor;
+  tensor.set_name(name);
+  tensor.set_data_type(type);
+  for (const int64_t size : shape) tensor.add_dims(size);
+  for (const double value : values) {
+    if (type == onnx::TensorProto::FLOAT) tensor.add_float_data(float(value));
+    if (type == onnx::TensorProto::INT32) tensor.add_int32_data(int(value));
+    if (type == onnx::TensorProto::INT64) tensor.add_int64_data(int64_t(value));
+  }
+  return tensor;
+}
+
+inline std::vector<double> normal_values(const std::string& name, const Shape& shape) {
+  Random random(0, stream_named(name));
+  std::vector<double> values(element_count(shape));
+  for (double& value : values) value = random.normal();
+  return values;
+}
+
+/// The last node's outputs are the graph's.
+class OnnxModel {
+ public:
+  explicit OnnxModel(int opset = 17) {
+    proto.set_ir_version(8);
+    proto.add_opset_import()->set_version(opset);
+    graph().set_name("test");
+  }
+
+  onnx::GraphProto& graph() { return *proto.mutable_graph(); }
+
+  /// A size of -1 is the dynamic dimension "n".
+  OnnxModel& input(const std::string& name, const Shape& shape,
+                   int type = onnx::TensorProto::FLOAT) {
+    onnx::ValueInfoProto& input = *graph().add_input();
+    input.set_name(name);
+    auto& tensor = *input.mutable_type()->mutable_tensor_type();
+    tensor.set_elem_type(type);
+    for (const int64_t size : shape) {
+      auto& dimension = *tensor.mutable_shape()->add_dim();
+      size < 0 ? dimension.set_dim_param("n") : dimension.set_dim_value(size);
+    }
+    return *this;
+  }
+  OnnxModel& weight(const std::string& name, const Shape& shape, const std::vector<double>& values,
+                    int type = onnx::TensorProto::FLOAT) {
+    *graph().add_initializer() = onnx_tensor(name, shape, values, type);
+    return *this;
+  }
+  OnnxModel& weight(const std::string& name, const Shape& shape) {
+    return weight(name, shape, normal_values(name, shape));
+  }
+  OnnxModel& integers(const std::string& name, const std::vector<double>& values) {
+    return weight(name, {std::ssize(values)}, values, onnx::TensorProto::INT64);
+  }
+
+  OnnxModel& node(const std::string& op, const Names& inputs, const Names& outputs,
+                  const OnnxAttributes& attributes = {}) {
+    onnx::NodeProto& node = *graph().add_node();
+    node.set_op_type(op);
+    node.set_name("make_" + outputs[0]);
+    for (const std::string& name : inputs) node.add_input(name);
+    graph().clear_output();
+    for (const std::string& name : outputs) {
+      node.add_output(name);
+      graph().add_output()->set_name(name);
+    }
+    for (const auto& [name, value] : attributes) {
+      onnx::AttributeProto& attribute = *node.add_attribute();
+      attribute.set_name(name);
+      std::visit([&](const auto& given) { set(attribute, given); }, value);
+    }
+    return *this;
+  }
+
+  std::string save(const Scratch& scratch, std::string_view name = "model.onnx") const {
+    return scratch.write(name, proto.SerializeAsString());
+  }
+
+  onnx::ModelProto proto;
+
+ private:
+  static void set(onnx::AttributeProto& attribute, int value) {
+    attribute.set_type(onnx::AttributeProto::INT);
+    attribute.set_i(value);
+  }
+  static void set(onnx::AttributeProto& attribute, float value) {
+    attribute.set_type(onnx::AttributeProto::FLOAT);
+    attribute.set_f(value);
+  }
+  static void set(onnx::AttributeProto& attribute, const std::string& value) {
+    attribute.set_type(onnx::AttributeProto::STRING);
+    attribute.set_s(value);
+  }
+  static void set(onnx::AttributeProto& attribute, const Shape& values) {
+    attribute.set_type(onnx::AttributeProto::INTS);
+    for (const int64_t value : values) attribute.add_ints(value);
+  }
+};
+
+}  // namespace lockstep

@@ -1,0 +1,148 @@
+#include "harness/onnx/verdicts.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "harness/compare/correlation.hpp"
+
+namespace lockstep::model {
+namespace {
+
+/// Over the elements that are finite in both.
+double distance(const Value& actual, const Value& expected) {
+  if (actual.shape != expected.shape) return HUGE_VAL;
+  double errors = 0;
+  double squares = 0;
+  for (int64_t i = 0; i < actual.count(); ++i) {
+    const double error = actual.number(i) - expected.number(i);
+    if (!std::isfinite(error)) continue;
+    errors += error * error;
+    squares += expected.number(i) * expected.number(i);
+  }
+  return errors == 0 ? 0 : std::sqrt(errors / squares);
+}
+
+Finding finding_of(const std::string& tensor, const Diagnosis& diagnosis, std::string detail) {
+  Finding finding{
+      tensor, diagnosis.cause, {diagnosis.headline(), std::move(detail)}, diagnosis.map};
+  if (!diagnosis.advice.empty()) finding.details.push_back("try: " + diagnosis.advice);
+  return finding;
+}
+
+Finding explain(const std::string& tensor, const Expected& expected, Regime regime, double roundoff,
+                const Tensor& actual, const Comparison& comparison) {
+  std::vector<double> allowances;
+  allowances.reserve(expected.count());
+  for (const Approx& element : expected.values) {
+    const double scales = regime == Regime::correlated ? element.bound
+                          : regime == Regime::envelope ? 6 * std::sqrt(element.variance)
+                          : regime == Regime::exact    ? 0
+                                                       : 4 * std::sqrt(element.variance);
+    allowances.push_back(scales * roundoff + half_ulp(actual.dtype, element.value));
+  }
+  Diagnosis diagnosis = diagnose(expected.tensor(DType::f64), actual, allowances);
+  if (diagnosis.cause == Cause::unknown) diagnosis.finding = comparison.finding;
+  return finding_of(tensor, diagnosis,
+                    describe_worst(comparison.worst, comparison.expected, comparison.actual,
+                                   comparison.worst_used));
+}
+
+}  // namespace
+
+void Grade::fail(Finding finding) {
+  if (!failure) failure = std::move(finding);
+}
+
+void Grade::compare(const std::string& tensor, const Expected& expected, Regime regime,
+                    const Value& actual, const Numerics& numerics) {
+  if (actual.count() == 0) return;
+  const Tensor got = actual.tensor();
+  const bool enveloped = regime == Regime::envelope;
+  const double roundoff = roundoff_of(enveloped ? ElementType::f32 : actual.type);
+  const auto judge = [&](const Expected& wanted) {
+    return enveloped || actual.type == ElementType::f64
+               ? lockstep::compare(wanted, got, roundoff, regime)
+               : lockstep::compare(wanted, got, numerics, regime);
+  };
+  Comparison comparison = judge(expected);
+  // Finding equal elements takes a sort, so it waits until a statistical rule needs it.
+  if (comparison.used > std::max(comparison.worst_used, 0.5)) {
+    Expected shared = expected;
+    count_equal_results_once(shared);
+    comparison = judge(shared);
+  }
+  used = std::max(used, comparison.used);
+  if (comparison.passed() || failure) return;
+  fail(explain(tensor, expected, regime, roundoff, got, comparison));
+}
+
+void Grade::compare(const std::string& tensor, const Expectation& expectation, const Value& actual,
+                    const Numerics& numerics) {
+  const Value& wanted = expectation.value;
+  if (actual.type != wanted.type || actual.shape != wanted.shape) {
+    used = HUGE_VAL;
+    const std::vector<double> allowances(wanted.count());
+    return fail(finding_of(
+        tensor,
+        actual.shape == wanted.shape ? Diagnosis{.finding = "the types differ"}
+                                     : diagnose(wanted.tensor(), actual.tensor(), allowances),
+        fmt::format("expected {}, got {}", to_string(wanted), to_string(actual))));
+  }
+  compare(tensor, expectation.expected, expectation.regime, actual, numerics);
+  // Large integers that differ may be one double.
+  for (int64_t i = 0; !wanted.real() && i < wanted.count(); ++i) {
+    const int64_t expected = (*wanted.integers)[i];
+    const int64_t got = (*actual.integers)[i];
+    if (got == expected || expectation.expected[i].bound > 0 || failure) continue;
+    used = HUGE_VAL;
+    fail(finding_of(tensor, {.finding = "integers differ"},
+                    describe_worst(position_of(i, wanted.shape), expected, got, used)));
+  }
+}
+
+void NodeResult::measure(const std::vector<Value>& actual, const NodeOracle& local,
+                         const Values& trace) {
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (!actual[i]) continue;
+    own = std::max(own, distance(actual[i], local.outputs()[i]));
+    inherited = std::max(inherited, distance(local.outputs()[i], trace.at(node->outputs[i])));
+  }
+}
+
+const NodeResult* Run::first_guilty() const {
+  const auto guilty = std::ranges::find_if(
+      nodes, [](const NodeResult& result) { return result.grade.failure.has_value(); });
+  return guilty == nodes.end() ? nullptr : &*guilty;
+}
+
+bool overflows(const Value& actual, const Value& oracle, ElementType range) {
+  if (!actual.real() || actual.shape != oracle.shape) return false;
+  for (int64_t i = 0; i < actual.count(); ++i) {
+    if (std::isfinite(actual.number(i))) continue;
+    if (std::isfinite(round_to(dtype_of(range), oracle.number(i)))) return true;
+  }
+  return false;
+}
+
+void judge_outputs(const Baseline& baseline, const Values& values, Run& run) {
+  const Model& model = baseline.model;
+
+  for (size_t i = 0; i < model.outputs.size(); ++i) {
+    const std::string& name = model.outputs[i];
+    const auto actual = values.find(name);
+    if (actual == values.end()) continue;
+    run.finished = true;
+    run.has_envelope = !baseline.envelopes.empty();
+    const Value oracle = look_up(model, baseline.trace, name);
+    run.drift = std::max(run.drift, distance(actual->second, oracle));
+    if (run.has_envelope) {
+      run.outputs.compare(name, baseline.envelopes[i], actual->second);
+    } else if (overflows(actual->second, oracle, oracle.type)) {
+      // Each node may have done right by its inputs, as when a 16-bit sum overflows.
+      run.outputs.fail(
+          {name, Cause::non_finite, {"non-finite: NaN or infinity where the oracle has a number"}});
+    }
+  }
+}
+
+}  // namespace lockstep::model

@@ -1,0 +1,84 @@
+// What checking a model finds, and the comparisons behind it.
+#pragma once
+
+#include "harness/compare/diagnose.hpp"
+#include "harness/onnx/oracle.hpp"
+
+namespace lockstep::model {
+
+struct Finding {
+  std::string tensor;
+  Cause cause = Cause::unknown;
+  std::vector<std::string> details;
+  ErrorMap map;
+};
+
+/// The outcome of some comparisons.
+struct Grade {
+  double used = 0;                 ///< The largest share of an allowance.
+  std::optional<Finding> failure;  ///< The first.
+
+  void fail(Finding finding);
+  /// `numerics` counts for the allowance of a single call. An envelope has it built in.
+  void compare(const std::string& tensor, const Expected& expected, Regime regime,
+               const Value& actual, const Numerics& numerics);
+  /// Also compares the types and shapes.
+  void compare(const std::string& tensor, const Expectation& expectation, const Value& actual,
+               const Numerics& numerics = {});
+};
+
+enum class Placement : uint8_t {
+  backend,
+  host,      ///< It only reshapes, or works on integers, or the runtime fell back to the processor.
+  declined,  ///< The backend has no kernel for it, so it was not checked.
+};
+
+struct NodeResult {
+  const Node* node = nullptr;
+  Placement placement = Placement::host;
+  std::vector<std::string> kernels;
+  Grade grade;
+  /// Relative L2 distances. `own` is from the oracle on the inputs that the node really had, and
+  /// `inherited` is from there to the oracle's own run of the whole model.
+  double own = 0;
+  double inherited = 0;
+
+  /// Takes the largest over the outputs.
+  void measure(const std::vector<Value>& actual, const NodeOracle& local, const Values& trace);
+};
+
+/// One backend on one set of inputs.
+struct Run {
+  std::string backend;
+  std::string data;
+  std::vector<NodeResult> nodes;
+  /// The graph's outputs at the end.
+  Grade outputs;
+  bool finished = false;
+  bool has_envelope = false;
+  double drift = 0;  ///< Their relative L2 distance from the oracle's.
+  std::vector<Refusal> refusals;
+  std::vector<std::string> notes;
+
+  /// Null if no node is at fault.
+  const NodeResult* first_guilty() const;
+  bool failed() const { return first_guilty() || outputs.failure; }
+};
+
+/// What the oracle knows about one set of inputs.
+struct Baseline {
+  const Model& model;
+  std::string data;
+  Values inputs;
+  Values trace;
+  std::vector<Expectation> envelopes;  ///< Of the graph's outputs, if they were needed.
+  bool tf32 = false;
+};
+
+/// Whether it has a NaN or an infinity where the oracle has a number that `range` can hold.
+bool overflows(const Value& actual, const Value& oracle, ElementType range);
+
+/// Judges the graph's outputs in `values` against the envelopes, if there are any.
+void judge_outputs(const Baseline& baseline, const Values& values, Run& run);
+
+}  // namespace lockstep::model

@@ -1,0 +1,208 @@
+#include "harness/run/call_check.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <future>
+#include <thread>
+
+#include "engine/core/machine.hpp"
+#include "engine/plugin/plugin.hpp"
+#include "harness/compare/correlation.hpp"
+#include "harness/run/guarded_call.hpp"
+#include "harness/run/repeated_call.hpp"
+#include "harness/run/stress.hpp"
+
+namespace lockstep {
+namespace {
+
+using namespace std::chrono_literals;
+
+thread_local OutputWitness::Look witness;
+
+std::vector<Tensor> decode_outputs(const Call& call, const Stored& outputs) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    tensors.push_back(Tensor::decode(call.outputs[i], outputs[i].data()));
+  }
+  return tensors;
+}
+
+/// One row on one trial. `when` is added to a tensor's name, to say under what circumstances.
+class CallCheck {
+ public:
+  CallCheck(Backend& backend, const Kernel& kernel, const Trial& trial, bool guard_zones)
+      : backend_(backend), kernel_(kernel), trial_(trial), guard_zones_(guard_zones) {}
+
+  Judgement run() {
+    try {
+      run_checks();
+    } catch (const BackendError& error) {
+      judgement_.fail(error.what());
+    }
+    return std::move(judgement_);
+  }
+
+ private:
+  void run_checks() {
+    Prepared prepared = backend_.prepare(kernel_, trial_.call);
+    if (const auto* declined = std::get_if<Declined>(&prepared)) {
+      judgement_ = {.status = Status::declined, .details = {declined->reason}};
+      return;
+    }
+    inputs_ = encode_inputs(trial_.call, trial_.inputs);
+    Rig rig(backend_, trial_.call, std::move(std::get<Plan>(prepared)), guard_zones_);
+    first_ = rig.run_on(inputs_, Garbage::nan, judgement_);
+    const std::vector<Tensor> outputs = decode_outputs(trial_.call, first_);
+    if (witness) witness(backend_, trial_, outputs);
+    judge(trial_, outputs, "");
+    judge_repeat(first_, rig.run_on(inputs_, Garbage::large, judgement_), "");
+
+    const auto further = [&](bool wanted) {
+      return wanted && guard_zones_ && !judgement_.failed();
+    };
+    const bool on_host = dynamic_cast<HostBackend*>(&backend_) != nullptr;
+    if (further(trial_.after_other_inputs)) check_after_other_inputs();
+    for (const Trial& neighbour : trial_.neighbours) {
+      if (further(true)) check_neighbour(neighbour);
+    }
+    for (const int threads : trial_.thread_counts) {
+      if (further(on_host)) check_on_threads(threads);
+    }
+    if (further(on_host && trial_.beside_another_caller > 0ms)) check_beside_another_caller();
+    if (further(trial_.copies > 1)) judgement_ = check_repeated(backend_, kernel_, trial_);
+  }
+
+  /// Nothing, if the row declines the call.
+  std::optional<Rig> fresh_rig(const Call& call) const {
+    Prepared prepared = backend_.prepare(kernel_, call);
+    auto* plan = std::get_if<Plan>(&prepared);
+    if (!plan) return std::nullopt;
+    return Rig(backend_, call, std::move(*plan), guard_zones_);
+  }
+
+  void judge(const Trial& trial, const std::vector<Tensor>& outputs, const std::string& when) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      judgement_.add(find_op(trial.call.op).outputs[i].name + when,
+                     compare(trial.expected[i], outputs[i], kernel_.numerics, trial.regime));
+    }
+  }
+
+  void judge_if_new(const Stored& outputs, const std::string& when) {
+    if (!std::ranges::equal(outputs, first_, same_bytes)) {
+      judge(trial_, decode_outputs(trial_.call, outputs), when);
+    }
+  }
+
+  void judge_repeat(const Stored& earlier, const Stored& later, const std::string& when) {
+    if (std::ranges::equal(earlier, later, same_bytes)) return;
+    judge_if_new(later, when);
+    for (size_t i = 0; i < later.size() && kernel_.numerics.deterministic; ++i) {
+      if (same_bytes(earlier[i], later[i])) continue;
+      judgement_.fail(
+          fmt::format("{}{}: two runs differ, though the kernel is declared deterministic",
+                      find_op(trial_.call.op).outputs[i].name, when));
+    }
+  }
+
+  void check_after_other_inputs() {
+    std::optional<Rig> rig = fresh_rig(trial_.call);
+    if (!rig) return;
+    rig->run_on(encode_inputs(trial_.call, other_inputs(trial_)), Garbage::nan, judgement_);
+    judge_if_new(rig->run_on(inputs_, Garbage::nan, judgement_), " after a run on other inputs");
+  }
+
+  void check_neighbour(const Trial& neighbour) {
+    // The call itself goes first each time, in case a cache holds only the latest plan.
+    std::optional<Rig> own = fresh_rig(trial_.call);
+    if (own) judge_if_new(own->run_on(inputs_, Garbage::nan, judgement_), " after a similar call");
+    std::optional<Rig> rig = fresh_rig(neighbour.call);
+    if (!rig) return;
+    const Stored outputs =
+        rig->run_on(encode_inputs(neighbour.call, neighbour.inputs), Garbage::nan, judgement_);
+    judge(neighbour, decode_outputs(neighbour.call, outputs),
+          fmt::format(" of a next call with {}", difference(trial_.call, neighbour.call)));
+  }
+
+  void check_on_threads(int threads) {
+    const ThreadCount scope(threads);
+    std::optional<Rig> rig = fresh_rig(trial_.call);
+    if (!rig) return;
+    const std::string when = fmt::format(" on {} thread{}", threads, threads == 1 ? "" : "s");
+    const Stored outputs = rig->run_on(inputs_, Garbage::nan, judgement_);
+    judge_if_new(outputs, when);
+    if (threads > 1) judge_repeat(outputs, rig->run_on(inputs_, Garbage::large, judgement_), when);
+  }
+
+  /// Another thread runs its own plan on other values. On a busy machine the two seldom meet, so
+  /// this goes on until they have, for a limited time.
+  void check_beside_another_caller() {
+    constexpr int enough_meetings = 3;
+    const std::string when = " beside a second caller";
+    const ThreadCount scope(1);
+    std::optional<Rig> own = fresh_rig(trial_.call);
+    std::optional<Rig> other = fresh_rig(trial_.call);
+    if (!own || !other) return;
+    const Stored alone = own->run_on(inputs_, Garbage::nan, judgement_);
+    other->load(encode_inputs(trial_.call, other_inputs(trial_)), Garbage::nan);
+
+    std::atomic<int64_t> other_runs = 0;
+    std::promise<void> ended;
+    std::jthread caller([&](const std::stop_token& stop) {
+      try {
+        for (set_thread_count(1); !stop.stop_requested(); ++other_runs) other->run();
+        ended.set_value();
+      } catch (...) {
+        ended.set_exception(std::current_exception());
+      }
+    });
+    const auto start = std::chrono::steady_clock::now();
+    for (int meetings = 0; !judgement_.failed();) {
+      const auto limit = meetings < enough_meetings ? trial_.beside_another_caller : 1ms;
+      if (std::chrono::steady_clock::now() - start > limit) break;
+      own->load(inputs_, Garbage::nan);
+      const int64_t before = other_runs;
+      own->run();
+      if (other_runs != before) ++meetings;
+      judge_repeat(alone, own->collect(inputs_, judgement_), when);
+    }
+    caller.request_stop();
+    ended.get_future().get();
+  }
+
+  Backend& backend_;
+  const Kernel& kernel_;
+  const Trial& trial_;
+  bool guard_zones_;
+  Stored inputs_;
+  Stored first_;  ///< The outputs of the first run, which have been judged.
+  Judgement judgement_;
+};
+
+}  // namespace
+
+Trial make_trial(const Call& call, Inputs inputs, bool correlated) {
+  Outputs expected = evaluate(call, inputs);
+  const Regime regime = sums_are_exact(call, inputs) ? Regime::exact
+                        : correlated                 ? Regime::correlated
+                                                     : Regime::independent;
+  return {call, std::move(inputs), std::move(expected), regime};
+}
+
+Trial with_recurring_errors(Trial trial) {
+  if (trial.regime == Regime::independent) {
+    allow_for_few_values(trial.call, trial.inputs, trial.expected);
+  }
+  return trial;
+}
+
+Judgement check_call(Backend& backend, const Kernel& kernel, const Trial& trial, bool guard_zones) {
+  if (is_borrowed(backend, kernel)) return {.status = Status::unavailable};
+  return CallCheck(backend, kernel, trial, guard_zones).run();
+}
+
+OutputWitness::OutputWitness(Look look) { witness = std::move(look); }
+OutputWitness::~OutputWitness() { witness = nullptr; }
+
+}  // namespace lockstep

@@ -1,0 +1,168 @@
+#include "harness/run/repeated_call.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+
+#include "harness/run/guarded_call.hpp"
+
+namespace lockstep {
+namespace {
+
+/// Repeats the inputs that have the same first size as the first output.
+Call repeated(const Call& call, int64_t copies) {
+  std::vector<TensorType> inputs = call.inputs;
+  const Shape& y = call.outputs[0].shape;
+  for (TensorType& input : inputs) {
+    if (!input.shape.empty() && !y.empty() && input.shape[0] == y[0]) input.shape[0] *= copies;
+  }
+  return make_call(call.op, inputs, call.attributes, call.storage);
+}
+
+size_t available_memory() {
+  std::ifstream table("/proc/meminfo");
+  size_t kibibytes = 0;
+  for (std::string word; table >> word;) {
+    if (word == "MemAvailable:" && table >> kibibytes) return kibibytes * 1024;
+  }
+  return SIZE_MAX;
+}
+
+/// Gives the host a view of a backend's buffer, with no second copy where that is host memory.
+class Window {
+ public:
+  Window(Backend& backend, void* memory, size_t bytes) : backend_(backend), memory_(memory) {
+    if (!dynamic_cast<HostBackend*>(&backend)) staged_.resize(bytes);
+    view_ = {staged_.empty() ? static_cast<std::byte*>(memory) : staged_.data(), bytes};
+  }
+
+  void fill_with(const Bytes& pattern) {
+    for (size_t at = 0; at < view_.size(); at += pattern.size()) {
+      std::memcpy(&view_[at], pattern.data(), pattern.size());
+    }
+    if (!staged_.empty()) backend_.upload(staged_, memory_);
+  }
+  std::span<const std::byte> read() {
+    if (!staged_.empty()) backend_.download(memory_, staged_);
+    return view_;
+  }
+
+ private:
+  Backend& backend_;
+  void* memory_;
+  Bytes staged_;
+  std::span<std::byte> view_;
+};
+
+void judge_copies(std::span<const std::byte> all, const Kernel& kernel, const Trial& trial,
+                  size_t port, Judgement& judgement) {
+  const TensorType& type = trial.call.outputs[port];
+  const size_t size = type.bytes();
+  // Comparing bytes is far quicker than judging, and few copies differ from all earlier ones.
+  constexpr size_t remembered = 64;
+  std::vector<const std::byte*> passed;
+  for (size_t at = 0; at < all.size() && !judgement.failed(); at += size) {
+    const auto same = [&](const std::byte* other) {
+      return std::memcmp(other, &all[at], size) == 0;
+    };
+    if (std::ranges::any_of(passed, same)) continue;
+    judgement.add(fmt::format("{} in {} copies of the call, from element {} on",
+                              find_op(trial.call.op).outputs[port].name, trial.copies,
+                              at / info(type.dtype).bytes),
+                  compare(trial.expected[port], Tensor::decode(type, &all[at]), kernel.numerics,
+                          trial.regime));
+    if (passed.size() < remembered) passed.push_back(&all[at]);
+  }
+}
+
+}  // namespace
+
+int64_t copies_to_exceed(const Call& call, int64_t elements) {
+  Call twice;
+  try {
+    twice = repeated(call, 2);
+  } catch (const InputError&) {
+    return 1;  // an attribute fixes the size
+  }
+  if (twice.outputs[0].count() != 2 * call.outputs[0].count()) return 1;
+  int64_t largest = call.outputs[0].count();
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    if (twice.inputs[i] != call.inputs[i]) largest = std::max(largest, call.inputs[i].count());
+  }
+  return elements / largest + 2;
+}
+
+bool copies_are_independent(const Trial& trial) {
+  const Call twice = repeated(trial.call, 2);
+  Inputs inputs;
+  for (size_t i = 0; i < twice.inputs.size(); ++i) {
+    const std::vector<double>& once = trial.inputs[i].values;
+    std::vector<double> values = once;
+    if (twice.inputs[i] != trial.call.inputs[i]) {
+      values.insert(values.end(), once.begin(), once.end());
+    }
+    inputs.emplace_back(twice.inputs[i], std::move(values));
+  }
+  const Outputs outputs = evaluate(twice, inputs);
+  for (size_t port = 0; port < outputs.size(); ++port) {
+    const Expected& alone = trial.expected[port];
+    if (outputs[port].count() == alone.count()) continue;
+    for (int64_t i = 0; i < outputs[port].count(); ++i) {
+      const Approx& copy = outputs[port][i];
+      const Approx& original = alone[i % alone.count()];
+      // A scale may be estimated from a sample, which moves with the size.
+      if (copy.value != original.value || copy.variance > 1.5 * original.variance) return false;
+    }
+  }
+  return true;
+}
+
+Judgement check_repeated(Backend& backend, const Kernel& kernel, const Trial& trial) {
+  const Call call = repeated(trial.call, trial.copies);
+  const Prepared prepared = backend.prepare(kernel, call);
+  if (const auto* declined = std::get_if<Declined>(&prepared)) {
+    return {.status = Status::declined, .details = {declined->reason}};
+  }
+  const Plan& plan = std::get<Plan>(prepared);
+  const OpDef& op = find_op(call.op);
+  size_t needed = plan.workspace_bytes;
+  for (const TensorType& type : call.inputs) needed += type.bytes();
+  for (size_t i = 0; i < call.outputs.size(); ++i) {
+    if (op.updated_input(i) < 0) needed += call.outputs[i].bytes();
+  }
+  if (const size_t available = available_memory(); needed > available / 10 * 9) {
+    return {.status = Status::unavailable,
+            .details = {fmt::format("it needs {} GiB of memory, and {} are free", needed >> 30,
+                                    available >> 30)}};
+  }
+
+  std::vector<Buffer> buffers;
+  const auto filled = [&](const TensorType& type, const Bytes& pattern) {
+    void* memory = buffers.emplace_back(backend.allocate(type.bytes())).get();
+    Window(backend, memory, type.bytes()).fill_with(pattern);
+    return memory;
+  };
+  const Stored small = encode_inputs(trial.call, trial.inputs);
+  std::vector<void*> inputs;
+  std::vector<void*> outputs;
+  inputs.reserve(small.size());
+  for (size_t i = 0; i < small.size(); ++i) inputs.push_back(filled(call.inputs[i], small[i]));
+  for (size_t i = 0; i < call.outputs.size(); ++i) {
+    const Bytes garbage(trial.call.outputs[i].bytes(), std::byte(Garbage::nan));
+    const int updated = op.updated_input(i);
+    outputs.push_back(updated < 0 ? filled(call.outputs[i], garbage) : inputs[updated]);
+  }
+  const Buffer workspace = backend.allocate(std::max<size_t>(plan.workspace_bytes, 1));
+  plan.run({inputs, outputs, workspace.get()});
+  backend.synchronize();
+
+  Judgement judgement;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (call.outputs[i] == trial.call.outputs[i]) continue;
+    judge_copies(Window(backend, outputs[i], call.outputs[i].bytes()).read(), kernel, trial, i,
+                 judgement);
+  }
+  return judgement;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,42 @@
+#include "harness/run/targets.hpp"
+
+#include <algorithm>
+
+#include "engine/backends/backends.hpp"
+#include "engine/base/error.hpp"
+
+namespace lockstep {
+
+std::vector<Target> open_targets(const std::vector<std::string>& names) {
+  std::vector<Target> targets;
+  for (const std::string& name : names) {
+    if (std::ranges::count(targets, name, &Target::name) > 0) continue;
+    Target& target = targets.emplace_back(Target{.name = name});
+    try {
+      target.backend = open_backend(name);
+    } catch (const Unavailable& error) {
+      target.reason = error.what();
+    } catch (const BackendError& error) {
+      target.reason = fmt::format("it failed to start: {}", error.what());
+    }
+  }
+  return targets;
+}
+
+std::unique_ptr<Backend> require_backend(const std::string& name) {
+  Target target = std::move(open_targets({name})[0]);
+  if (!target.backend) fail<Unavailable>("{} is unavailable: {}", name, target.reason);
+  return std::move(target.backend);
+}
+
+Precision require_precision(const Backend& backend, const std::string& name, Precision fallback) {
+  const Precision precision = name.empty() ? fallback : parse_precision(name);
+  // The reference takes TF32 graphs, to judge them, but has no such arithmetic.
+  const bool pretends = precision.tf32 && backend.real_type() == DType::f64;
+  const std::string objection =
+      pretends ? "ref has no TF32 kernels" : backend.objection_to(precision);
+  if (!objection.empty()) fail<Unavailable>("--dtype {}: {}", name, objection);
+  return precision;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,248 @@
+#include "harness/run/worker.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstring>
+#include <iostream>
+#include <utility>
+
+#include "engine/base/error.hpp"
+#include "engine/base/text.hpp"
+#include "harness/doctor/problems.hpp"
+#include "harness/doctor/stacks.hpp"
+#include "harness/run/packet.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* worker_flag = "--as-worker";
+
+struct Role {
+  std::vector<std::string> arguments;
+  int channel = -1;
+  std::shared_ptr<Beacon> beacon = std::make_shared<Beacon>();
+};
+
+Role& role() {
+  static Role own;
+  return own;
+}
+
+std::shared_ptr<Beacon> map_beacon(int memory) {
+  void* address = mmap(nullptr, sizeof(Beacon), PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+  if (address == MAP_FAILED) fail<Unavailable>("no memory can be shared with a worker");
+  return {static_cast<Beacon*>(address), [](Beacon* mapped) { munmap(mapped, sizeof(Beacon)); }};
+}
+
+/// Keeps the process as it is, for the parent to read every thread's stack.
+void hold_after_crash(int signal) {
+  pid_t none = 0;
+  if (beacon().thread.compare_exchange_strong(none, gettid())) {
+    beacon().signal = signal;
+    shutdown(role().channel, SHUT_WR);  // only to wake it
+  }
+  for (;;) pause();
+}
+
+void catch_crashes() {
+  static std::array<char, 1 << 16> spare;  // for when the stack itself has overflowed
+  const stack_t stack{.ss_sp = spare.data(), .ss_size = spare.size()};
+  sigaltstack(&stack, nullptr);
+  struct sigaction action{};
+  action.sa_handler = hold_after_crash;
+  action.sa_flags = SA_ONSTACK;
+  for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGABRT, SIGTRAP, SIGSYS, SIGFPE}) {
+    // PoCL steps over its kernels' divisions by zero with a handler of its own.
+    struct sigaction before{};
+    if (signal == SIGFPE) sigaction(signal, nullptr, &before);
+    if (before.sa_handler == SIG_DFL) sigaction(signal, &action, nullptr);
+  }
+}
+
+std::string receive(size_t size) {
+  std::string bytes(size, '\0');
+  for (size_t done = 0; done < size;) {
+    const ssize_t count = TEMP_FAILURE_RETRY(read(role().channel, &bytes[done], size - done));
+    if (count <= 0) _exit(0);
+    done += count;
+  }
+  return bytes;
+}
+
+/// Puts the thread that crashed first, without the frames of our handler.
+void single_out(std::vector<ThreadStack>& stacks, pid_t crashed) {
+  const auto found = std::ranges::find_if(stacks, [&](auto& s) { return s.thread.id == crashed; });
+  if (found == stacks.end()) return;
+  found->activity = "crashed";
+  std::vector<std::string>& frames = found->frames;
+  const auto handler = std::ranges::find_if(frames, [](const std::string& frame) {
+    return frame.find("hold_after_crash") != std::string::npos;
+  });
+  // After the handler comes the system's frame that returns from it.
+  if (frames.end() - handler > 2) frames.erase(frames.begin(), handler + 2);
+  std::rotate(stacks.begin(), found, found + 1);
+}
+
+}  // namespace
+
+std::vector<std::string> adopt_worker_role(std::vector<std::string> arguments) {
+  if (arguments.size() > 3 && arguments[0] == worker_flag) {
+    role().channel = std::stoi(arguments[1]);
+    fcntl(role().channel, F_SETFD, FD_CLOEXEC);
+    role().beacon = map_beacon(std::stoi(arguments[2]));
+    arguments.erase(arguments.begin(), arguments.begin() + 3);
+    catch_crashes();
+  }
+  return role().arguments = std::move(arguments);
+}
+
+bool is_worker() { return role().channel >= 0; }
+
+Beacon& beacon() { return *role().beacon; }
+
+void serve(const std::function<std::string(std::string)>& answer) {
+  for (;;) {
+    std::string request = receive(Packet(receive(sizeof(size_t))).take<size_t>());
+    catch_crashes();  // again, since a compiler inside a driver may have taken the signals over
+    const Packet reply = Packet().put(answer(std::move(request)));
+    std::fflush(nullptr);
+    beacon().target = beacon().row = -1;
+    for (std::string_view rest = reply.bytes(); !rest.empty();) {
+      const ssize_t count =
+          TEMP_FAILURE_RETRY(::send(role().channel, rest.data(), rest.size(), MSG_NOSIGNAL));
+      while (count < 0 && beacon().signal != 0) pause();  // another thread has crashed
+      if (count < 0) _exit(0);
+      rest.remove_prefix(count);
+    }
+  }
+}
+
+Worker::Worker(const Patience& patience, bool shares_cores) {
+  auto [ours, theirs] = socket_pair();
+  auto [reader, writer] = open_pipe();
+  channel_ = std::move(ours);
+  output_ = std::move(reader);
+  fcntl(output_->descriptor(), F_SETFL, O_NONBLOCK);
+  const File null("/dev/null", O_RDONLY);
+  const File memory = File::in_memory();
+  memory.truncate(sizeof(Beacon));
+  beacon_ = map_beacon(memory.descriptor());
+  beacon_->target = beacon_->row = -1;
+
+  Spawn spawn{.arguments = own_program(),
+              .descriptors = {{STDIN_FILENO, null.descriptor()},
+                              {STDOUT_FILENO, writer->descriptor()},
+                              {STDERR_FILENO, writer->descriptor()}}};
+  spawn.arguments.emplace_back(worker_flag);
+  for (const int kept : {theirs->descriptor(), memory.descriptor()}) {
+    spawn.arguments.push_back(std::to_string(kept));
+    spawn.descriptors[kept] = kept;
+  }
+  spawn.arguments.insert(spawn.arguments.end(), role().arguments.begin(), role().arguments.end());
+  if (shares_cores) spawn.defaults["OMP_WAIT_POLICY"] = "passive";
+  child_ = std::make_unique<Child>(spawn);
+  watchdog_ = std::make_unique<Watchdog>(child_->keeper(), patience);
+}
+
+void Worker::send(const std::string& request) {
+  outbox_.erase(0, std::exchange(sent_, 0));
+  outbox_ += Packet().put(request).bytes();
+  if (unanswered_++ > 0) return;
+  last_words_.clear();
+  watchdog_->progress();
+}
+
+std::chrono::milliseconds Worker::add_events(std::vector<pollfd>& events) const {
+  events.push_back(
+      {channel_->descriptor(), short(POLLIN | (sent_ < outbox_.size() ? POLLOUT : 0))});
+  events.push_back({output_->descriptor(), POLLIN});
+  events.push_back({child_->descriptor(), POLLIN});
+  return watchdog_->interval();
+}
+
+void Worker::pass_on_output() {
+  std::array<char, 1 << 16> block;
+  const ssize_t count = read(output_->descriptor(), block.data(), block.size());
+  if (count <= 0) return;
+  std::cerr.write(block.data(), count);
+  last_words_.assign(block.data(), count);
+}
+
+Reply Worker::mishap(const char* kind, const std::string& headline) {
+  Reply reply{"", kind, {fmt::format("{}: {}", kind, headline)}, beacon_->target, beacon_->row};
+  pass_on_output();
+  if (const std::string line = last_line(last_words_); !line.empty()) {
+    reply.details.push_back("its last output: " + line);
+  }
+  if (child_->status()) return reply;
+  std::vector<ThreadStack> stacks = stacks_of(child_->pid());
+  single_out(stacks, beacon_->thread);
+  for (ThreadStack& stack : stacks) {
+    // How the worker came to its main loop is always the same.
+    const auto is_loop = [](const std::string& frame) {
+      return frame.starts_with("lockstep::serve(");
+    };
+    stack.frames.erase(std::ranges::find_if(stack.frames, is_loop), stack.frames.end());
+  }
+  for (std::string& line : describe(stacks)) reply.details.push_back(std::move(line));
+  for (const Problem& problem : find_problems(child_->pid())) {
+    reply.details.push_back("also: " + problem.finding);
+  }
+  return reply;
+}
+
+std::vector<Reply> Worker::advance() {
+  // These come first, so that every reply from before the end is read below.
+  const int signal = beacon_->signal;
+  const auto status = child_->status();
+
+  const int channel = channel_->descriptor();
+  if (sent_ < outbox_.size()) {
+    sent_ += std::max<ssize_t>(
+        0, ::send(channel, &outbox_[sent_], outbox_.size() - sent_, MSG_DONTWAIT | MSG_NOSIGNAL));
+  }
+  std::array<char, 1 << 16> block;
+  for (ssize_t count = 0; (count = recv(channel, block.data(), block.size(), MSG_DONTWAIT)) > 0;) {
+    inbox_.append(block.data(), count);
+  }
+  std::vector<Reply> replies = take_replies();
+  if (!replies.empty()) last_words_.clear();
+  pass_on_output();
+
+  if (signal != 0 || status) {
+    // If every request has its reply, a thread has crashed that the last one left running.
+    if (unanswered_ == 0 && !replies.empty()) replies.pop_back();
+    const std::string headline =
+        status && signal == 0 ? "the worker " + describe_status(*status) : signal_name(signal);
+    replies.push_back(mishap("crashed", headline));
+    return replies;
+  }
+  if (const uint64_t beats = beacon_->beats;
+      std::exchange(beats_, beats) != beats || !replies.empty()) {
+    watchdog_->progress();
+  }
+  if (unanswered_ == 0) return replies;
+  if (const auto hang = watchdog_->look()) replies.push_back(mishap("hung", *hang));
+  return replies;
+}
+
+std::vector<Reply> Worker::take_replies() {
+  std::vector<Reply> replies;
+  size_t start = 0;
+  for (size_t size = 0; inbox_.size() - start >= sizeof size; start += sizeof size + size) {
+    std::memcpy(&size, &inbox_[start], sizeof size);
+    if (inbox_.size() - start - sizeof size < size) break;
+    replies.push_back({inbox_.substr(start + sizeof size, size)});
+  }
+  inbox_.erase(0, start);
+  unanswered_ -= replies.size();
+  return replies;
+}
+
+}  // namespace lockstep

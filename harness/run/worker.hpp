@@ -1,0 +1,74 @@
+// A copy of this program, started with the same arguments, that answers requests until it is
+// killed.
+#pragma once
+
+#include <poll.h>
+
+#include <atomic>
+#include <functional>
+
+#include "harness/run/child.hpp"
+#include "harness/run/watchdog.hpp"
+
+namespace lockstep {
+
+/// What a worker is doing, in memory that it shares with its parent and that outlasts a crash.
+struct Beacon {
+  std::atomic<uint64_t> beats;  ///< Each step of work adds one.
+  std::atomic<int> target;      ///< The backend that it last turned to, or -1.
+  std::atomic<int> row;         ///< The row of that backend that it last called, or -1.
+  std::atomic<int> signal;      ///< The one that it crashed with, and the thread that did.
+  std::atomic<pid_t> thread;
+};
+
+/// main() passes its arguments through this, which takes out those that make it a worker.
+std::vector<std::string> adopt_worker_role(std::vector<std::string> arguments);
+bool is_worker();
+/// In any other process than a worker, nobody looks at it.
+Beacon& beacon();
+/// A worker's main loop.
+[[noreturn]] void serve(const std::function<std::string(std::string request)>& answer);
+
+/// How a request ended.
+struct Reply {
+  std::string bytes;
+  /// Empty, or else "crashed" or "hung", and then the worker is of no more use.
+  std::string mishap;
+  std::vector<std::string> details;
+  int target = -1;
+  int row = -1;
+};
+
+/// The parent's side.
+class Worker {
+ public:
+  /// `shares_cores` keeps its idle threads from spinning.
+  Worker(const Patience& patience, bool shares_cores);
+
+  /// It may be given more before it has answered, and answers in order.
+  void send(const std::string& request);
+  /// Adds what to wait for, and returns the longest wait.
+  std::chrono::milliseconds add_events(std::vector<pollfd>& events) const;
+  /// Does what can be done without waiting. Gives the replies that are complete. A crash or a hang
+  /// comes last, as the reply to the first request that has no other.
+  std::vector<Reply> advance();
+
+ private:
+  std::vector<Reply> take_replies();
+  void pass_on_output();
+  Reply mishap(const char* kind, const std::string& headline);
+
+  Descriptor channel_;
+  Descriptor output_;
+  std::shared_ptr<Beacon> beacon_;
+  std::unique_ptr<Child> child_;
+  std::unique_ptr<Watchdog> watchdog_;
+  uint64_t beats_ = 0;
+  std::string outbox_;
+  size_t sent_ = 0;
+  size_t unanswered_ = 0;
+  std::string inbox_;
+  std::string last_words_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,206 @@
+#include "harness/run/worker_loop.hpp"
+
+#include <algorithm>
+
+#include "harness/run/saved_call.hpp"
+
+namespace lockstep {
+namespace {
+
+/// What the parent knows of a backend that only its workers open.
+class Described final : public HostBackend {
+ public:
+  Described(const std::string& name, Packet& survey) : HostBackend(name, survey.take<DType>()) {
+    for (auto left = survey.take<size_t>(); left > 0; --left) {
+      const auto key = survey.take<std::string>();
+      survey.get(facts_[key]);
+    }
+    std::vector<Kernel> rows(survey.take<size_t>());
+    for (size_t i = 0; i < rows.size(); ++i) {
+      survey.get(rows[i].op, rows[i].path, rows[i].numerics, rows[i].types);
+      // Coverage may ask, once everything has passed, whether a row would accept a call.
+      rows[i].prepare = [this, i](const Call& call) {
+        if (!opened_) opened_ = require_backend(this->name());
+        return opened_->kernels().at(i).prepare(call);
+      };
+    }
+    add_kernels(rows);
+  }
+
+  std::map<std::string, std::string> describe() const override { return facts_; }
+
+ private:
+  std::map<std::string, std::string> facts_;
+  std::unique_ptr<Backend> opened_;
+};
+
+void put_target(Packet& survey, const Target& target) {
+  survey.put(target.name, target.reason, target.backend != nullptr);
+  if (!target.backend) return;
+  const std::map<std::string, std::string> facts = target.backend->describe();
+  survey.put(target.backend->real_type(), facts.size());
+  for (const auto& [key, value] : facts) survey.put(key, value);
+  survey.put(target.backend->kernels().size());
+  for (const Kernel& row : target.backend->kernels()) {
+    survey.put(row.op, row.path, row.numerics, row.types);
+  }
+}
+
+/// Lists a result's fields once, for both directions.
+template <class AnyResult, class Visit>
+void visit_fields(AnyResult& result, Visit visit) {
+  auto& judgement = result.judgement;
+  visit(result.case_id, result.op, result.backend, result.kernel, result.layer, result.saved_on,
+        judgement.status, judgement.used, judgement.details, judgement.tensor);
+  if (!judgement.mismatch) return;
+  // A binding stops compiling when a comparison gains a field, which would otherwise be lost.
+  auto& [used, finding, worst, expected, actual, worst_used, diagnosis] = *judgement.mismatch;
+  visit(used, finding, worst, expected, actual, worst_used, diagnosis.cause, diagnosis.finding,
+        diagnosis.advice, diagnosis.map.shape);
+  for (auto& view : diagnosis.map.views) visit(view.axes, view.cell, view.rows);
+}
+
+void put_result(Packet& reply, const Result& result) {
+  reply.put(result.judgement.mismatch.has_value(), result.call != nullptr);
+  visit_fields(result, [&](const auto&... fields) { reply.put(fields...); });
+  if (result.call) put_call(reply, *result.call);
+}
+
+Result take_result(Packet& reply) {
+  Result result;
+  if (reply.take<bool>()) result.judgement.mismatch.emplace();
+  const bool has_call = reply.take<bool>();
+  visit_fields(result, [&](auto&... fields) { reply.get(fields...); });
+  if (has_call) result.call = std::make_shared<SavedCall>(take_call(reply));
+  return result;
+}
+
+void mark(Row row) {
+  beacon().target = row.target;
+  beacon().row = row.index;
+  ++beacon().beats;
+}
+
+class Member {
+ public:
+  Member(const std::vector<std::string>& backends, const JobRunner& work)
+      : backends_(backends), work_(work) {}
+
+  std::string answer(Packet request) {
+    const auto errand = request.take<Errand>();
+    const auto openings = request.take<std::vector<Opening>>();
+    request.get(barred_);
+    if (targets_.empty()) open(openings);
+    mark({});
+    Packet reply;
+    if (errand == Errand::survey) {
+      reply.put(targets_.size());
+      for (const Target& target : targets_) put_target(reply, target);
+      return reply.bytes();
+    }
+    JobOutcome outcome;
+    try {
+      outcome = perform(work_, targets_, Packet(request.take<std::string>()));
+    } catch (const std::bad_alloc&) {
+      return reply.put(true).bytes();
+    }
+    const bool failed =
+        std::ranges::any_of(outcome.results, &Judgement::failed, &Result::judgement);
+    reply.put(false, failed && lost_a_device(), outcome.error, outcome.results.size());
+    for (const Result& result : outcome.results) put_result(reply, result);
+    return reply.bytes();
+  }
+
+ private:
+  void open(const std::vector<Opening>& openings) {
+    for (int i = 0; i < std::ssize(backends_); ++i) {
+      mark({i});
+      Target& target = targets_.emplace_back(openings[i] == Opening::skip
+                                                 ? Target{backends_[i]}
+                                                 : std::move(open_targets({backends_[i]})[0]));
+      if (target.backend) {
+        observe_rows(*target.backend, i);
+      } else if (openings[i] == Opening::require) {
+        // Its checks must not turn into skipped ones halfway through a run.
+        fail<BackendError>("{} opened in one worker, but not in another: {}; try --jobs 1",
+                           target.name, target.reason);
+      }
+    }
+  }
+
+  /// The rows are changed in place, so that every check leaves marks without knowing of them.
+  void observe_rows(Backend& backend, int target) {
+    auto& rows = const_cast<std::vector<Kernel>&>(backend.kernels());
+    for (Row row{target, 0}; row.index < std::ssize(rows); ++row.index) {
+      auto& prepare = rows[row.index].prepare;
+      prepare = [this, row, plain = prepare](const Call& call) {
+        if (std::ranges::count(barred_, row) + std::ranges::count(barred_, Row{row.target}) > 0) {
+          throw BackendError(barred_message);
+        }
+        mark(row);
+        Prepared prepared = plain(call);
+        if (auto* plan = std::get_if<Plan>(&prepared)) {
+          plan->run = [row, run = plan->run](const Arguments& arguments) {
+            mark(row);
+            run(arguments);
+          };
+        }
+        return prepared;
+      };
+    }
+  }
+
+  /// After one illegal access a CUDA context fails everything, which would blame innocent rows.
+  bool lost_a_device() const {
+    return std::ranges::any_of(targets_, [](const Target& target) {
+      return target.backend && guarded([&] {
+                                 target.backend->synchronize();
+                                 return Judgement{};
+                               }).failed();
+    });
+  }
+
+  const std::vector<std::string>& backends_;
+  const JobRunner& work_;
+  std::vector<Target> targets_;
+  std::vector<Row> barred_;
+};
+
+}  // namespace
+
+JobOutcome perform(const JobRunner& work, const std::vector<Target>& targets, Packet request) {
+  try {
+    return {work(targets, request)};
+  } catch (const InputError& error) {
+    return {.error = error.what()};
+  }
+}
+
+void turn_to(const std::vector<Target>& targets, const Target& target) {
+  mark({int(&target - targets.data())});
+}
+
+void serve_crew(const std::vector<std::string>& backends, const JobRunner& work) {
+  Member member(backends, work);
+  serve([&](std::string request) { return member.answer(Packet(std::move(request))); });
+}
+
+std::vector<Target> take_targets(Packet& reply) {
+  std::vector<Target> targets(reply.take<size_t>());
+  for (Target& target : targets) {
+    reply.get(target.name, target.reason);
+    if (reply.take<bool>()) target.backend = std::make_unique<Described>(target.name, reply);
+  }
+  return targets;
+}
+
+JobOutcome take_outcome(Packet& reply, bool& spoiled) {
+  if (reply.take<bool>()) throw std::bad_alloc();
+  JobOutcome outcome;
+  reply.get(spoiled, outcome.error);
+  outcome.results.resize(reply.take<size_t>());
+  for (Result& result : outcome.results) result = take_result(reply);
+  return outcome;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,46 @@
+// The worker's side of a crew, and what the two sides say to each other.
+#pragma once
+
+#include "harness/results/result.hpp"
+#include "harness/run/packet.hpp"
+#include "harness/run/targets.hpp"
+#include "harness/run/worker.hpp"
+
+namespace lockstep {
+
+/// One job, on open backends. It may throw InputError.
+using JobRunner = std::function<std::vector<Result>(const std::vector<Target>&, Packet& request)>;
+
+struct JobOutcome {
+  std::vector<Result> results;
+  std::string error;  ///< The message of an InputError.
+};
+
+JobOutcome perform(const JobRunner& work, const std::vector<Target>& targets, Packet request);
+
+/// A row, by its place among the targets and then in that backend's table, or all of them at -1.
+struct Row {
+  int target = -1;
+  int index = -1;
+  auto operator<=>(const Row&) const = default;
+};
+
+enum class Opening : uint8_t { attempt, skip, require };
+enum class Errand : uint8_t { survey, job };
+
+/// A row that is barred fails with this message instead of running.
+constexpr const char* barred_message =
+    "not run: this row crashed or hung in too many cases in a row";
+
+/// Blames a crash from now on on this backend, until one of its rows is called.
+void turn_to(const std::vector<Target>& targets, const Target& target);
+
+/// A request is its errand, an Opening for each backend, the barred rows, and the job's own bytes.
+[[noreturn]] void serve_crew(const std::vector<std::string>& backends, const JobRunner& work);
+
+/// The reply to a survey.
+std::vector<Target> take_targets(Packet& reply);
+/// The reply to a job. A worker that is `spoiled` must be replaced.
+JobOutcome take_outcome(Packet& reply, bool& spoiled);
+
+}  // namespace lockstep

@@ -1,0 +1,229 @@
+#include "harness/run/worker_pool.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/backends/backends.hpp"
+#include "engine/base/text.hpp"
+
+namespace lockstep {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+// A row that never works would cost a new worker, or a whole stall, for each of hundreds of cases.
+constexpr int strikes_to_give_up = 24;
+constexpr int strikes_for_a_hang = 8;
+constexpr size_t most_jobs_ahead = 128;
+
+bool was_barred(const Result& result) {
+  return std::ranges::any_of(result.judgement.details, [](const std::string& detail) {
+    return detail.find(barred_message) != std::string::npos;
+  });
+}
+
+}  // namespace
+
+Crew::Crew(const std::vector<std::string>& backends, const CrewOptions& options, JobRunner work)
+    : options_(options), work_(std::move(work)) {
+  std::vector<std::string> names;
+  for (const std::string& name : backends) {
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  if (is_worker()) serve_crew(names, work_);
+  if (own_program().empty()) options_.jobs = 0;
+  if (options_.jobs == 0) {
+    targets_ = open_targets(names);
+    return;
+  }
+  for (const std::string& name : names) {
+    if (!is_backend(name)) open_backend(name);  // for its message
+    targets_.push_back({name});
+  }
+  survey();
+}
+
+void Crew::survey() {
+  const Clock::time_point start = Clock::now();
+  openings_.assign(targets_.size(), Opening::attempt);
+  Post& post = posts_.emplace_back();
+  post.jobs.push_back({"startup"});
+  for (;;) {
+    send(post, Errand::survey);
+    std::vector<std::pair<Post*, Reply>> replies;
+    while (replies.empty()) replies = wait();
+    const Reply& reply = replies[0].second;
+    if (reply.mishap.empty()) {
+      Packet packet(reply.bytes);
+      targets_ = take_targets(packet);
+      break;
+    }
+    if (reply.target < 0) fail<BackendError>("a worker {}", join(reply.details, "\n  "));
+    false_starts_.push_back(result_of(post.jobs[0], reply));
+    openings_[reply.target] = Opening::skip;
+    post.dismiss();
+  }
+  post.jobs.clear();
+  post.sent = 0;
+  for (size_t i = 0; i < targets_.size(); ++i) {
+    if (openings_[i] == Opening::skip) targets_[i].reason = "it crashed or hung as it started";
+    openings_[i] = targets_[i].backend ? Opening::require : Opening::skip;
+  }
+  // A short run is over before another worker would be ready.
+  hire_from_ = Clock::now() + std::max<Clock::duration>(Clock::now() - start, 200ms);
+}
+
+void Crew::send(Post& post, Errand errand) {
+  std::vector<Row> barred;
+  barred.reserve(post.mishaps.size() + strikes_.size());
+  for (const auto& [row, result] : post.mishaps) barred.push_back(row);
+  for (const auto& [row, count] : strikes_) {
+    if (count >= strikes_to_give_up) barred.push_back(row);
+  }
+  if (!post.worker) post.worker = std::make_unique<Worker>(options_.patience, options_.jobs > 1);
+  const Job& job = post.jobs[post.sent++];
+  post.worker->send(Packet().put(errand, openings_, barred, job.request.bytes()).bytes());
+}
+
+void Crew::send_ahead(Post& post) {
+  // A job that is sent again has bars of its own, and what waits behind a long one is not shared.
+  const auto has_room = [&] {
+    return post.sent == 0 ||
+           (post.mishaps.empty() && post.sent < most_jobs_ahead && post.jobs[post.sent - 1].brief);
+  };
+  while (post.sent < post.jobs.size() && has_room()) send(post, Errand::job);
+}
+
+void Crew::share_with(Post& idle) {
+  const auto unsent = [](const Post& post) {
+    return post.jobs.empty() ? 0 : post.jobs.size() - std::max<size_t>(post.sent, 1);
+  };
+  Post& busiest = *std::ranges::max_element(posts_, {}, unsent);
+  const auto half = std::find_if(busiest.jobs.end() - int64_t(unsent(busiest) + 1) / 2,
+                                 busiest.jobs.end(), [](const Job& job) { return !job.follows; });
+  std::deque<Job> taken(std::make_move_iterator(half), std::make_move_iterator(busiest.jobs.end()));
+  busiest.jobs.erase(half, busiest.jobs.end());
+  idle.jobs = std::move(taken);
+}
+
+std::vector<std::pair<Crew::Post*, Reply>> Crew::wait() {
+  std::vector<pollfd> events;
+  std::chrono::milliseconds longest = 200ms;
+  if (std::ssize(posts_) < options_.jobs && Clock::now() < hire_from_) longest = 20ms;
+  for (Post& post : posts_) {
+    if (post.sent == 0) continue;
+    const size_t first = events.size();
+    longest = std::min(longest, post.worker->add_events(events));
+    // Waking for each reply would cost more than a brief job, so they are left to gather.
+    if (post.sent < most_jobs_ahead / 16) continue;
+    events[first].events &= ~POLLIN;
+    longest = std::min(longest, 1ms);
+  }
+  poll(events.data(), events.size(), int(longest.count()));
+  std::vector<std::pair<Post*, Reply>> replies;
+  for (Post& post : posts_) {
+    if (post.sent == 0) continue;
+    for (Reply& reply : post.worker->advance()) replies.emplace_back(&post, std::move(reply));
+  }
+  return replies;
+}
+
+Result Crew::result_of(const Job& job, const Reply& reply) const {
+  Result result{.case_id = job.case_id,
+                .op = job.op,
+                .judgement = {.status = Status::fail, .details = reply.details},
+                .mishap = reply.mishap};
+  if (reply.target < 0) return result;
+  result.backend = targets_.at(reply.target).name;
+  if (reply.row < 0) return result;
+  const Kernel& kernel = targets_[reply.target].backend->kernels().at(reply.row);
+  result.kernel = kernel.path;
+  if (kernel.op != job.op) result.judgement.details[0] += ", in a call of " + kernel.op;
+  result.op = kernel.op;
+  return result;
+}
+
+void Crew::forgive(const std::vector<Result>& results) {
+  std::erase_if(strikes_, [&](const auto& entry) {
+    const Row row = entry.first;
+    const Target& target = targets_[row.target];
+    return std::ranges::any_of(results, [&](const Result& result) {
+      if (result.judgement.status != Status::pass || result.backend != target.name) return false;
+      if (row.index < 0) return true;
+      const Kernel& kernel = target.backend->kernels()[row.index];
+      return result.op == kernel.op && result.kernel == kernel.path;
+    });
+  });
+}
+
+std::optional<JobOutcome> Crew::settle(Post& post, const Reply& reply) {
+  JobOutcome outcome;
+  if (reply.mishap.empty()) {
+    Packet packet(reply.bytes);
+    bool spoiled = false;
+    outcome = take_outcome(packet, spoiled);
+    --post.sent;
+    if (spoiled) post.dismiss();
+  } else {
+    post.dismiss();
+    const Row row{reply.target, reply.row};
+    const bool fresh = post.mishaps.emplace(row, result_of(post.jobs[0], reply)).second;
+    if (fresh && row.target >= 0) {
+      if (gives_up_) strikes_[row] += reply.mishap == "hung" ? strikes_for_a_hang : 1;
+      return std::nullopt;  // the job's other rows still deserve their results
+    }
+  }
+
+  forgive(outcome.results);
+  std::erase_if(outcome.results, [&](const Result& result) {
+    return was_barred(result) && std::ranges::any_of(post.mishaps, [&](const auto& entry) {
+             return entry.second.backend == result.backend;
+           });
+  });
+  for (Result& result : outcome.results) {
+    if (was_barred(result)) result.judgement = {Status::unavailable, 0, {barred_message}};
+  }
+  for (auto& [row, result] : post.mishaps) outcome.results.push_back(std::move(result));
+  post.mishaps.clear();
+  return outcome;
+}
+
+Crew::Post* Crew::vacancy() {
+  for (Post& post : posts_) {
+    if (post.jobs.empty()) return &post;
+  }
+  const bool hires = std::ssize(posts_) < options_.jobs && Clock::now() >= hire_from_;
+  return hires ? &posts_.emplace_back() : nullptr;
+}
+
+void Crew::run(const std::function<std::vector<Job>()>& next, const Done& done) {
+  if (options_.jobs == 0) {
+    for (std::vector<Job> jobs = next(); !jobs.empty(); jobs = next()) {
+      for (const Job& job : jobs) done(job, perform(work_, targets_, job.request));
+    }
+    return;
+  }
+  // The next jobs are made while the workers are busy.
+  for (std::vector<Job> waiting = next();;) {
+    while (Post* post = vacancy()) {
+      std::ranges::move(waiting, std::back_inserter(post->jobs));
+      if (waiting.empty()) share_with(*post);
+      if (post->jobs.empty()) break;
+      send_ahead(*post);
+      if (!waiting.empty()) waiting = next();
+    }
+    for (Post& post : posts_) send_ahead(post);
+    if (std::ranges::all_of(posts_, [](const Post& post) { return post.jobs.empty(); })) return;
+    for (const auto& [post, reply] : wait()) {
+      if (!post->worker) continue;  // a spoiled worker's later jobs are done again
+      std::optional<JobOutcome> outcome = settle(*post, reply);
+      if (!outcome) continue;
+      const Job job = std::move(post->jobs.front());
+      post->jobs.pop_front();
+      done(job, std::move(*outcome));
+    }
+  }
+}
+
+}  // namespace lockstep

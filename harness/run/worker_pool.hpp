@@ -1,0 +1,84 @@
+// Runs checks in worker processes, and turns a crash or a hang into a result.
+#pragma once
+
+#include <deque>
+#include <list>
+
+#include "harness/run/worker_loop.hpp"
+
+namespace lockstep {
+
+struct CrewOptions {
+  /// The most workers at once. With none the work is done in this process, unprotected.
+  int jobs = 0;
+  Patience patience;
+};
+
+struct Job {
+  std::string case_id;
+  std::string op;
+  Packet request;
+  int64_t ticket = 0;    ///< The caller's own.
+  bool brief = false;    ///< It may take less time than a round trip to a worker.
+  bool follows = false;  ///< It reuses the work of the job before it, so they stay together.
+};
+
+class Crew {
+ public:
+  /// In a worker this serves `work`, and does not return. A worker has the same command line, so
+  /// it must come this far without writing anything.
+  Crew(const std::vector<std::string>& backends, const CrewOptions& options, JobRunner work);
+
+  /// With workers these only describe the backends and list their rows, and can run nothing.
+  const std::vector<Target>& targets() const { return targets_; }
+  /// One for each backend that crashed or hung as it was opened.
+  const std::vector<Result>& false_starts() const { return false_starts_; }
+
+  using Done = std::function<void(const Job&, JobOutcome)>;
+  /// Does jobs until `next` gives none. They may finish in any order. Those that come together go
+  /// to one worker, in order, until another has nothing else to do.
+  void run(const std::function<std::vector<Job>()>& next, const Done& done);
+  /// From now on a row is tried again however often it has crashed or hung.
+  void never_give_up() {
+    gives_up_ = false;
+    strikes_.clear();
+  }
+
+ private:
+  struct Post {
+    std::unique_ptr<Worker> worker;
+    std::deque<Job> jobs;
+    size_t sent = 0;                ///< How many of them the worker has been given.
+    std::map<Row, Result> mishaps;  ///< Of the first job, so far.
+
+    void dismiss() {
+      worker.reset();
+      sent = 0;
+    }
+  };
+
+  void survey();
+  void send(Post& post, Errand errand);
+  void send_ahead(Post& post);
+  /// Takes over the later half of the jobs that another post has not sent.
+  void share_with(Post& idle);
+  /// Waits for a while. Returns what has come, in each post's order.
+  std::vector<std::pair<Post*, Reply>> wait();
+  /// Nothing, if the job has to be sent again.
+  std::optional<JobOutcome> settle(Post& post, const Reply& reply);
+  Result result_of(const Job& job, const Reply& reply) const;
+  void forgive(const std::vector<Result>& results);
+  Post* vacancy();
+
+  CrewOptions options_;
+  JobRunner work_;
+  std::vector<Target> targets_;
+  std::vector<Opening> openings_;
+  std::vector<Result> false_starts_;
+  std::list<Post> posts_;
+  std::map<Row, int> strikes_;
+  bool gives_up_ = true;
+  std::chrono::steady_clock::time_point hire_from_;
+};
+
+}  // namespace lockstep

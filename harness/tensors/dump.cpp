@@ -1,0 +1,201 @@
+#include "harness/tensors/dump.hpp"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "harness/tensors/formats.hpp"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace formats;
+using namespace std::string_view_literals;
+
+enum class Kind : uint8_t { npy, npz, safetensors, hdf5, onnx, pickle, gzip, other };
+
+bool has_hdf5_signature(ByteSource& source, int64_t size) {
+  // It may follow a block of the user's, as in MATLAB's files.
+  for (int64_t offset = 0; offset + 8 <= size; offset = std::max<int64_t>(512, 2 * offset)) {
+    if (source.read_string(offset, 8) == "\x89HDF\r\n\x1A\n") return true;
+  }
+  return false;
+}
+
+bool named_as_tensors(const fs::path& file) {
+  static const std::set<fs::path> endings{".npy", ".npz", ".safetensors", ".h5", ".hdf5", ".pb"};
+  return endings.contains(file.extension());
+}
+
+Kind kind_of(const fs::path& file, int64_t size) {
+  const std::unique_ptr<ByteSource> source = file_source(file);
+  const std::string start = source->read_string(0, std::min<int64_t>(size, 16));
+  if (start.starts_with(npy_magic)) return Kind::npy;
+  if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return Kind::npz;
+  // These start with a length, which may look like any other format's mark.
+  if (size > 8 && start[8] == '{' && start.substr(4, 4) == "\0\0\0\0"sv) return Kind::safetensors;
+  if (has_hdf5_signature(*source, size)) return Kind::hdf5;
+  if (size > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5) return Kind::pickle;
+  for (const std::string_view old : {"(dp0\n"sv, "(lp0\n"sv, "}q\0"sv, "]q\0"sv, "cnumpy"sv}) {
+    if (start.starts_with(old)) return Kind::pickle;
+  }
+  if (start.starts_with("\x1F\x8B")) return Kind::gzip;
+  // Its length is a lie. Under another ending it is text, such as {"cfg": {"a": 1}}.
+  if (size > 8 && start.substr(8).starts_with("{\"") && named_as_tensors(file)) {
+    return Kind::safetensors;
+  }
+  // A TensorProto has no mark, but starts with its sizes or, if it has none, with its type.
+  return start.find_first_of("\x08\x0A\x10") == 0 ? Kind::onnx : Kind::other;
+}
+
+/// `name` is the file's own, for the formats that hold one tensor.
+Dump read_one_file(const fs::path& file, fs::path name, bool in_folder) {
+  const auto size = int64_t(fs::file_size(file));
+  const OpenBytes open = [file] { return file_source(file); };
+  const std::string full_name = name;
+  if (named_as_tensors(name)) name.replace_extension();
+  Dump dump;
+  const Kind kind = kind_of(file, size);
+  dump.nameless = kind == Kind::npy || kind == Kind::onnx;
+  if (kind == Kind::npy) add_npy(dump, name, open, size);
+  if (kind == Kind::npz) add_npz(dump, file);
+  if (kind == Kind::safetensors) add_safetensors(dump, open, size);
+  if (kind == Kind::hdf5) add_hdf5(dump, file);
+  if (kind == Kind::pickle) skip(dump, name, pickle_advice);
+  if (kind == Kind::gzip) skip(dump, full_name, "gzipped; unpack it first");
+  bool foreign = kind == Kind::other;
+  try {
+    if (kind == Kind::onnx) add_onnx_tensor(dump, name, file);
+  } catch (const InputError&) {
+    if (file.extension() == ".pb") throw;
+    foreign = true;  // such as text that starts with an empty line
+  }
+  if (foreign) {
+    const std::string_view what =
+        size == 0 ? "empty" : "not .npy, .npz, safetensors, HDF5 or an ONNX tensor";
+    // What is named as a tensor and is none has been damaged, and must not be passed over.
+    require(!named_as_tensors(file), "it is {}", what);
+    skip(dump, full_name, what);
+  }
+  for (DumpTensor& tensor : dump.tensors) tensor.file = file;
+  // Shards of one safetensors file share its names. The other archives are like subfolders.
+  if (!in_folder || (kind != Kind::npz && kind != Kind::hdf5)) return dump;
+  for (DumpTensor& tensor : dump.tensors) tensor.name = name.string() + "/" + tensor.name;
+  for (SkippedEntry& entry : dump.skipped) entry.name = name.string() + "/" + entry.name;
+  return dump;
+}
+
+void add_folder(Dump& dump, const fs::path& folder, const fs::path& within,
+                std::set<fs::path>& visited) {
+  if (!visited.insert(fs::canonical(folder)).second) return;  // links can form a cycle
+  require(std::distance(within.begin(), within.end()) < max_nesting && visited.size() < max_entries,
+          "{}: there are more than {} folders, or they nest more than {} deep", folder.string(),
+          max_entries, max_nesting);
+  // Links come last, so that a folder is known by its own name.
+  std::set<std::pair<bool, fs::path>> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    files.emplace(entry.is_symlink(), entry.path());
+  }
+  for (const auto& [is_link, file] : files) {
+    const fs::path name = within / file.filename();
+    std::error_code ignored;
+    if (is_clutter(name)) continue;
+    if (fs::is_directory(file, ignored)) {
+      add_folder(dump, file, name, visited);
+      continue;
+    }
+    at_place(file.string(), [&, &path = file] {
+      if (!fs::is_regular_file(path, ignored)) {
+        require(!named_as_tensors(path), "it is a broken link, or not a regular file");
+        return skip(dump, name, "not a regular file");
+      }
+      Dump part = read_one_file(path, name, true);
+      for (DumpTensor& tensor : part.tensors) add(dump, std::move(tensor));
+      for (const SkippedEntry& entry : part.skipped) skip(dump, entry.name, entry.reason);
+    });
+  }
+}
+
+Dump read_folder(const fs::path& folder) {
+  // Each archive in it stays open, and there may be one for every layer.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+  Dump dump;
+  std::set<fs::path> visited;
+  add_folder(dump, folder, {}, visited);
+  // Safetensors files that repeat a name are not shards of one.
+  std::map<std::string, int> uses;
+  for (const DumpTensor& tensor : dump.tensors) ++uses[tensor.name];
+  for (DumpTensor& tensor : dump.tensors) {
+    if (uses[tensor.name] == 1) continue;
+    tensor.name =
+        fs::path(tensor.file).lexically_relative(folder).replace_extension() / tensor.name;
+  }
+  return dump;
+}
+
+void require_tensors(const Dump& dump) {
+  if (!dump.tensors.empty()) return;
+  require(!dump.skipped.empty(), "it holds no tensors");
+  const auto pickle = std::ranges::find(dump.skipped, pickle_advice, &SkippedEntry::reason);
+  const SkippedEntry& entry = pickle == dump.skipped.end() ? dump.skipped[0] : *pickle;
+  fail("it holds no tensors that can be read: {} is {}", entry.name, entry.reason);
+}
+
+/// JAX's trees and many scripts sort the names as text, which says nothing about the layers.
+bool merely_sorted(const std::vector<DumpTensor>& tensors) {
+  return std::ranges::is_sorted(tensors, {}, &DumpTensor::name) &&
+         !std::ranges::is_sorted(tensors, naturally_before, &DumpTensor::name);
+}
+
+}  // namespace
+
+Dump open_dump(const fs::path& path) {
+  Dump dump;
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  require(!error, "{}: cannot read it: {}", path.string(), error.message());
+  if (fs::is_directory(status)) dump = read_folder(path);
+  at_place(path.string(), [&] {
+    if (!fs::is_directory(status)) {
+      require(fs::is_regular_file(status), "it is a pipe or a device; save it to a file first");
+      dump = read_one_file(path, path.filename(), false);
+    }
+    require_tensors(dump);
+    std::set<std::string_view> names;
+    for (DumpTensor& tensor : dump.tensors) {
+      tensor.name.erase(0, tensor.name.find_first_not_of('/'));
+      require(names.insert(tensor.name).second, "it holds two tensors named '{}'", tensor.name);
+    }
+  });
+  dump.path = path;
+  dump.keeps_order = dump.keeps_order && !merely_sorted(dump.tensors);
+  if (!dump.keeps_order) std::ranges::sort(dump.tensors, naturally_before, &DumpTensor::name);
+  return dump;
+}
+
+bool naturally_before(std::string_view a, std::string_view b) {
+  const auto take_piece = [](std::string_view& text) {
+    const size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
+    std::string_view piece = text.substr(0, std::max<size_t>(digits, 1));
+    text.remove_prefix(piece.size());
+    if (digits == 0) return std::tuple(int(uint8_t(piece[0])), size_t{0}, piece);
+    piece.remove_prefix(std::min(piece.find_first_not_of('0'), piece.size()));
+    return std::tuple(int('0'), piece.size(), piece);
+  };
+  std::string_view left = a;
+  std::string_view right = b;
+  while (!left.empty() && !right.empty()) {
+    const auto first = take_piece(left);
+    const auto second = take_piece(right);
+    if (first != second) return first < second;
+  }
+  return left.empty() && right.empty() ? a < b : left.empty();
+}
+
+}  // namespace lockstep

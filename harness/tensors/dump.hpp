@@ -1,0 +1,59 @@
+// A dump: named tensors in a file or a folder, in any of the formats that docs/diff.md lists.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/core/tensor.hpp"
+#include "harness/tensors/byte_source.hpp"
+#include "harness/tensors/stored_type.hpp"
+
+namespace lockstep {
+
+/// A tensor whose header has been checked, and whose values are still in the file.
+struct DumpTensor {
+  /// Without a leading "/" or the file's ending. A file that holds one tensor lends it its name.
+  std::string name;
+  std::string inner_name;  ///< The name inside an ONNX file, if it has one.
+  std::string file;        ///< For messages.
+  StoredType type = StoredType::f32;
+  Shape shape;  ///< That of a complex tensor ends in 2, for its two parts.
+  bool complex = false;
+  bool swapped = false;  ///< Its byte order is not this machine's.
+  bool column_major = false;
+  /// Its stored elements, from offset 0.
+  std::function<std::unique_ptr<ByteSource>()> open;
+
+  int64_t count() const { return element_count(shape); }
+  int64_t bytes() const { return count() * info(type).bytes; }
+  /// All of it, row-major. Its dtype is the stored one if there is such a DType, i32 for integers
+  /// and bools (whose values are kept even if i32 cannot hold them), and else f32 or f64.
+  Tensor read() const;
+};
+
+/// Something beside the tensors that is not compared.
+struct SkippedEntry {
+  std::string name;
+  std::string reason;
+};
+
+struct Dump {
+  std::string path;
+  /// In the order of saving if `keeps_order`, and else in the natural order of the names.
+  std::vector<DumpTensor> tensors;
+  bool keeps_order = false;
+  bool nameless = false;  ///< It is one tensor, with no name but its file's.
+  std::vector<SkippedEntry> skipped;
+};
+
+/// Recognises the format by content. Throws InputError, naming the file, the place and the cause,
+/// if it is damaged, is a pickle or holds no tensor.
+Dump open_dump(const std::filesystem::path& path);
+
+/// Runs of digits compare as numbers, so "layer2" comes before "layer10".
+bool naturally_before(std::string_view a, std::string_view b);
+
+}  // namespace lockstep

@@ -1,0 +1,130 @@
+#include <array>
+#include <bit>
+#include <limits>
+
+#include "engine/base/error.hpp"
+#include "harness/tensors/onnx_proto.hpp"
+
+namespace lockstep::model {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr int max_rank = 32;
+
+struct ElementInfo {
+  std::string_view name;
+  size_t bytes;
+};
+
+// In the order of ElementType's enumerators.
+constexpr std::array<ElementInfo, 17> elements{{{"undefined", 0},
+                                                {"f32", 4},
+                                                {"u8", 1},
+                                                {"i8", 1},
+                                                {"u16", 2},
+                                                {"i16", 2},
+                                                {"i32", 4},
+                                                {"i64", 8},
+                                                {"string", 0},
+                                                {"bool", 1},
+                                                {"f16", 2},
+                                                {"f64", 8},
+                                                {"u32", 4},
+                                                {"u64", 8},
+                                                {"complex64", 0},
+                                                {"complex128", 0},
+                                                {"bf16", 2}}};
+
+thread_local size_t arena_budget = std::numeric_limits<size_t>::max();
+
+google::protobuf::ArenaOptions rationed() {
+  google::protobuf::ArenaOptions options;
+  options.block_alloc = [](size_t bytes) {
+    require(bytes <= arena_budget, "it holds far more entries than a real file of its size");
+    arena_budget -= bytes;
+    return ::operator new(bytes);
+  };
+  options.block_dealloc = [](void* block, size_t) { ::operator delete(block); };
+  return options;
+}
+
+/// Narrow elements are stored in wider fields, and are their low bytes.
+template <class Field>
+std::string packed(const Field& field, size_t width) {
+  std::string bytes;
+  bytes.reserve(field.size() * width);
+  for (const auto& element : field) bytes.append(reinterpret_cast<const char*>(&element), width);
+  return bytes;
+}
+
+std::string typed_data(const onnx::TensorProto& proto, ElementType type) {
+  using enum ElementType;
+  const size_t width = element_bytes(type);
+  if (type == f32) return packed(proto.float_data(), width);
+  if (type == f64) return packed(proto.double_data(), width);
+  if (type == i64) return packed(proto.int64_data(), width);
+  if (type == u32 || type == u64) return packed(proto.uint64_data(), width);
+  return packed(proto.int32_data(), width);
+}
+
+}  // namespace
+
+std::string to_string(ElementType type) {
+  return size_t(type) < elements.size() ? std::string(elements[size_t(type)].name)
+                                        : fmt::format("type {}", int(type));
+}
+
+size_t element_bytes(ElementType type) {
+  return size_t(type) < elements.size() ? elements[size_t(type)].bytes : 0;
+}
+
+ElementType element_type(int32_t number) {
+  require(number > 0 && number < 64, "{} is no element type", number);
+  return ElementType(number);
+}
+
+Parser::Parser() : arena_(rationed()) {}
+
+void Parser::parse_into(google::protobuf::MessageLite& message, std::string_view bytes,
+                        std::string_view what) {
+  require(bytes.size() <= size_t(std::numeric_limits<int>::max()),
+          "it is not {}, which cannot exceed 2 GB", what);
+  arena_budget = (size_t{256} << 20) + 8 * bytes.size();
+  const std::shared_ptr<void> lift(
+      nullptr, [](void*) { arena_budget = std::numeric_limits<size_t>::max(); });
+  require(message.ParseFromArray(bytes.data(), int(bytes.size())),
+          "it is not {}, or is truncated or damaged", what);
+}
+
+OnnxTensor take_tensor(onnx::TensorProto& proto, const ExternalReader& read_external) {
+  require(proto.dims_size() <= max_rank, "it has {} dimensions, and the limit is {}",
+          proto.dims_size(), max_rank);
+  require(!proto.has_segment(), "it is only a segment of a tensor");
+  OnnxTensor tensor{.name = proto.name(),
+                    .type = element_type(proto.data_type()),
+                    .shape = {proto.dims().begin(), proto.dims().end()}};
+  const size_t size = size_t(element_count(tensor.shape)) * element_bytes(tensor.type);
+  if (element_bytes(tensor.type) == 0) return tensor;
+
+  if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
+    require(bool(read_external), "its data is in another file, which only a model may refer to");
+    tensor.bytes = read_external(proto, size);
+  } else if (proto.raw_data().empty()) {
+    tensor.bytes = typed_data(proto, tensor.type);
+  } else {
+    tensor.bytes = std::move(*proto.mutable_raw_data());
+  }
+  require(tensor.bytes.size() == size, "it claims to be {}{}, which takes {} bytes, but holds {}",
+          to_string(tensor.type), lockstep::to_string(tensor.shape), size, tensor.bytes.size());
+  return tensor;
+}
+
+OnnxTensor decode_onnx_tensor(std::string_view serialized) {
+  Parser parser;
+  auto& proto = parser.parse<onnx::TensorProto>(serialized, "an ONNX tensor");
+  require(proto.data_type() != 0, "it is not an ONNX tensor: it has no element type");
+  return take_tensor(proto, {});
+}
+
+}  // namespace lockstep::model
