@@ -45,7 +45,7 @@ int effective_count(const std::vector<Suspect>& suspects) {
   return int(std::lround(std::exp(entropy)));
 }
 
-/// Carries the hunt's steps to the workshop, and their outcomes to the journal and back.
+/// Carries the hunt's steps to the runner, and their outcomes to the journal and back.
 class Driver {
  public:
   Driver(const Request& request, const Listener& listener)
@@ -53,18 +53,18 @@ class Driver {
         listener_(listener),
         repository_(request.repository),
         report_{.range = repository_.range(request.good, request.bad, request.first_parent)},
-        workshop_(request, repository_, report_.range),
+        runner_(request, repository_, report_.range),
         hunt_(report_.range.history, report_.range.good, report_.range.bad, request.worse, 0) {}
 
   Report run() {
     Journal::Settings settings = settings_of(request_, report_.range);
-    settings.insert({"builds", workshop_.builds().checkouts().filename()});
-    report_.journal = workshop_.builds().folder() / journal_name(settings);
-    report_.checkouts = workshop_.builds().checkouts();
+    settings.insert({"builds", runner_.builds().checkouts().filename()});
+    report_.journal = runner_.builds().folder() / journal_name(settings);
+    report_.checkouts = runner_.builds().checkouts();
     Journal journal(report_.journal, settings, report_.range, request_.fresh);
-    if (request_.fresh) workshop_.builds().discard();
+    if (request_.fresh) runner_.builds().discard();
     note(fmt::format("suspects: {}; builds and the journal are in {}", report_.range.suspects(),
-                     workshop_.builds().folder().string()));
+                     runner_.builds().folder().string()));
     for (const Entry& entry : journal.entries()) take(entry);
     report_.resumed_runs = report_.runs;
     if (report_.runs > 0) note(fmt::format("resuming after run {}", report_.runs));
@@ -97,7 +97,7 @@ class Driver {
         .commit = report_.range.commits[step.commit].short_hash(),
         .suspects_left = left.empty() ? suspects : std::min(effective_count(left), suspects),
         .suspects = suspects};
-    return workshop_.perform(step, progress.run, [&](std::string_view activity) {
+    return runner_.perform(step, progress.run, [&](std::string_view activity) {
       progress.activity = activity;
       if (listener_.progress) listener_.progress(progress);
     });
@@ -105,7 +105,7 @@ class Driver {
 
   void take(const Entry& entry) {
     const int commit = entry.run.step.commit;
-    workshop_.observe(entry);
+    runner_.observe(entry);
     hunt_.record(entry.run);
     if (entry.run.value) report_.values[commit].push_back(*entry.run.value);
     report_.runs += entry.run.seconds > 0;
@@ -147,7 +147,7 @@ class Driver {
 
   void check_ends() {
     if (hunt_.gap_settled() || !report_.warnings.empty() || !report_.untestable.empty()) return;
-    std::optional<std::string> warning = workshop_.warning();
+    std::optional<std::string> warning = runner_.warning();
     if (!some_run_went_well_) warning = "every run so far has failed; " + last_problem_;
     if (!warning) return;
     report_.warnings.push_back(*warning);
@@ -162,7 +162,7 @@ class Driver {
   const Listener& listener_;
   Repository repository_;
   Report report_;
-  Workshop workshop_;
+  CommitRunner runner_;
   Hunt hunt_;
   bool some_run_went_well_ = false;
   std::string last_problem_;

@@ -16,14 +16,14 @@ std::optional<double> time_limit(std::optional<double> given, double longest, do
 
 }  // namespace
 
-Workshop::Workshop(const Request& request, const Repository& repository, const Range& range)
+CommitRunner::CommitRunner(const Request& request, const Repository& repository, const Range& range)
     : request_(request),
       range_(range),
       metric_(Metric::parse(request.metric)),
       builds_(repository, request.work, request.build, range.commits[range.good].hash,
               request.launcher) {}
 
-Entry Workshop::perform(const Step& step, int run_number, const OnActivity& on_activity) {
+Entry CommitRunner::perform(const Step& step, int run_number, const OnActivity& on_activity) {
   // The commands may rely on the good checkout, and it may have been deleted before a resume.
   if (step.commit != range_.good) {
     Entry good{{{range_.good}}};
@@ -43,16 +43,16 @@ Entry Workshop::perform(const Step& step, int run_number, const OnActivity& on_a
   process.on_wait = [&] { on_activity("running"); };
   const File output = File::create(beside(process.folder, ".out"));
   const File errors = File::create(beside(process.folder, ".err"));
-  std::optional<FootprintWatch> watch;
+  std::optional<FilesOpenedWatch> watch;
   const bool is_end = step.commit == range_.good || step.commit == range_.bad;
   // What another machine opens cannot be seen from here.
-  if (is_end && request_.launcher.empty() && !footprints_.contains(step.commit)) {
+  if (is_end && request_.launcher.empty() && !files_opened_.contains(step.commit)) {
     watch.emplace(process.folder);
   }
 
   metric_->prepare(process.folder);
   const Termination termination = launch(request_.launcher, process, output, errors);
-  if (watch) footprints_[step.commit] = watch->finish();
+  if (watch) files_opened_[step.commit] = watch->finish();
   const Reading reading = metric_->read({termination, process.folder, output, errors});
   entry.run.value = reading.value;
   entry.run.untestable = reading.untestable;
@@ -61,7 +61,7 @@ Entry Workshop::perform(const Step& step, int run_number, const OnActivity& on_a
   return entry;
 }
 
-void Workshop::build(Entry& entry, const OnActivity& on_activity) {
+void CommitRunner::build(Entry& entry, const OnActivity& on_activity) {
   const Build build =
       builds_.of_commit(range_.commits[entry.run.step.commit].hash,
                         {.environment = {good_checkout_variable()},
@@ -73,19 +73,19 @@ void Workshop::build(Entry& entry, const OnActivity& on_activity) {
   entry.run.untestable = !build.problem.empty();
 }
 
-std::string Workshop::good_checkout_variable() const {
+std::string CommitRunner::good_checkout_variable() const {
   return "LOCKSTEP_GOOD_CHECKOUT=" + tree(range_.good).string();
 }
 
-void Workshop::observe(const Entry& entry) {
+void CommitRunner::observe(const Entry& entry) {
   if (!entry.run.untestable) longest_build_ = std::max(longest_build_, entry.run.build_seconds);
   if (entry.problem.empty()) longest_run_ = std::max(longest_run_, entry.run.seconds);
 }
 
-std::optional<std::string> Workshop::warning() const {
-  if (footprints_.size() < 2) return std::nullopt;
-  const std::optional<Footprint>& good = footprints_.at(range_.good);
-  const std::optional<Footprint>& bad = footprints_.at(range_.bad);
+std::optional<std::string> CommitRunner::warning() const {
+  if (files_opened_.size() < 2) return std::nullopt;
+  const std::optional<FilesOpened>& good = files_opened_.at(range_.good);
+  const std::optional<FilesOpened>& bad = files_opened_.at(range_.bad);
   if (!good || !bad) return std::nullopt;
   return same_program_warning(*good, *bad, request_.run);
 }

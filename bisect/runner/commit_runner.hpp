@@ -9,12 +9,12 @@
 namespace lockstep::bisect {
 
 /// Builds and runs the commits that a hunt asks for.
-class Workshop {
+class CommitRunner {
  public:
   /// It is told "building" or "running", several times a second.
   using OnActivity = std::function<void(std::string_view)>;
 
-  Workshop(const Request& request, const Repository& repository, const Range& range);
+  CommitRunner(const Request& request, const Repository& repository, const Range& range);
 
   const Builds& builds() const { return builds_; }
 
@@ -36,7 +36,7 @@ class Workshop {
   Builds builds_;
   double longest_build_ = 0;
   double longest_run_ = 0;
-  std::map<int, std::optional<Footprint>> footprints_;
+  std::map<int, std::optional<FilesOpened>> files_opened_;
 };
 
 }  // namespace lockstep::bisect

@@ -40,7 +40,7 @@ std::optional<fs::path> installed_program(const std::string& word) {
 
 }  // namespace
 
-FootprintWatch::FootprintWatch(fs::path tree) : tree_(std::move(tree)) {
+FilesOpenedWatch::FilesOpenedWatch(fs::path tree) : tree_(std::move(tree)) {
   std::vector<fs::path> folders{tree_};
   for (const fs::directory_entry& entry :
        fs::recursive_directory_iterator(tree_, fs::directory_options::skip_permission_denied)) {
@@ -60,7 +60,7 @@ FootprintWatch::FootprintWatch(fs::path tree) : tree_(std::move(tree)) {
   events_ = std::move(events);
 }
 
-std::optional<Footprint> FootprintWatch::finish() const {
+std::optional<FilesOpened> FilesOpenedWatch::finish() const {
   if (!events_) return std::nullopt;
   std::map<fs::path, uint32_t> touched;
   alignas(inotify_event) std::array<char, 8192> buffer{};
@@ -73,26 +73,27 @@ std::optional<Footprint> FootprintWatch::finish() const {
     }
   }
 
-  Footprint footprint;
-  for (const fs::path& program : programs_) footprint.unused_programs.insert(program.filename());
+  FilesOpened files_opened;
+  for (const fs::path& program : programs_) files_opened.unused_programs.insert(program.filename());
   for (const auto& [file, events] : touched) {
-    footprint.unused_programs.erase(file.filename());
+    files_opened.unused_programs.erase(file.filename());
     if (events == IN_OPEN && fs::is_regular_file(file)) {
-      footprint.inputs[file.lexically_relative(tree_)] = hash_of(file);
+      files_opened.inputs[file.lexically_relative(tree_)] = hash_of(file);
     }
   }
-  return footprint;
+  return files_opened;
 }
 
-std::optional<fs::path> installed_namesake(const Footprint& footprint, const std::string& command) {
+std::optional<fs::path> installed_namesake(const FilesOpened& files_opened,
+                                           const std::string& command) {
   for (const std::string& word : split(command, " \t\n;&|()<>'\"`")) {
-    if (!footprint.unused_programs.contains(fs::path(word).filename())) continue;
+    if (!files_opened.unused_programs.contains(fs::path(word).filename())) continue;
     if (std::optional<fs::path> installed = installed_program(word)) return installed;
   }
   return std::nullopt;
 }
 
-std::optional<std::string> same_program_warning(const Footprint& good, const Footprint& bad,
+std::optional<std::string> same_program_warning(const FilesOpened& good, const FilesOpened& bad,
                                                 const std::string& command) {
   const std::optional<fs::path> installed = installed_namesake(good, command);
   if (installed && installed == installed_namesake(bad, command)) {

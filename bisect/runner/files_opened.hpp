@@ -11,18 +11,18 @@
 namespace lockstep::bisect {
 
 /// What a run took from its checkout.
-struct Footprint {
+struct FilesOpened {
   std::map<fs::path, size_t> inputs;      ///< The files it only read or ran, with a hash of each.
   std::set<std::string> unused_programs;  ///< The names of the executables that it never opened.
 };
 
 /// Sees which files in a tree are opened while it lives, by whatever language or loader.
-class FootprintWatch {
+class FilesOpenedWatch {
  public:
-  explicit FootprintWatch(fs::path tree);
+  explicit FilesOpenedWatch(fs::path tree);
 
   /// Nothing, if the system could not keep track of it all.
-  std::optional<Footprint> finish() const;
+  std::optional<FilesOpened> finish() const;
 
  private:
   fs::path tree_;
@@ -32,10 +32,11 @@ class FootprintWatch {
 };
 
 /// A program outside the checkout that `command` names, while the checkout's own went unused.
-std::optional<fs::path> installed_namesake(const Footprint& footprint, const std::string& command);
+std::optional<fs::path> installed_namesake(const FilesOpened& files_opened,
+                                           const std::string& command);
 
 /// A warning, if `command` seems not to run what the two checkouts hold.
-std::optional<std::string> same_program_warning(const Footprint& good, const Footprint& bad,
+std::optional<std::string> same_program_warning(const FilesOpened& good, const FilesOpened& bad,
                                                 const std::string& command);
 
 }  // namespace lockstep::bisect

@@ -33,7 +33,7 @@ struct Call {
 };
 
 /// Validates a use of `op` and works out its outputs. Throws InputError naming what is wrong.
-/// `storage` counts only if no input shows the type, as when an op makes reals from integers.
+/// `storage` counts only if no input shows the type, as when an op makes floats from integers.
 Call make_call(std::string_view op, std::vector<TensorType> inputs, Attributes attributes = {},
                DType storage = DType::f32);
 

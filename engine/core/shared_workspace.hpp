@@ -14,9 +14,9 @@ struct PairedPlans {
 };
 
 /// What a backend also is if some of its rows can be paired.
-class Pairer {
+class SharedWorkspacePlanner {
  public:
-  virtual ~Pairer() = default;
+  virtual ~SharedWorkspacePlanner() = default;
 
   /// `path` is the row of both calls, and the gradient takes dy and then the forward call's inputs.
   virtual std::optional<PairedPlans> pair(const std::string& path, const Call& forward,

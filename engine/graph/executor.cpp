@@ -9,8 +9,8 @@
 
 namespace lockstep {
 
-std::pair<const Kernel*, Plan> choose_row(const Backend& backend, const Node& node, bool tf32,
-                                          std::string_view preferred_path) {
+std::pair<const Kernel*, Plan> choose_kernel(const Backend& backend, const Node& node, bool tf32,
+                                             std::string_view preferred_path) {
   constexpr int never = 3;
   const auto turn_of = [&](const Kernel& kernel) {
     if (kernel.path == preferred_path) return 0;
@@ -50,7 +50,7 @@ Executor::Executor(Backend& backend, const Graph& graph, Store& store,
   }
 
   for (const Node& node : graph.nodes()) {
-    auto [kernel, plan] = choose_row(backend, node, graph.precision().tf32, preferred_path);
+    auto [kernel, plan] = choose_kernel(backend, node, graph.precision().tf32, preferred_path);
     Step& step = steps_.emplace_back(Step{kernel, std::move(plan), {}, {}});
     for (const ValueId id : node.inputs) step.inputs.push_back(buffers_[id].get());
     for (const ValueId id : node.outputs) step.outputs.push_back(buffers_[id].get());
@@ -78,16 +78,16 @@ std::optional<size_t> Executor::forward_call_of(size_t gradient) const {
 }
 
 void Executor::allocate_workspaces() {
-  auto* pairer = dynamic_cast<Pairer*>(&backend_);
+  auto* planner = dynamic_cast<SharedWorkspacePlanner*>(&backend_);
   for (Step& step : steps_) step.workspace = nullptr;
-  for (size_t i = 0; pairer && i < steps_.size(); ++i) {
+  for (size_t i = 0; planner && i < steps_.size(); ++i) {
     const std::optional<size_t> first = forward_call_of(i);
     if (!first) continue;
     Step& forward = steps_[*first];
     Step& gradient = steps_[i];
     if (forward.workspace || forward.kernel->path != gradient.kernel->path) continue;
     std::optional<PairedPlans> plans =
-        pairer->pair(forward.kernel->path, graph_.nodes()[*first].call, graph_.nodes()[i].call);
+        planner->pair(forward.kernel->path, graph_.nodes()[*first].call, graph_.nodes()[i].call);
     if (!plans) continue;
     forward.plan = std::move(plans->forward);
     gradient.plan = std::move(plans->gradient);
@@ -114,7 +114,7 @@ void Executor::place(const Placement& rows) {
     const auto row = rows.find(to_string(node.call));
     // Every call, so that no half of a pair is left behind.
     const std::string path = row == rows.end() ? steps_[i].kernel->path : row->second;
-    auto [kernel, plan] = choose_row(backend_, node, graph_.precision().tf32, path);
+    auto [kernel, plan] = choose_kernel(backend_, node, graph_.precision().tf32, path);
     require(kernel->path == path, "{} has no row {} that accepts {}", backend_.name(), path,
             to_string(node.call));
     require(!kernel->numerics.tf32 || graph_.precision().tf32, "{} needs --dtype tf32", path);

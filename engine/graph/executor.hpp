@@ -12,8 +12,8 @@ namespace lockstep {
 
 /// The first row that accepts the call: the preferred one, then with `tf32` those that use it, and
 /// then the rest. Throws Unavailable if none does.
-std::pair<const Kernel*, Plan> choose_row(const Backend& backend, const Node& node, bool tf32,
-                                          std::string_view preferred_path);
+std::pair<const Kernel*, Plan> choose_kernel(const Backend& backend, const Node& node, bool tf32,
+                                             std::string_view preferred_path);
 
 /// Kept values by name. Executors that share one work on the same model.
 using Store = std::map<std::string, Buffer>;

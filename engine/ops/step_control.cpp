@@ -61,7 +61,7 @@ void gradient_gain(const Call& call, const Inputs& in, Outputs& out) {
   const Approx unscale = in.size() > 1 ? 1 / Approx(in[1][0]) : 1;
   const Approx share =
       rounded(call.real("max_norm")) / (sqrt(Approx(squares)) * unscale + rounded(1e-6));
-  // Near 1 the share keeps its error, since a kernel may honestly land on either side.
+  // Near 1 the share keeps its error, since a kernel may rightly land on either side.
   const bool clips = call.real("max_norm") > 0 && !(share.value > 1.0001);
   out[0][0] =
       clips ? unscale * Approx(std::min(share.value, 1.0), share.variance, share.bound) : unscale;

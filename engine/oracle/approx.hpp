@@ -12,9 +12,9 @@ constexpr double function_roundings = 4;
 /// Which addends are absorbed depends on the accumulator. No kernel may use one coarser than f32.
 constexpr double accumulator_roundoff = 0x1p-24;
 
-/// A float64 value, with the error that an honest low-precision evaluation of it would have.
+/// A float64 value, with the error that a correct low-precision evaluation of it would have.
 ///
-/// References are written in this arithmetic, so each formula yields its own allowance: every
+/// References are written in this arithmetic, so each formula yields its own tolerance: every
 /// operation carries its operands' errors forward to first order and adds its own rounding.
 /// Errors are in units of the judged kernel's unit roundoff. A plain double is an exact operand.
 struct Approx {

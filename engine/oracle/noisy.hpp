@@ -2,7 +2,7 @@
 //
 // Approx takes its operands' errors to be unrelated. In these ops one error reaches a result along
 // many paths, which may add up or cancel. So each rounding here draws a few errors of its own
-// scale, and those are carried forward with their signs. The allowance is their spread at the end.
+// scale, and those are carried forward with their signs. The tolerance is their spread at the end.
 #pragma once
 
 #include <array>
@@ -82,7 +82,7 @@ using NoisyOutputs = std::vector<Array<Noisy>>;
 
 /// Zeros of the outputs' shapes.
 NoisyOutputs noisy_like(const Outputs& outputs);
-/// Gives each output its values, and the spread of their draws as the allowance.
+/// Gives each output its values, and the spread of their draws as the tolerance.
 void settle(const NoisyOutputs& noisy, Outputs& outputs);
 
 }  // namespace lockstep

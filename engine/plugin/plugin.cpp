@@ -44,7 +44,7 @@ void validate(const LockstepKernel& kernel, const std::string& which) {
           "{} has an accumulator that is not one of f32, f16 and bf16", which);
   require((kernel.flags & ~known_flags) == 0, "{} has unknown flags", which);
   require(kernel.algorithm <= LOCKSTEP_FFT, "{} has an unknown algorithm", which);
-  // The allowance of a transform is that of a plane, which only a convolution has.
+  // The tolerance of a transform is that of a plane, which only a convolution has.
   require(kernel.algorithm == LOCKSTEP_DIRECT || std::string_view(kernel.op).starts_with("conv"),
           "{} declares a convolution's algorithm for {}", which, kernel.op);
 }

@@ -10,7 +10,7 @@ namespace {
 
 using testing::ElementsAre;
 
-Tensor reals(Shape shape, std::vector<double> values) {
+Tensor floats(Shape shape, std::vector<double> values) {
   return {{DType::f64, std::move(shape)}, std::move(values)};
 }
 
@@ -78,12 +78,12 @@ TEST(Call, NamesTheOpAndTheOffendingValue) {
 
 TEST(Reference, PadsAreTopLeftBottomRight) {
   EXPECT_THAT(result_of("conv2d(f64[1,1,1,1], f64[1,1,1,1]) pads=[1,0,0,2]",
-                        {reals({1, 1, 1, 1}, {3}), reals({1, 1, 1, 1}, {2})}),
+                        {floats({1, 1, 1, 1}, {3}), floats({1, 1, 1, 1}, {2})}),
               ElementsAre(0, 0, 0, 6, 0, 0));
 }
 
 TEST(Reference, CenterLossFollowsItsPaper) {
-  const Inputs inputs{reals({3, 1}, {3, 5, 1}), integers({3}, {1, 1, 0}), reals({2, 1}, {-1, 1})};
+  const Inputs inputs{floats({3, 1}, {3, 5, 1}), integers({3}, {1, 1, 0}), floats({2, 1}, {-1, 1})};
   const std::string types = "(f64[3,1], i32[3], f64[2,1])";
   // The distances are 2, 4 and 2.
   EXPECT_THAT(result_of("center_loss" + types + " lambda=0.5", inputs), ElementsAre(0.5 * 24 / 6));
@@ -94,7 +94,7 @@ TEST(Reference, CenterLossFollowsItsPaper) {
 TEST(Reference, ScatterAddRejectsAnIndexOutOfRange) {
   const auto scatter = [](double index) {
     return result_of("scatter_add(f64[2,1], i32[2], f64[2,1])",
-                     {reals({2, 1}, {10, 20}), integers({2}, {1, index}), reals({2, 1}, {1, 2})});
+                     {floats({2, 1}, {10, 20}), integers({2}, {1, index}), floats({2, 1}, {1, 2})});
   };
   EXPECT_THAT(scatter(1), ElementsAre(10, 23));
   EXPECT_THAT(error_of([&] { scatter(2); }), HasSubstr("index 2 at position 1 is outside 0 to 1"));
@@ -104,7 +104,7 @@ TEST(Reference, DropoutDropsItsShareAndKeepsTheMean) {
   const auto dropped = [](double step) {
     return result_of(
         "dropout(f64[20000], i32[], i32[]) ratio=0.2",
-        {reals({20000}, std::vector(20000, 1.0)), integers({}, {5}), integers({}, {step})});
+        {floats({20000}, std::vector(20000, 1.0)), integers({}, {5}), integers({}, {step})});
   };
   const std::vector<double> y = dropped(1);
   EXPECT_NEAR(double(std::ranges::count(y, 0.0)), 4000, 250);

@@ -62,7 +62,7 @@ double lower_quartile(std::vector<double> seconds) {
   return *quartile;
 }
 
-double yardstick_seconds() {
+double calibration_seconds() {
   // Dense arithmetic, like the kernels', since a neighbour on the same core slows that most.
   constexpr size_t size = 2048;
   static std::array<float, size> values{};

@@ -20,7 +20,7 @@ Lap time_on(Backend& backend, const std::function<void()>& issue);
 double lower_quartile(std::vector<double> seconds);
 
 /// The steady time of a fixed loop, which tells how fast the processor is at this moment.
-double yardstick_seconds();
+double calibration_seconds();
 
 /// "1.25 ms"
 std::string duration_text(double seconds);

@@ -87,7 +87,7 @@ double Timer::time(const std::string& name, Backend& backend, Workload& workload
     state.counters["bytes_per_second"] = benchmark::Counter(workload.work.bytes, rate);
     state.counters["steady_time"] = 1e3 * lower_quartile(steady);
     state.counters["steady_share"] = lower_quartile(steady) / means.back();
-    state.counters["yardstick_time"] = 1e3 * yardstick_seconds();
+    state.counters["yardstick_time"] = 1e3 * calibration_seconds();
   };
   // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns it
   benchmark::RegisterBenchmark(name.c_str(), repetition)

@@ -28,8 +28,8 @@ struct OpCase {
   bool pinned = false;
   /// The inputs make rounding errors depend on each other.
   bool correlated = false;
-  /// How a pinned case's inputs are made. A golden with another recipe is stale.
-  std::string recipe;
+  /// How a pinned case's inputs are made. A golden with another signature is stale.
+  std::string signature;
   std::function<Inputs()> make_inputs;
 };
 

@@ -100,7 +100,7 @@ bool Generator::correlated() const {
   return kind == Kind::sorted || kind == Kind::wide || kind == Kind::pattern || spread == 0;
 }
 
-std::string Generator::recipe() const {
+std::string Generator::signature() const {
   std::string text = kind == Kind::indices   ? fmt::format("below {}", below)
                      : kind == Kind::pattern ? "values"
                                              : kind_names[size_t(kind)];

@@ -41,7 +41,7 @@ struct Generator {
   /// Whether rounding errors in sums of these values are related to each other.
   bool correlated() const;
   /// Changes whenever the values would.
-  std::string recipe() const;
+  std::string signature() const;
 };
 
 /// Replaces each text "n" in a case with the number, and "2n" to "9n" with its multiples. Returns

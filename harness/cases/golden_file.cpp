@@ -46,10 +46,10 @@ const Group* GoldenFile::find(const std::string& id) const {
   return found == entries_.end() ? nullptr : &found->second;
 }
 
-const Group& GoldenFile::current(const std::string& id, const std::string& recipe) const {
+const Group& GoldenFile::current(const std::string& id, const std::string& signature) const {
   const Group* entry = find(id);
   if (!entry) stale(fmt::format("it lacks '{}'", id));
-  if (entry->attribute("recipe") != recipe) {
+  if (entry->attribute("recipe") != signature) {
     stale(fmt::format("'{}' has changed since it was recorded", id));
   }
   return *entry;
@@ -61,8 +61,8 @@ void GoldenFile::require_only(const std::vector<std::string>& known_ids) const {
   }
 }
 
-void GoldenFile::set(const std::string& id, const std::string& recipe, Group entry) {
-  entry.attributes["recipe"] = recipe;
+void GoldenFile::set(const std::string& id, const std::string& signature, Group entry) {
+  entry.attributes["recipe"] = signature;
   entry.seal();
   entries_[id] = std::move(entry);
 }

@@ -20,12 +20,12 @@ class GoldenFile {
   std::vector<std::string> ids() const;
   /// Null if there is none.
   const Group* find(const std::string& id) const;
-  /// Throws InputError, naming the file, unless the case was recorded from this recipe.
-  const Group& current(const std::string& id, const std::string& recipe) const;
+  /// Throws InputError, naming the file, unless the case was recorded from this signature.
+  const Group& current(const std::string& id, const std::string& signature) const;
   /// Throws InputError, naming the file, if it holds a case that is not among these.
   void require_only(const std::vector<std::string>& known_ids) const;
 
-  void set(const std::string& id, const std::string& recipe, Group entry);
+  void set(const std::string& id, const std::string& signature, Group entry);
   void erase(const std::string& id);
 
   /// Runs `work` on an entry, and reports any InputError as a fault of this file.

@@ -13,12 +13,12 @@ using Kind = GoldenFinding::Kind;
 /// An op case or a network case, as far as its golden is concerned.
 struct Pin {
   std::string id;
-  std::function<std::string()> recipe;
+  std::function<std::string()> signature;
   std::function<Group()> record;
   std::function<Judgement(const Group&)> judge_reference;
 
   Judgement judge(const GoldenFile& golden) const {
-    const Group& entry = golden.current(id, recipe());
+    const Group& entry = golden.current(id, signature());
     return golden.blame(id, [&] { return judge_reference(entry); });
   }
 };
@@ -27,14 +27,15 @@ std::vector<Pin> pins_of(const CaseFile& file, const std::vector<std::string>& f
   std::vector<Pin> pins;
   for (const OpCase& test : file.ops) {
     if (!test.pinned || !matches(test.id, filters)) continue;
-    pins.push_back({test.id, [&test] { return test.recipe; }, [&test] { return record(test); },
+    pins.push_back({test.id, [&test] { return test.signature; }, [&test] { return record(test); },
                     [&test](const Group& entry) { return pinned_trial(test, entry).reference; }});
   }
   for (const NetworkCase& test : file.networks) {
     // An id that `check` printed ends in the way of checking, and selects the golden all the same.
     const auto extends_id = [&](const std::string& f) { return f.starts_with(test.id + "/"); };
     if (!matches(test.id, filters) && std::ranges::none_of(filters, extends_id)) continue;
-    pins.push_back({test.id, [&test] { return recipe_of(test); }, [&test] { return record(test); },
+    pins.push_back({test.id, [&test] { return signature_of(test); },
+                    [&test] { return record(test); },
                     [&test](const Group& entry) { return judge_reference(test, entry); }});
   }
   return pins;
@@ -129,7 +130,7 @@ GoldenReport update_goldens(const Catalog& catalog, const std::vector<std::strin
     for (const Pin& pin : pins) {
       progress(pin.id, done++, report.cases);
       if (const auto finding = why_outdated(pin, golden, file.golden)) {
-        golden.set(pin.id, pin.recipe(), pin.record());
+        golden.set(pin.id, pin.signature(), pin.record());
         report.findings.push_back(*finding);
       }
     }

@@ -53,7 +53,7 @@ std::vector<KnownDeviation> load_known_deviations(const Setting& file) {
         .kernels = texts_of(table.at("kernel")),
         .cases = texts_of(table.at("case")),
         .any_case = table.flag_or("any_case", false),
-        .finding = table.find("finding") ? filled(table.at("finding")) : "times the allowance",
+        .finding = table.find("finding") ? filled(table.at("finding")) : "times the tolerance",
         .reason = filled(table.at("reason")),
         .seen_with = filled(table.at("seen_with"))};
     known.ceiling = table.real_or("ceiling", known.ceiling);

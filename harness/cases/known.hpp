@@ -17,7 +17,7 @@ struct KnownDeviation {
   std::vector<std::string> kernels;
   std::vector<std::string> cases;  ///< Filters for the cases that show it.
   bool any_case = false;           ///< It also excuses other calls, such as fuzzed ones.
-  /// The failure must say this, and stay within `ceiling` times the allowance. Any other still
+  /// The failure must say this, and stay within `ceiling` times the tolerance. Any other still
   /// fails.
   std::string finding;
   double ceiling = std::numeric_limits<double>::infinity();

@@ -1,5 +1,5 @@
 // A network's golden: for each tensor of each pass a sketch of the float64 result, and the
-// envelope within which honest f32 arithmetic keeps each entry of that sketch.
+// envelope within which correct f32 arithmetic keeps each entry of that sketch.
 #pragma once
 
 #include "engine/io/hdf5.hpp"

@@ -29,7 +29,8 @@ Model model_of(const NetworkCase& test, Mode mode, Precision precision) {
 void add_rows_of(const Model& model, const Backend& backend, std::string_view preferred_path,
                  std::vector<const Kernel*>& rows) {
   for (const Node& node : model.graph.nodes()) {
-    rows.push_back(choose_row(backend, node, model.graph.precision().tf32, preferred_path).first);
+    rows.push_back(
+        choose_kernel(backend, node, model.graph.precision().tf32, preferred_path).first);
   }
 }
 
@@ -82,8 +83,8 @@ std::vector<Snapshot> NetworkRun::run_all() {
   return snapshots;
 }
 
-std::vector<const Kernel*> rows_used(const Backend& backend, const NetworkCase& test,
-                                     std::string_view preferred_path) {
+std::vector<const Kernel*> kernels_used(const Backend& backend, const NetworkCase& test,
+                                        std::string_view preferred_path) {
   std::vector<const Kernel*> rows;
   for (const Mode mode : {Mode::training, Mode::inference}) {
     add_rows_of(model_of(test, mode, test.precision_on(backend)), backend, preferred_path, rows);
@@ -91,7 +92,7 @@ std::vector<const Kernel*> rows_used(const Backend& backend, const NetworkCase& 
   return rows;
 }
 
-std::vector<const Kernel*> rows_used_by_probe(const Backend& backend, const NetworkCase& test) {
+std::vector<const Kernel*> kernels_used_by_sample(const Backend& backend, const NetworkCase& test) {
   std::vector<const Kernel*> rows;
   const int64_t batch = std::min(Checkpoint::max_probe_batch, test.batch);
   for (const Precision precision : {test.precision_on(backend), Precision{backend.real_type()}}) {
@@ -100,7 +101,7 @@ std::vector<const Kernel*> rows_used_by_probe(const Backend& backend, const Netw
   return rows;
 }
 
-std::string recipe_of(const NetworkCase& test) {
+std::string signature_of(const NetworkCase& test) {
   Hash calls;
   Hash initial_values;
   Hash batches;

@@ -51,14 +51,14 @@ class NetworkRun {
 };
 
 /// The rows that a run would get, found without the memory for one.
-std::vector<const Kernel*> rows_used(const Backend& backend, const NetworkCase& test,
-                                     std::string_view preferred_path = "");
+std::vector<const Kernel*> kernels_used(const Backend& backend, const NetworkCase& test,
+                                        std::string_view preferred_path = "");
 
 /// The same for replaying its checkpoint's probe, which has a batch of its own and is also loaded
 /// in the backend's widest type.
-std::vector<const Kernel*> rows_used_by_probe(const Backend& backend, const NetworkCase& test);
+std::vector<const Kernel*> kernels_used_by_sample(const Backend& backend, const NetworkCase& test);
 
 /// Names the case's seed and hashes its calls, initial values and batches.
-std::string recipe_of(const NetworkCase& test);
+std::string signature_of(const NetworkCase& test);
 
 }  // namespace lockstep

@@ -102,7 +102,7 @@ class CaseReader {
     table_.blame([&] { build_graph(); });
     const Graph& graph = family_->graph;
     const bool narrow = storage_ != DType::f32;
-    const std::string golden_recipe = pinned && !narrow ? recipe() : "";
+    const std::string golden_signature = pinned && !narrow ? signature() : "";
     for (const Node& node : graph.nodes()) {
       if (node.call.storage != storage_) continue;  // all its ports are wide, so it has one type
       cases.push_back({
@@ -113,7 +113,7 @@ class CaseReader {
           .pinned = pinned && !narrow,
           .correlated =
               std::ranges::any_of(node.inputs, [&](ValueId id) { return correlated(id); }),
-          .recipe = golden_recipe,
+          .signature = golden_signature,
           .make_inputs =
               [family = family_, &node] {
                 thread_local InputMaker maker;
@@ -124,10 +124,10 @@ class CaseReader {
   }
 
  private:
-  std::string recipe() const {
+  std::string signature() const {
     std::string text;
     for (const auto& [id, generator] : family_->generators) {
-      text += fmt::format("{}: {}; ", family_->graph[id].name, generator.recipe());
+      text += fmt::format("{}: {}; ", family_->graph[id].name, generator.signature());
     }
     return text + to_string(family_->graph.nodes()[0].call);
   }

@@ -8,8 +8,8 @@
 namespace lockstep {
 namespace {
 
-/// Three numbers that pin an output's allowance, so that it cannot be widened unseen.
-Tensor allowance_summary(const Expected& output) {
+/// Three numbers that pin an output's tolerance, so that it cannot be widened unseen.
+Tensor tolerance_summary(const Expected& output) {
   double scales = 0;
   double bounds = 0;
   for (const Approx& element : output.values) {
@@ -19,18 +19,18 @@ Tensor allowance_summary(const Expected& output) {
   return {{DType::f64, {3}}, {scales, bounds, double(output.error_shared_by)}};
 }
 
-void check_allowance(const std::string& name, const Tensor& stored, const Expected& output,
+void check_tolerance(const std::string& name, const Tensor& stored, const Expected& output,
                      Judgement& judgement) {
-  const Tensor live = allowance_summary(output);
+  const Tensor live = tolerance_summary(output);
   for (int64_t i = 0; i < live.count(); ++i) {
     if (std::abs(live[i] - stored[i]) <= 1e-3 * stored[i]) continue;
-    return judgement.fail(fmt::format("{}: its allowance is now {:.4g} times what it was", name,
+    return judgement.fail(fmt::format("{}: its tolerance is now {:.4g} times what it was", name,
                                       live[i] / stored[i]));
   }
 }
 
 /// Fills in the further checks that the case gets.
-Trial with_circumstances(const OpCase& test, Trial trial) {
+Trial with_stress_checks(const OpCase& test, Trial trial) {
   if (test.suite == Suite::huge && matches(test.id, {"beyond_32_bits"})) {
     trial.copies = copies_to_exceed(test.call, int64_t{1} << 31);
   }
@@ -67,7 +67,7 @@ Trial generated_trial(const OpCase& test) {
 }  // namespace
 
 Trial live_trial(const OpCase& test) {
-  return with_circumstances(test, with_recurring_errors(generated_trial(test)));
+  return with_stress_checks(test, with_recurring_errors(generated_trial(test)));
 }
 
 Group record(const OpCase& test) {
@@ -80,7 +80,7 @@ Group record(const OpCase& test) {
   }
   for (size_t i = 0; i < trial.expected.size(); ++i) {
     entry.groups["out"].tensors[op.outputs[i].name] = trial.expected[i].tensor(DType::f64);
-    entry.groups["allowance"].tensors[op.outputs[i].name] = allowance_summary(trial.expected[i]);
+    entry.groups["allowance"].tensors[op.outputs[i].name] = tolerance_summary(trial.expected[i]);
   }
   return entry;
 }
@@ -103,9 +103,9 @@ PinnedTrial pinned_trial(const OpCase& test, const Group& entry) {
     for (int64_t j = 0; j < stored.count(); ++j) expected[j].value = stored[j];
     pinned.reference.add(name, compare(expected, live, golden_roundoff, pinned.trial.regime));
     if (pinned.reference.failed()) continue;
-    check_allowance(name, entry.tensor_in("allowance", name, {3}), expected, pinned.reference);
+    check_tolerance(name, entry.tensor_in("allowance", name, {3}), expected, pinned.reference);
   }
-  pinned.trial = with_circumstances(test, with_recurring_errors(std::move(pinned.trial)));
+  pinned.trial = with_stress_checks(test, with_recurring_errors(std::move(pinned.trial)));
   return pinned;
 }
 

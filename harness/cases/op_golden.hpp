@@ -1,4 +1,4 @@
-// An op case's golden: its call, its inputs, the float64 results, and the size of their allowance.
+// An op case's golden: its call, its inputs, the float64 results, and the size of their tolerance.
 #pragma once
 
 #include "engine/io/hdf5.hpp"

@@ -31,7 +31,7 @@ class Checker {
       : selection_(selection), targets_(targets) {}
 
   /// Throws InputError if its golden cannot be used.
-  std::vector<Result> check(const Unit& unit) {
+  std::vector<Result> check(const CheckJob& unit) {
     results_.clear();
     if (unit.op) check_op(*unit.file, *unit.op);
     if (unit.network) check_network(unit, *unit.network);
@@ -45,14 +45,14 @@ class Checker {
     return *golden_;
   }
 
-  /// It hashes every initial weight, so a case's ways share it.
-  const std::string& recipe(const NetworkCase& test) {
-    if (!recipes_.contains(test.id)) recipes_.emplace(test.id, recipe_of(test));
-    return recipes_.at(test.id);
+  /// It hashes every initial weight, so a case's modes share it.
+  const std::string& signature(const NetworkCase& test) {
+    if (!signatures_.contains(test.id)) signatures_.emplace(test.id, signature_of(test));
+    return signatures_.at(test.id);
   }
 
   /// Whether the network would run on borrowed rows alone.
-  bool is_idle_plugin(const Target& target, const NetworkCase& test, Way way) const {
+  bool is_idle_plugin(const Target& target, const NetworkCase& test, NetworkCheckMode mode) const {
     if (!target.backend || !is_plugin(target.name)) return false;
     if (!target.backend->objection_to(test.precision).empty()) return false;
     turn_to(targets_, target);
@@ -61,8 +61,8 @@ class Checker {
     guarded([&] {
       const auto borrowed = [&](const Kernel* row) { return is_borrowed(*target.backend, *row); };
       idle = !uses_own_row(*target.backend, test) &&
-             (way != Way::checkpoint ||
-              std::ranges::all_of(rows_used_by_probe(*target.backend, test), borrowed));
+             (mode != NetworkCheckMode::checkpoint ||
+              std::ranges::all_of(kernels_used_by_sample(*target.backend, test), borrowed));
       return Judgement{};
     });
     return idle;
@@ -120,7 +120,7 @@ class Checker {
     Trial trial{.call = test.call};
     if (test.pinned) {
       const GoldenFile& golden = golden_of(file);
-      const Group& entry = golden.current(test.id, test.recipe);
+      const Group& entry = golden.current(test.id, test.signature);
       PinnedTrial pinned = golden.blame(test.id, [&] { return pinned_trial(test, entry); });
       add_reference(test.id, test.call.op, file, std::move(pinned.reference));
       trial = std::move(pinned.trial);
@@ -152,19 +152,19 @@ class Checker {
     if (!ran && selection_.kernel.empty()) add(test.id, test.call.op, target, "", refusals);
   }
 
-  void check_network(const Unit& unit, const NetworkCase& test) {
+  void check_network(const CheckJob& unit, const NetworkCase& test) {
     const std::vector<const Target*> present = begin_case(unit.id, whole_network);
-    const auto idle = [&](const Target& target) { return is_idle_plugin(target, test, unit.way); };
+    const auto idle = [&](const Target& target) { return is_idle_plugin(target, test, unit.mode); };
     if (std::ranges::all_of(targets_, idle)) {
       for (const Target* target : present) {
         add(unit.id, whole_network, *target, row_name(), not_reached());
-        if (unit.way == Way::checkpoint) results_.back().saved_on = target->name;
+        if (unit.mode == NetworkCheckMode::checkpoint) results_.back().saved_on = target->name;
       }
       return;
     }
     const GoldenFile& golden = golden_of(*unit.file);
-    const Group& entry = golden.current(test.id, recipe(test));
-    if (unit.way == Way::checkpoint) {
+    const Group& entry = golden.current(test.id, signature(test));
+    if (unit.mode == NetworkCheckMode::checkpoint) {
       for (Result& result : check_checkpoints(test, targets_)) {
         result.case_id = unit.id;
         result.op = whole_network;
@@ -173,29 +173,31 @@ class Checker {
       return;
     }
     golden.blame(test.id, [&] {
-      // The other ways would compare the reference with itself.
-      if (unit.way == Way::free && reference_selected()) {
+      // The other modes would compare the reference with itself.
+      if (unit.mode == NetworkCheckMode::free && reference_selected()) {
         add_reference(unit.id, whole_network, *unit.file, judge_reference(test, entry));
       }
       for (const Target* target : present) {
         turn_to(targets_, *target);
-        check_way(unit.id, unit.way, *target, {*target->backend, test, entry, selection_.kernel});
+        check_in_mode(unit.id, unit.mode, *target,
+                      {*target->backend, test, entry, selection_.kernel});
       }
     });
   }
 
-  void check_way(const std::string& id, Way way, const Target& target, const NetworkTrial& trial) {
+  void check_in_mode(const std::string& id, NetworkCheckMode mode, const Target& target,
+                     const NetworkTrial& trial) {
     std::vector<Result> calls;
     Judgement judgement = guarded([&]() -> Judgement {
       if (std::string objection = target.backend->objection_to(trial.test.precision);
           !objection.empty()) {
         return {.status = Status::declined, .details = {std::move(objection)}};
       }
-      if (is_idle_plugin(target, trial.test, way) || !exercises_preferred_row(trial)) {
+      if (is_idle_plugin(target, trial.test, mode) || !exercises_preferred_row(trial)) {
         return not_reached();
       }
-      if (way != Way::isolated) {
-        return way == Way::free ? check_free(trial) : check_unobserved(trial);
+      if (mode != NetworkCheckMode::isolated) {
+        return mode == NetworkCheckMode::free ? check_free(trial) : check_unobserved(trial);
       }
       calls = check_isolated(trial);
       return calls.empty() ? not_reached() : Judgement{};
@@ -214,12 +216,12 @@ class Checker {
   std::vector<Result> results_;
   std::unique_ptr<GoldenFile> golden_;  ///< The last one that a case needed.
   std::filesystem::path golden_source_;
-  std::map<std::string, std::string> recipes_;
+  std::map<std::string, std::string> signatures_;
 };
 
 /// Puts the outcomes in the units' order, whichever finished first.
 CheckReport conclude(const Catalog& catalog, const Selection& selection,
-                     const std::vector<Target>& targets, const std::vector<Unit>& units,
+                     const std::vector<Target>& targets, const std::vector<CheckJob>& units,
                      std::vector<JobOutcome> outcomes, std::vector<Result> false_starts) {
   CheckReport report{.cases = std::ssize(outcomes), .results = std::move(false_starts)};
   size_t count = report.results.size();
@@ -278,10 +280,10 @@ Verdict CheckReport::verdict() const {
 CheckReport run_check(const Catalog& catalog, const Selection& selection,
                       const std::vector<Target>& targets, const Progress& progress) {
   validate(selection, targets);
-  const std::vector<Unit> units = selected_units(catalog, selection);
+  const std::vector<CheckJob> units = selected_jobs(catalog, selection);
   Checker checker(selection, targets);
   std::vector<JobOutcome> outcomes;
-  for (const Unit& unit : units) {
+  for (const CheckJob& unit : units) {
     progress(unit.id, std::ssize(outcomes), std::ssize(units));
     outcomes.push_back(perform([&](auto&&...) { return checker.check(unit); }, targets, {}));
   }
@@ -289,7 +291,7 @@ CheckReport run_check(const Catalog& catalog, const Selection& selection,
 }
 
 JobRunner check_work(const Selection& selection) {
-  return [finder = std::make_shared<UnitFinder>(selection), &selection,
+  return [finder = std::make_shared<CheckJobFinder>(selection), &selection,
           checker = std::shared_ptr<Checker>()](const std::vector<Target>& targets,
                                                 Packet& request) mutable {
     if (!checker) checker = std::make_shared<Checker>(selection, targets);
@@ -297,10 +299,10 @@ JobRunner check_work(const Selection& selection) {
   };
 }
 
-CheckReport run_check(const Catalog& catalog, const Selection& selection, Crew& crew,
+CheckReport run_check(const Catalog& catalog, const Selection& selection, WorkerPool& pool,
                       const Progress& progress) {
-  validate(selection, crew.targets());
-  const std::vector<Unit> units = selected_units(catalog, selection);
+  validate(selection, pool.targets());
+  const std::vector<CheckJob> units = selected_jobs(catalog, selection);
   std::vector<JobOutcome> outcomes(units.size());
   size_t started = 0;
   int64_t finished = 0;
@@ -309,24 +311,24 @@ CheckReport run_check(const Catalog& catalog, const Selection& selection, Crew& 
     // A worker reads a file's cases and goldens once, so they go together.
     const auto joins = [&](size_t i) { return jobs.empty() || units[i].file == units[i - 1].file; };
     for (; started < units.size() && joins(started); ++started) {
-      const Unit& unit = units[started];
+      const CheckJob& unit = units[started];
       constexpr int64_t few_elements = 20'000;
       jobs.push_back(
           {.case_id = unit.id,
            .op = unit.op_name(),
-           .request = UnitFinder::request_for(unit),
+           .request = CheckJobFinder::request_for(unit),
            .ticket = int64_t(started),
            .brief = unit.op && elements_of(unit.op->call) < few_elements,
            .follows = unit.network && !jobs.empty() && unit.network == units[started - 1].network});
     }
     return jobs;
   };
-  crew.run(next_file, [&](const Job& job, JobOutcome outcome) {
+  pool.run(next_file, [&](const Job& job, JobOutcome outcome) {
     outcomes[job.ticket] = std::move(outcome);
     progress(job.case_id, ++finished, std::ssize(units));
   });
-  return conclude(catalog, selection, crew.targets(), units, std::move(outcomes),
-                  crew.false_starts());
+  return conclude(catalog, selection, pool.targets(), units, std::move(outcomes),
+                  pool.false_starts());
 }
 
 }  // namespace lockstep

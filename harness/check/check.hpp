@@ -61,10 +61,10 @@ int64_t elements_of(const Call& call);
 CheckReport run_check(const Catalog& catalog, const Selection& selection,
                       const std::vector<Target>& targets, const Progress& progress);
 
-/// The work of a crew that is given to `run_check`. It keeps a reference to the selection.
+/// The work of a pool that is given to `run_check`. It keeps a reference to the selection.
 JobRunner check_work(const Selection& selection);
-/// The crew reads the cases from their files, so the catalog needs no inputs.
-CheckReport run_check(const Catalog& catalog, const Selection& selection, Crew& crew,
+/// The pool reads the cases from their files, so the catalog needs no inputs.
+CheckReport run_check(const Catalog& catalog, const Selection& selection, WorkerPool& pool,
                       const Progress& progress);
 
 }  // namespace lockstep

@@ -35,7 +35,7 @@ Saved train_and_save(const NetworkCase& test, Backend& backend) {
           test.precision_on(backend).storage == DType::f64};
 }
 
-Judgement load_and_judge(const NetworkCase& test, const Saved& saved, const ProbeReplay& probe,
+Judgement load_and_judge(const NetworkCase& test, const Saved& saved, const SampleReplay& probe,
                          Backend& backend, Precision precision, bool saved_here) {
   const Graph graph = build_model(*test.network, {Mode::training, test.batch, precision}).graph;
   LoadedModel model{.precision = precision};
@@ -64,7 +64,7 @@ Judgement load_and_judge(const NetworkCase& test, const Saved& saved, const Prob
 }
 
 /// In the case's own precision, if the backend has it, and in the backend's widest.
-Judgement load_in_each_type(const NetworkCase& test, const Saved& saved, const ProbeReplay& probe,
+Judgement load_in_each_type(const NetworkCase& test, const Saved& saved, const SampleReplay& probe,
                             Backend& backend, bool saved_here) {
   const Precision own = test.precision_on(backend);
   const Precision widest{backend.real_type()};
@@ -93,7 +93,7 @@ std::vector<Result> check_checkpoints(const NetworkCase& test, const std::vector
     }
     Judgement saving = guarded([&] {
       const Saved saved = train_and_save(test, *saver.backend);
-      const ProbeReplay probe(saved.from_file, test.precision);
+      const SampleReplay probe(saved.from_file, test.precision);
       for (const Target& loader : targets) {
         if (!loader.backend) continue;
         add(loader, guarded([&] {

@@ -98,7 +98,7 @@ void add_idle_rows(const std::string& op, const std::vector<Target>& targets,
 }  // namespace
 
 bool uses_own_row(Backend& backend, const NetworkCase& test) {
-  return std::ranges::any_of(rows_used(backend, test),
+  return std::ranges::any_of(kernels_used(backend, test),
                              [&](const Kernel* row) { return !is_borrowed(backend, *row); });
 }
 

@@ -9,10 +9,10 @@
 namespace lockstep {
 namespace {
 
-constexpr std::array way_names{"isolated", "free", "unobserved", "checkpoint"};
+constexpr std::array mode_names{"isolated", "free", "unobserved", "checkpoint"};
 
-std::string id_of(const NetworkCase& test, Way way) {
-  return fmt::format("{}/{}", test.id, way_names[size_t(way)]);
+std::string id_of(const NetworkCase& test, NetworkCheckMode mode) {
+  return fmt::format("{}/{}", test.id, mode_names[size_t(mode)]);
 }
 
 bool selects(const Selection& selection, std::string_view id, std::string_view op, Suite suite,
@@ -23,17 +23,18 @@ bool selects(const Selection& selection, std::string_view id, std::string_view o
          (selection.ops.empty() || std::ranges::count(selection.ops, op) > 0);
 }
 
-std::vector<Way> selected_ways(const Selection& selection, const NetworkCase& test) {
-  std::vector<Way> ways{Way::isolated, Way::free, Way::unobserved};
-  if (test.saves && selection.kernel.empty()) ways.push_back(Way::checkpoint);
-  std::erase_if(ways, [&](Way way) {
-    return !selects(selection, id_of(test, way), whole_network, test.suite, test.precision);
+std::vector<NetworkCheckMode> selected_modes(const Selection& selection, const NetworkCase& test) {
+  std::vector<NetworkCheckMode> modes{NetworkCheckMode::isolated, NetworkCheckMode::free,
+                                      NetworkCheckMode::unobserved};
+  if (test.saves && selection.kernel.empty()) modes.push_back(NetworkCheckMode::checkpoint);
+  std::erase_if(modes, [&](NetworkCheckMode mode) {
+    return !selects(selection, id_of(test, mode), whole_network, test.suite, test.precision);
   });
-  return ways;
+  return modes;
 }
 
 /// Only a guess, which has to be the same on every machine.
-int64_t cost_of(const Unit& unit) {
+int64_t cost_of(const CheckJob& unit) {
   constexpr int64_t any_case = 2000;
   if (unit.op) return any_case + elements_of(unit.op->call);
   const NetworkCase& test = *unit.network;
@@ -44,7 +45,7 @@ int64_t cost_of(const Unit& unit) {
 }
 
 /// Deals the units, dearest first, each to the shard that has least.
-std::vector<Unit> share_of(const std::vector<Unit>& units, const Shard& shard) {
+std::vector<CheckJob> share_of(const std::vector<CheckJob>& units, const Shard& shard) {
   std::vector<int64_t> costs(units.size());
   std::ranges::transform(units, costs.begin(), cost_of);
   std::vector<size_t> order(units.size());
@@ -58,7 +59,7 @@ std::vector<Unit> share_of(const std::vector<Unit>& units, const Shard& shard) {
     if (least - loads.begin() + 1 == shard.index) own.push_back(i);
   }
   std::ranges::sort(own);
-  std::vector<Unit> share(own.size());
+  std::vector<CheckJob> share(own.size());
   std::ranges::transform(own, share.begin(), [&](size_t i) { return units[i]; });
   return share;
 }
@@ -72,8 +73,8 @@ int64_t elements_of(const Call& call) {
   return elements;
 }
 
-std::vector<Unit> selected_units(const Catalog& catalog, const Selection& selection) {
-  std::vector<Unit> units;
+std::vector<CheckJob> selected_jobs(const Catalog& catalog, const Selection& selection) {
+  std::vector<CheckJob> units;
   for (const CaseFile& file : catalog.files) {
     for (const OpCase& test : file.ops) {
       if (selects(selection, test.id, test.call.op, test.suite, {test.call.storage})) {
@@ -81,8 +82,8 @@ std::vector<Unit> selected_units(const Catalog& catalog, const Selection& select
       }
     }
     for (const NetworkCase& test : file.networks) {
-      for (const Way way : selected_ways(selection, test)) {
-        units.push_back({id_of(test, way), &file, nullptr, &test, way});
+      for (const NetworkCheckMode mode : selected_modes(selection, test)) {
+        units.push_back({id_of(test, mode), &file, nullptr, &test, mode});
       }
     }
   }
@@ -91,21 +92,21 @@ std::vector<Unit> selected_units(const Catalog& catalog, const Selection& select
 
 std::vector<std::string> selected_ids(const Catalog& catalog, const Selection& selection) {
   std::vector<std::string> ids;
-  for (Unit& unit : selected_units(catalog, selection)) ids.push_back(std::move(unit.id));
+  for (CheckJob& unit : selected_jobs(catalog, selection)) ids.push_back(std::move(unit.id));
   return ids;
 }
 
-UnitFinder::UnitFinder(Selection selection) : selection_(std::move(selection)) {
+CheckJobFinder::CheckJobFinder(Selection selection) : selection_(std::move(selection)) {
   selection_.shard = {};
 }
 
-Packet UnitFinder::request_for(const Unit& unit) {
+Packet CheckJobFinder::request_for(const CheckJob& unit) {
   Packet request;
   request.put(unit.id, unit.file->source.native(), unit.file->golden.native());
   return request;
 }
 
-const Unit& UnitFinder::find(Packet& request) {
+const CheckJob& CheckJobFinder::find(Packet& request) {
   std::string id;
   std::string source;
   std::string golden;
@@ -116,7 +117,7 @@ const Unit& UnitFinder::find(Packet& request) {
     catalog_.files.clear();
     catalog_.files.push_back(golden.empty() ? saved_case(source, id)
                                             : load_case_file(source, golden, {}, selection_.suite));
-    for (Unit& unit : selected_units(catalog_, selection_)) units_.emplace(unit.id, unit);
+    for (CheckJob& unit : selected_jobs(catalog_, selection_)) units_.emplace(unit.id, unit);
     source_ = source;
   }
   const auto found = units_.find(id);

@@ -7,37 +7,37 @@
 
 namespace lockstep {
 
-enum class Way : uint8_t { isolated, free, unobserved, checkpoint };
+enum class NetworkCheckMode : uint8_t { isolated, free, unobserved, checkpoint };
 
-/// An op case, or one way of checking a network case, on every backend.
-struct Unit {
+/// An op case, or one mode of checking a network case, on every backend.
+struct CheckJob {
   std::string id;
   const CaseFile* file = nullptr;
   const OpCase* op = nullptr;
   const NetworkCase* network = nullptr;
-  Way way = Way::isolated;
+  NetworkCheckMode mode = NetworkCheckMode::isolated;
 
   std::string op_name() const { return op ? op->call.op : std::string(whole_network); }
 };
 
 /// In the catalog's order.
-std::vector<Unit> selected_units(const Catalog& catalog, const Selection& selection);
+std::vector<CheckJob> selected_jobs(const Catalog& catalog, const Selection& selection);
 
 /// Finds a unit again in a worker. Reading every case takes longer than many a check, so it reads
 /// only the unit's file.
-class UnitFinder {
+class CheckJobFinder {
  public:
-  explicit UnitFinder(Selection selection);
+  explicit CheckJobFinder(Selection selection);
 
-  static Packet request_for(const Unit& unit);
+  static Packet request_for(const CheckJob& unit);
   /// It lasts until the next call.
-  const Unit& find(Packet& request);
+  const CheckJob& find(Packet& request);
 
  private:
   Selection selection_;
   std::string source_;
   Catalog catalog_;
-  std::unordered_map<std::string, Unit> units_;
+  std::unordered_map<std::string, CheckJob> units_;
 };
 
 }  // namespace lockstep

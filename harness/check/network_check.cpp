@@ -66,7 +66,7 @@ size_t hash_of(std::span<const std::byte> bytes) {
 
 bool exercises_preferred_row(const NetworkTrial& trial) {
   if (trial.preferred_path.empty()) return true;
-  return std::ranges::any_of(rows_used(trial.backend, trial.test, trial.preferred_path),
+  return std::ranges::any_of(kernels_used(trial.backend, trial.test, trial.preferred_path),
                              [&](const Kernel* row) { return row->path == trial.preferred_path; });
 }
 

@@ -1,4 +1,4 @@
-// The three ways to check a network on a backend.
+// The three modes to check a network on a backend.
 #pragma once
 
 #include <string>

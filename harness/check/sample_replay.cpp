@@ -25,10 +25,10 @@ LoadedModel load_model(const Checkpoint& checkpoint, Backend& backend, Precision
   return loaded;
 }
 
-ProbeReplay::ProbeReplay(const Checkpoint& checkpoint, Precision loaded)
+SampleReplay::SampleReplay(const Checkpoint& checkpoint, Precision loaded)
     : checkpoint_(checkpoint), loaded_(loaded) {}
 
-const OracleRuns& ProbeReplay::oracle() const {
+const OracleRuns& SampleReplay::oracle() const {
   if (oracle_) return *oracle_;
   const Precision precision{coarser_storage(checkpoint_.precision, loaded_)};
   const Graph graph =
@@ -54,14 +54,14 @@ const OracleRuns& ProbeReplay::oracle() const {
   return oracle_.emplace(run_oracle(run, checkpoint_.precision.tf32 || loaded_.tf32));
 }
 
-std::vector<Snapshot> ProbeReplay::replay(Backend& backend, LoadedModel& model) const {
+std::vector<Snapshot> SampleReplay::replay(Backend& backend, LoadedModel& model) const {
   const Batch batch = checkpoint_.probe_batch();
   Predictor predictor(backend, checkpoint_.network, batch[0].shape[0], model.precision,
                       model.store);
   return {{"the probe", predictor.layer_outputs(batch)}};
 }
 
-Judgement ProbeReplay::judge(Backend& backend, LoadedModel& model) const {
+Judgement SampleReplay::judge(Backend& backend, LoadedModel& model) const {
   const std::vector<Snapshot> actual = replay(backend, model);
   FirstDivergence divergence;
   for (size_t layer = 0; const NamedTensor& output : actual[0].tensors) {
@@ -70,8 +70,8 @@ Judgement ProbeReplay::judge(Backend& backend, LoadedModel& model) const {
   return divergence.result();
 }
 
-Judgement ProbeReplay::judge_layer(size_t layer, const NamedTensor& actual,
-                                   const Backend& backend) const {
+Judgement SampleReplay::judge_layer(size_t layer, const NamedTensor& actual,
+                                    const Backend& backend) const {
   const auto saved = checkpoint_.probe.find(actual.name);
   require(saved != checkpoint_.probe.end() && saved->second.shape == actual.tensor.shape,
           "{}: its probe has no output of shape {} for '{}'", checkpoint_.origin,

@@ -17,10 +17,10 @@ LoadedModel load_model(const Checkpoint& checkpoint, Backend& backend, Precision
 
 /// Tells whether a backend makes of a checkpoint's probe what the backend that saved it did.
 /// The checkpoint must outlive it.
-class ProbeReplay {
+class SampleReplay {
  public:
   /// It allows for the coarser of the saved precision and `loaded`.
-  ProbeReplay(const Checkpoint& checkpoint, Precision loaded);
+  SampleReplay(const Checkpoint& checkpoint, Precision loaded);
 
   /// Names the first layer that disagrees, and the side that the oracle takes.
   Judgement judge(Backend& backend, LoadedModel& model) const;

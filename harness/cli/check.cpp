@@ -81,7 +81,7 @@ struct CheckCommand {
     return command + options.flags() + workers.flags();
   }
 
-  void describe_shard(const Catalog& catalog, const CheckReport& report, const Crew& crew,
+  void describe_shard(const Catalog& catalog, const CheckReport& report, const WorkerPool& pool,
                       Json& document) const {
     Selection whole = selection;
     whole.shard = {};
@@ -94,7 +94,7 @@ struct CheckCommand {
                    {{"require", sorted_set(selection.required)}, {"kernel", selection.kernel}});
     if (selection.shard.count == 1) return;
     // Each of these fails in the merge, unless it has run in another shard.
-    CheckReport idle{.results = coverage_gaps(catalog, selection, crew.targets(), report)};
+    CheckReport idle{.results = coverage_gaps(catalog, selection, pool.targets(), report)};
     std::erase_if(idle.results, [](const Result& gap) { return gap.kernel.empty(); });
     Json rows;
     add_to_json(rows, idle, {}, [&](const Result& gap) { return rerun("lockstep", gap); });
@@ -108,11 +108,11 @@ struct CheckCommand {
     return catalog;
   }
 
-  Crew start_crew() {
+  WorkerPool start_pool() {
     // A memory checker follows one process, and the huge cases each fill the memory.
     if (!workers.jobs && exact_buffers) workers.jobs = 0;
     if (!workers.jobs && selection.suite == Suite::huge) workers.jobs = 1;
-    return {backends, workers.crew(), check_work(selection)};
+    return {backends, workers.pool(), check_work(selection)};
   }
 
   Exit run(Console& console, Json& document) {
@@ -128,7 +128,7 @@ struct CheckCommand {
     if (backends.empty()) backends = backend_names();
     backends.insert(backends.end(), selection.required.begin(), selection.required.end());
     selection.ops = ops_to_load();
-    if (is_worker()) start_crew();
+    if (is_worker()) start_pool();
     const Catalog catalog = load_cases(console);
     require_matches(catalog, console);
     if (!shard.empty()) selection.shard = parse_shard(shard);
@@ -138,18 +138,18 @@ struct CheckCommand {
       return Exit::good;
     }
 
-    Crew crew = start_crew();
-    CheckReport report = run_check(catalog, selection, crew, progress_on(console));
+    WorkerPool pool = start_pool();
+    CheckReport report = run_check(catalog, selection, pool, progress_on(console));
     // A program that only embeds this command has not asked for files in its working folder.
     if (save.empty() && !own_program().empty()) save = failures_folder;
     if (!save.empty()) save_calls(report.results, save, catalog_options.plugins, console);
     const Rerun command = [&](const Result& result) { return rerun(console.program, result); };
-    print_report(console, report, crew.targets(), command);
+    print_report(console, report, pool.targets(), command);
     if (!console.document_is_read) return Exit(report.verdict());
     // The results go last, since each key that is added to a document may copy it.
-    describe_shard(catalog, report, crew, document);
-    add_to_json(document, report, crew.targets(), command);
-    name_mishaps(report.results, document);
+    describe_shard(catalog, report, pool, document);
+    add_to_json(document, report, pool.targets(), command);
+    name_crashes(report.results, document);
     return Exit(report.verdict());
   }
 };

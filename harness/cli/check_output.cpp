@@ -53,7 +53,7 @@ void print_backend(Console& console, const CheckReport& report, const Target& ta
   }
   const int64_t known = counts[size_t(Status::known)];
   console.line(
-      "  {:<7} {} passed, {} failed, {} declined{}; at most {:.0f}% of an allowance used; {}",
+      "  {:<7} {} passed, {} failed, {} declined{}; at most {:.0f}% of a tolerance used; {}",
       target.name, counts[size_t(Status::pass)], counts[size_t(Status::fail)],
       counts[size_t(Status::declined)],
       known > 0 ? fmt::format(", {} known deviations", known) : "", 100 * used,

@@ -17,12 +17,12 @@ struct DiffCommand {
   bool list = false;
 
   Exit run(Console& console, Json& document) {
-    AllowanceOverrides& allowance = options.allowance;
+    ToleranceOverrides& tolerance = options.tolerance;
     require(
-        int(allowance.exact) + int(!precision.empty()) + int(allowance.rtol || allowance.atol) <= 1,
-        "--exact, --precision and --rtol or --atol each set the allowance: choose one");
+        int(tolerance.exact) + int(!precision.empty()) + int(tolerance.rtol || tolerance.atol) <= 1,
+        "--exact, --precision and --rtol or --atol each set the tolerance: choose one");
     for (char& c : precision) c = char(std::tolower(uint8_t(c)));  // as in "TF32"
-    if (!precision.empty()) allowance.precision = parse_precision(precision);
+    if (!precision.empty()) tolerance.precision = parse_precision(precision);
     if (!map_file.empty()) options.map = read_name_map(map_file);
     const Dump expected = open_dump(expected_path);
     const Dump actual = open_dump(actual_path);
@@ -38,17 +38,17 @@ struct DiffCommand {
 
 Action define_diff(Options& options) {
   auto command = std::make_shared<DiffCommand>();
-  AllowanceOverrides& allowance = command->options.allowance;
+  ToleranceOverrides& tolerance = command->options.tolerance;
   options.file("EXPECTED", command->expected_path,
                "The side that you trust: .npy, .npz, safetensors, HDF5, ONNX .pb, or a folder");
   options.file("ACTUAL", command->actual_path, "The side under test, in any of those formats");
   options.text("--precision", command->precision,
                "What the model computed in: f64, f32, tf32, f16 or bf16 (default: the narrower "
                "storage type)");
-  options.real("--rtol", allowance.rtol, 0, 1,
+  options.real("--rtol", tolerance.rtol, 0, 1,
                "Instead allow each element atol + rtol * |expected|, as NumPy does");
-  options.real("--atol", allowance.atol, 0, 1e300, "See --rtol. The one left out is 0");
-  options.flag("--exact", allowance.exact, "Instead allow no difference at all");
+  options.real("--atol", tolerance.atol, 0, 1e300, "See --rtol. The one left out is 0");
+  options.flag("--exact", tolerance.exact, "Instead allow no difference at all");
   options.file("--map", command->map_file, "A file of lines EXPECTED_NAME = ACTUAL_NAME");
   options.flag("--common", command->options.only_common,
                "Compare the tensors that both sides have, and do not fail for the rest");

@@ -28,7 +28,7 @@ void add_cause(std::vector<std::string>& lines, const PairVerdict& verdict) {
   if (const auto& worst = verdict.worst) {
     lines.push_back(describe_worst(worst->position, worst->expected, worst->actual, worst->used));
     if (verdict.wrong == 0) {
-      lines.push_back(fmt::format("in all: a relative error of {:.2g} ({:.3g} times the allowance)",
+      lines.push_back(fmt::format("in all: a relative error of {:.2g} ({:.3g} times the tolerance)",
                                   verdict.error, verdict.used));
     }
   }
@@ -69,36 +69,36 @@ void print_pass(Console& console, const DiffReport& report, int64_t skipped) {
   std::string text =
       closest.verdict.used == 0
           ? agree + " exactly"
-          : fmt::format("{}; the closest, {}, used {:.2g}% of its allowance", agree,
+          : fmt::format("{}; the closest, {}, used {:.2g}% of its tolerance", agree,
                         closest.expected->name, std::min(99.0, 100 * closest.verdict.used));
   if (skipped > 0) text += "; " + counted(skipped, "entry was", "entries were") + " not compared";
   console.verdict("PASS", text);
 }
 
-std::string describe(const Allowance& allowance) {
-  if (allowance.norm) {
+std::string describe(const Tolerance& tolerance) {
+  if (tolerance.norm) {
     return fmt::format(
         "{:.2g} of a tensor's norm; in one element, {:.2g} of its value or of the tensor's RMS",
-        *allowance.norm, allowance.element);
+        *tolerance.norm, tolerance.element);
   }
-  if (allowance.absolute == 0 && allowance.element == 0) return "no difference";
-  return fmt::format("{:g} + {:g} * |expected| in each element", allowance.absolute,
-                     allowance.element);
+  if (tolerance.absolute == 0 && tolerance.element == 0) return "no difference";
+  return fmt::format("{:g} + {:g} * |expected| in each element", tolerance.absolute,
+                     tolerance.element);
 }
 
 /// A line for each basis, and one for the furthest that earlier errors widened it.
-void print_allowances(Console& console, const DiffReport& report) {
+void print_tolerances(Console& console, const DiffReport& report) {
   std::map<std::string, std::pair<const TensorResult*, const TensorResult*>> first_and_last;
   for (const TensorResult& result : report.tensors) {
     if (result.verdict.same_shape && result.expected->count() > 0) {
-      first_and_last.try_emplace(result.verdict.allowance.basis, &result, &result)
+      first_and_last.try_emplace(result.verdict.tolerance.basis, &result, &result)
           .first->second.second = &result;
     }
     if (result.status == TensorStatus::fail) break;
   }
   for (const auto& [basis, results] : first_and_last) {
-    console.line("  allowance for {}: {}", basis, describe(results.first->verdict.allowance));
-    const Allowance& last = results.second->verdict.allowance;
+    console.line("  tolerance for {}: {}", basis, describe(results.first->verdict.tolerance));
+    const Tolerance& last = results.second->verdict.tolerance;
     if (!last.widened) continue;
     console.line("    by {}, inherited error had widened those to {:.2g} and {:.2g}",
                  results.second->expected->name, last.norm.value_or(0), last.element);
@@ -171,7 +171,7 @@ void print_list(Console& console, const DiffReport& report) {
       line += " against " + type_of(*result.actual);
     }
     if (result.verdict.same_shape) {
-      line += fmt::format("  error {:.2g}, {:.2g} times the allowance", result.verdict.error,
+      line += fmt::format("  error {:.2g}, {:.2g} times the tolerance", result.verdict.error,
                           result.verdict.used);
     }
     console.line("{}", line);
@@ -192,14 +192,14 @@ Json entry_of(const TensorResult& result) {
              {"expected", side_of(*result.expected)},
              {"actual", result.actual ? side_of(*result.actual) : Json()}};
   if (verdict.same_shape) {
-    const Allowance& allowance = verdict.allowance;
+    const Tolerance& tolerance = verdict.tolerance;
     entry["error"] = json_number(verdict.error);
     entry["used"] = json_number(verdict.used);
     entry["wrong"] = verdict.wrong;
-    entry["allowance"] = {{"basis", allowance.basis},
-                          {"norm", allowance.norm ? Json(*allowance.norm) : Json()},
-                          {"element", allowance.element},
-                          {"absolute", allowance.absolute}};
+    entry["allowance"] = {{"basis", tolerance.basis},
+                          {"norm", tolerance.norm ? Json(*tolerance.norm) : Json()},
+                          {"element", tolerance.element},
+                          {"absolute", tolerance.absolute}};
   }
   if (const auto& worst = verdict.worst) {
     entry["worst"] = {{"index", worst->position},
@@ -228,7 +228,7 @@ void print_diff(Console& console, const DiffReport& report, const Dump& expected
     print_pass(console, report, std::max(std::ssize(expected.skipped), std::ssize(actual.skipped)));
     print_faint(console, report);
   }
-  print_allowances(console, report);
+  print_tolerances(console, report);
   if (report.tensors.size() > 1) console.line("  order: {}", report.matching.order);
   for (const std::string& note : report.matching.notes) console.line("  names: {}", note);
   print_uncompared(console, report);

@@ -100,7 +100,7 @@ struct EvalCommand {
     LoadedModel model = load_model(checkpoint, *backend, precision);
     for (const std::string& warning : model.warnings) console.warning(warning);
 
-    const Judgement probe = ProbeReplay(checkpoint, precision).judge(*backend, model);
+    const Judgement probe = SampleReplay(checkpoint, precision).judge(*backend, model);
     if (probe.failed()) {
       // Short of a mismatch, a probe fails only for values that are not finite.
       const Cause cause = probe.mismatch ? probe.mismatch->diagnosis.cause : Cause::non_finite;

@@ -28,12 +28,12 @@ struct KernelOptions {
     workers.declare(options);
   }
 
-  Crew start(Console& console) {
+  WorkerPool start(Console& console) {
     catalog.plugins.load(console);
     if (backends.empty()) backends = backend_names();
     std::erase(backends, "ref");
     if (backends.empty()) fail<Unavailable>("ref is the judge, so there is nothing to check");
-    return {backends, workers.crew(), check_sent_call};
+    return {backends, workers.pool(), check_sent_call};
   }
 
   std::string replay_command(const Console& console, const std::string& file,
@@ -66,16 +66,16 @@ struct FuzzCommand {
     plan.max_elements = max_elements.value_or(20'000);
   }
 
-  void print_failures(const FuzzReport& report, const Crew& crew, Console& console,
+  void print_failures(const FuzzReport& report, const WorkerPool& pool, Console& console,
                       Json& document) {
     CheckReport failed;
     for (const FuzzFailure& failure : report.failures) failed.results.push_back(failure.result);
     const std::vector<std::string> files =
         save_calls(failed.results, save, kernels.catalog.plugins, console);
-    failed.results.insert(failed.results.end(), crew.false_starts().begin(),
-                          crew.false_starts().end());
-    add_to_json(document, failed, crew.targets(), [](const Result&) { return ""; });
-    name_mishaps(failed.results, document);
+    failed.results.insert(failed.results.end(), pool.false_starts().begin(),
+                          pool.false_starts().end());
+    add_to_json(document, failed, pool.targets(), [](const Result&) { return ""; });
+    name_crashes(failed.results, document);
     for (size_t i = 0; i < report.failures.size(); ++i) {
       const FuzzFailure& failure = report.failures[i];
       const Result& result = failed.results[i];
@@ -90,20 +90,20 @@ struct FuzzCommand {
                {"file", files[i]},
                {"rerun", kernels.replay_command(console, files[i], result)}});
     }
-    for (const Result& result : crew.false_starts()) {
+    for (const Result& result : pool.false_starts()) {
       console.verdict("FAIL", result.backend + " did not start", result.judgement.details);
     }
   }
 
-  static void print_backends(FuzzReport report, const Crew& crew, Console& console,
+  static void print_backends(FuzzReport report, const WorkerPool& pool, Console& console,
                              Json& document) {
-    for (const Target& target : crew.targets()) {
+    for (const Target& target : pool.targets()) {
       if (!target.backend) {
         console.line("  {:<7} skipped: {}", target.name, target.reason);
         continue;
       }
       const FuzzReport::Tally& tally = report.backends[target.name];
-      console.line("  {:<7} {} calls, {} checks{}; at most {:.0f}% of an allowance used",
+      console.line("  {:<7} {} calls, {} checks{}; at most {:.0f}% of a tolerance used",
                    target.name, tally.calls, tally.checks,
                    tally.known > 0 ? fmt::format(", {} known deviations", tally.known) : "",
                    100 * tally.used);
@@ -116,9 +116,9 @@ struct FuzzCommand {
 
   Exit run(Console& console, Json& document) {
     complete_plan();
-    Crew crew = kernels.start(console);
+    WorkerPool pool = kernels.start(console);
     const FuzzReport report =
-        fuzz(kernels.catalog.load(console, plan.ops), plan, crew, progress_on(console));
+        fuzz(kernels.catalog.load(console, plan.ops), plan, pool, progress_on(console));
     document.update(
         Json{{"seed", plan.seed}, {"calls", report.calls}, {"ops", report.calls_of_op}});
     add_shard_keys(document, plan.shard, kernels.catalog,
@@ -134,7 +134,7 @@ struct FuzzCommand {
     for (const auto& [op, count] : report.calls_of_op) {
       if (count == 0) idle.push_back(op);
     }
-    const size_t failures = report.failures.size() + crew.false_starts().size();
+    const size_t failures = report.failures.size() + pool.false_starts().size();
     const bool checked = report.calls > 0 && (plan.ops.empty() || idle.empty());
     const std::string extent = fmt::format("{} calls of {} ops, from seed {}", report.calls,
                                            report.calls_of_op.size() - idle.size(), plan.seed);
@@ -145,8 +145,8 @@ struct FuzzCommand {
       console.verdict(checked ? "PASS" : "NONE", extent);
     }
     if (!idle.empty()) console.line("      no call ran of {}", join(idle));
-    print_failures(report, crew, console, document);
-    print_backends(report, crew, console, document);
+    print_failures(report, pool, console, document);
+    print_backends(report, pool, console, document);
     return failures > 0 ? Exit::mismatch : checked ? Exit::good : Exit::no_verdict;
   }
 };
@@ -173,21 +173,21 @@ struct ReplayCommand {
 
   Exit run(Console& console, Json& document) {
     const SavedCall saved = load_call(file);
-    Crew crew = kernels.start(console);
-    validate({.kernel = kernels.kernel}, crew.targets());
-    JobOutcome outcome = replay(crew, saved, kernels.kernel);
+    WorkerPool pool = kernels.start(console);
+    validate({.kernel = kernels.kernel}, pool.targets());
+    JobOutcome outcome = replay(pool, saved, kernels.kernel);
     require(outcome.error.empty(), "{}: {}", file, outcome.error);
-    CheckReport report{.cases = 1, .results = crew.false_starts()};
+    CheckReport report{.cases = 1, .results = pool.false_starts()};
     report.results.insert(report.results.end(), outcome.results.begin(), outcome.results.end());
     apply_known_deviations(kernels.catalog.load(console, {saved.call.op}).known, report.results);
 
     const Rerun rerun = [&](const Result& r) { return kernels.replay_command(console, file, r); };
-    print_report(console, report, crew.targets(), rerun);
+    print_report(console, report, pool.targets(), rerun);
     console.line("  call    {}", to_string(saved.call));
     console.line("  saved   from {}, for {}", saved.kernel, saved.finding);
     document["call"] = to_string(saved.call);
-    add_to_json(document, report, crew.targets(), rerun);
-    name_mishaps(report.results, document);
+    add_to_json(document, report, pool.targets(), rerun);
+    name_crashes(report.results, document);
 
     // Other rows passing says nothing of the one that failed.
     const bool ran = std::ranges::any_of(report.results, [&](const Result& result) {

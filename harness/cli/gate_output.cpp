@@ -13,7 +13,7 @@ using gate::Outcome;
 
 std::string reach_of(const std::string& kind, double detectable) {
   if (!std::isfinite(detectable)) return "none";
-  if (kind == "error") return fmt::format("{:.0f}% of an allowance", 100 * detectable);
+  if (kind == "error") return fmt::format("{:.0f}% of a tolerance", 100 * detectable);
   return kind == "speed" || kind == "busy" || kind == "loss"
              ? fmt::format("{:.1f}%", 100 * detectable)
              : fmt::format("{:.3f}", detectable);

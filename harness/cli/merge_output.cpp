@@ -97,7 +97,7 @@ void print_device(Console& console, const Json& document, const Json& device) {
         if (result["backend"] == name && result.value("device", label) == label) tally.add(result);
       }
       console.line(
-          "  {:<7} {} passed, {} failed, {} declined{}; at most {:.0f}% of an allowance used", name,
+          "  {:<7} {} passed, {} failed, {} declined{}; at most {:.0f}% of a tolerance used", name,
           tally.passed, tally.failed, tally.declined,
           tally.known > 0 ? fmt::format(", {} known deviations", tally.known) : "",
           100 * tally.used);

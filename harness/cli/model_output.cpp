@@ -111,7 +111,7 @@ void print_run(Console& console, const Run& run, bool all_nodes) {
   }
   std::vector<std::string> parts;
   if (!run.nodes.empty()) {
-    parts.push_back(fmt::format("{} passed, {} failed; at most {:.0f}% of an allowance used",
+    parts.push_back(fmt::format("{} passed, {} failed; at most {:.0f}% of a tolerance used",
                                 counted(counts["pass"], "node"), counts["fail"], 100 * used));
   }
   if (!run.finished) {

@@ -30,7 +30,7 @@ void WorkerOptions::declare(Options& options) {
                "Seconds without progress after which a kernel has hung (default: 30)");
 }
 
-CrewOptions WorkerOptions::crew() const {
+WorkerPoolOptions WorkerOptions::pool() const {
   return {jobs.value_or(std::min(usable_cores(), most_jobs_unasked)),
           {stall.value_or(usual_stall)}};
 }
@@ -69,9 +69,10 @@ std::vector<std::string> save_calls(std::vector<Result>& results, const std::str
   return files;
 }
 
-void name_mishaps(const std::vector<Result>& results, Json& document) {
+void name_crashes(const std::vector<Result>& results, Json& document) {
   for (size_t i = 0; i < results.size(); ++i) {
-    if (!results[i].mishap.empty()) document["results"][i]["status"] = results[i].mishap;
+    if (!results[i].crash_or_hang.empty())
+      document["results"][i]["status"] = results[i].crash_or_hang;
   }
 }
 

@@ -11,7 +11,7 @@ struct WorkerOptions {
   std::optional<double> stall;
 
   void declare(Options& options);
-  CrewOptions crew() const;
+  WorkerPoolOptions pool() const;
   /// Those that a rerun needs.
   std::string flags() const;
 };
@@ -27,6 +27,6 @@ std::vector<std::string> save_calls(std::vector<Result>& results, const std::str
                                     const PluginOptions& plugins, Console& console);
 
 /// Gives `crashed` and `hung` as the status of the document's results, which are these.
-void name_mishaps(const std::vector<Result>& results, Json& document);
+void name_crashes(const std::vector<Result>& results, Json& document);
 
 }  // namespace lockstep::cli

@@ -53,7 +53,7 @@ class Tally {
     ++count_;
     if (used > 1) ++outside_;
     if (used > 1 && !(std::isfinite(actual) && std::isfinite(expected.value))) ++non_finite_;
-    // Among elements that had no allowance at all, the largest error is the worst.
+    // Among elements that had no tolerance at all, the largest error is the worst.
     const double error =
         std::isnan(actual - expected.value) ? infinity : std::abs(actual - expected.value);
     if (count_ == 1 || used > result_.worst_used || (used == infinity && error > worst_error_)) {
@@ -73,30 +73,30 @@ class Tally {
           fmt::format("NaN or infinity differs in {} of {} elements", non_finite_, count_);
     } else if (outside_ > 0) {
       result_.finding =
-          fmt::format("{} of {} elements are outside the allowance", outside_, count_);
+          fmt::format("{} of {} elements are outside the tolerance", outside_, count_);
     } else if (regime_ == Regime::independent && moments_.count > 0) {
       apply_statistical_rules(std::min(double(error_shared_by), moments_.count));
     }
     return result_;
   }
 
-  /// Says why a tensor failed, from each element's allowance under the first rule.
+  /// Says why a tensor failed, from each element's tolerance under the first rule.
   Diagnosis find_cause(const Expected& expected, const Tensor& actual) const {
     Array<double> values(expected.shape);
-    std::vector<double> allowances(values.values.size());
+    std::vector<double> tolerances(values.values.size());
     for (int64_t i = 0; i < values.count(); ++i) {
       const Approx& element = expected[i];
       const double stored = round_to(storage_, element.value);
       const bool exact = is_exact(element) || !std::isfinite(stored);
       values[i] = exact ? stored : element.value;
-      if (!exact) allowances[i] = limit() * scale_of(element) + half_ulp(storage_, element.value);
+      if (!exact) tolerances[i] = limit() * scale_of(element) + half_ulp(storage_, element.value);
     }
     for (int64_t i = 0; i < std::ssize(expected.tied_with); ++i) {
       // Only the total of tied elements is defined, so they are no evidence.
       const int64_t first = expected.tied_with[i];
       if (first != i) std::tie(values[i], values[first]) = std::pair(actual[i], actual[first]);
     }
-    Diagnosis found = diagnose(values, actual, allowances);
+    Diagnosis found = diagnose(values, actual, tolerances);
     if (!shared_gain_ || found.cause == Cause::offset || found.cause == Cause::scale) return found;
     return {Cause::scale, "a common gain lies under the rounding noise",
             "look for a constant that is slightly off, or for rounding that always goes one way",
@@ -118,7 +118,7 @@ class Tally {
     return regime_ == Regime::envelope ? envelope_limit : 1;
   }
 
-  /// Over the elements that have an allowance.
+  /// Over the elements that have a tolerance.
   struct Moments {
     double count = 0, z_squares = 0, w_squares = 0, z_dot_w = 0;
 
@@ -136,7 +136,7 @@ class Tally {
     }
     const double error = actual - expected.value;
     const double scale = scale_of(expected);
-    // An allowance that is not a number must never let anything pass.
+    // A tolerance that is not a number must never let anything pass.
     if (!std::isfinite(error) || !std::isfinite(scale)) return infinity;
     const double excess = std::max(0.0, std::abs(error) - storing);
     const double z = std::copysign(excess, error) / (scale + underflow);
@@ -167,11 +167,11 @@ class Tally {
     shared_gain_ = gain_used > std::max(1.0, rms_used);
     if (gain_used > 1) {
       result_.finding =
-          fmt::format("the elements share a gain of 1 {} {:.2g} ({:.3g} times the allowance)",
+          fmt::format("the elements share a gain of 1 {} {:.2g} ({:.3g} times the tolerance)",
                       gain < 0 ? '-' : '+', std::abs(gain), gain_used);
     } else if (rms_used > 1) {
       result_.finding = fmt::format(
-          "no element is far out, but their typical error is {:.3g} times the allowance", rms_used);
+          "no element is far out, but their typical error is {:.3g} times the tolerance", rms_used);
     }
   }
 

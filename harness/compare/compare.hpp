@@ -23,7 +23,7 @@ enum class Regime : uint8_t {
 constexpr double golden_roundoff = 0x1p-48;
 
 struct Comparison {
-  /// The largest share of its allowance that any rule used. Infinite if there was no allowance.
+  /// The largest share of its tolerance that any rule used. Infinite if there was no tolerance.
   double used = 0;
   std::string finding;  ///< What is wrong, if anything is.
   Shape worst;          ///< The position of the element that is furthest out.

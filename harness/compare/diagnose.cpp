@@ -23,7 +23,7 @@ Sample::Sample(const Evidence& given) : evidence(given), count(element_count(giv
     evidence.actual(first, actual);
     for (int64_t i = 0; i < std::ssize(expected); ++i) {
       elements.push_back(
-          {first + i, expected[i], actual[i], evidence.allowance(first + i, expected[i])});
+          {first + i, expected[i], actual[i], evidence.tolerance(first + i, expected[i])});
     }
   }
   if (!whole) {
@@ -106,7 +106,7 @@ Diagnosis diagnose(const Evidence& evidence) {
 }
 
 Diagnosis diagnose(const Array<double>& expected, const Array<double>& actual,
-                   std::span<const double> allowances) {
+                   std::span<const double> tolerances) {
   const auto reader = [](const Array<double>& array) {
     return [&array](int64_t first, std::span<double> values) {
       std::copy_n(array.values.begin() + first, values.size(), values.begin());
@@ -115,14 +115,14 @@ Diagnosis diagnose(const Array<double>& expected, const Array<double>& actual,
   Examples wrong;
   ErrorMapper mapper(expected.shape);
   for (int64_t i = 0; expected.count() == actual.count() && i < expected.count(); ++i) {
-    const ElementPair element{i, expected[i], actual[i], allowances[i]};
+    const ElementPair element{i, expected[i], actual[i], tolerances[i]};
     if (!element.wrong()) continue;
     wrong.offer(element);
     mapper.add(i);
   }
   Diagnosis found =
       diagnose({expected.shape, actual.shape, reader(expected), reader(actual), wrong.offered(),
-                wrong.kept(), [&](int64_t index, double) { return allowances[index]; }});
+                wrong.kept(), [&](int64_t index, double) { return tolerances[index]; }});
   if (expected.shape == actual.shape) found.map = mapper.map();
   return found;
 }
@@ -138,7 +138,7 @@ void Examples::keep(const ElementPair& element) {
 
 std::string describe_worst(const Shape& position, long double expected, long double actual,
                            double used) {
-  std::string share = fmt::format("{:.3g} times the allowance", used);
+  std::string share = fmt::format("{:.3g} times the tolerance", used);
   if (std::isinf(used)) share = "it must be exact";
   if (!std::isfinite(expected) || !std::isfinite(actual)) share = "not finite";
   // Enough digits to show the difference.

@@ -49,12 +49,12 @@ struct ElementPair {
   int64_t index = 0;  ///< Flat and row-major.
   double expected = 0;
   double actual = 0;
-  double allowance = 0;  ///< The largest honest difference.
+  double tolerance = 0;  ///< The largest correct difference.
 
   double error() const { return actual - expected; }
   bool finite() const { return std::isfinite(expected) && std::isfinite(actual); }
   bool wrong() const {
-    return finite() ? !(std::abs(error()) <= allowance) : !same_number(expected, actual);
+    return finite() ? !(std::abs(error()) <= tolerance) : !same_number(expected, actual);
   }
 };
 
@@ -67,19 +67,19 @@ struct Evidence {
   Shape actual_shape;
   ReadValues expected;
   ReadValues actual;
-  /// How many elements are outside their allowance. A rule on the whole tensor can fail with none.
+  /// How many elements are outside their tolerance. A rule on the whole tensor can fail with none.
   int64_t wrong = 0;
   /// Some of those, spread over the tensor and starting with the first.
   std::vector<ElementPair> examples;
-  std::function<double(int64_t index, double expected)> allowance;
+  std::function<double(int64_t index, double expected)> tolerance;
 };
 
 /// Gives `unknown` rather than a guess. Only the caller can know of `inputs-differ` and `missing`.
 Diagnosis diagnose(const Evidence& evidence);
 
-/// For tensors in memory. `allowances` has the largest honest difference of each expected element.
+/// For tensors in memory. `tolerances` has the largest correct difference of each expected element.
 Diagnosis diagnose(const Array<double>& expected, const Array<double>& actual,
-                   std::span<const double> allowances);
+                   std::span<const double> tolerances);
 
 /// Keeps an even spread of the elements that it is offered, and the first, in bounded memory.
 class Examples {
@@ -98,8 +98,8 @@ class Examples {
   int64_t stride_ = 1;
 };
 
-/// "worst: [3,7] expected 0.4182, got -0.9271 (12 times the allowance)". `used` is infinite if
-/// there was no allowance. The values are wide enough for any 64-bit integer.
+/// "worst: [3,7] expected 0.4182, got -0.9271 (12 times the tolerance)". `used` is infinite if
+/// there was no tolerance. The values are wide enough for any 64-bit integer.
 std::string describe_worst(const Shape& position, long double expected, long double actual,
                            double used);
 

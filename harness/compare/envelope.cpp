@@ -42,7 +42,7 @@ void add_noise(Expected& output, DType stored, bool tf32, Random& random) {
       element.value += reach * draws[i];
     }
   }
-  // A tie may honestly go either way.
+  // A tie may rightly go either way.
   for (int64_t i = 0; i < std::ssize(output.tied_with); ++i) {
     if (output.tied_with[i] != i && random.below(2) == 0) {
       std::swap(output[i], output[output.tied_with[i]]);

@@ -1,4 +1,4 @@
-// How far honest arithmetic can take a whole network from the oracle.
+// How far correct arithmetic can take a whole network from the oracle.
 #pragma once
 
 #include <functional>

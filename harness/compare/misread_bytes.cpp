@@ -63,7 +63,7 @@ double agreement(const std::vector<double>& expected, const std::vector<double>&
 }
 
 /// NumPy has no bf16, so people save its bits as integers.
-Finding saved_as_bits(const std::vector<double>& reals, const std::vector<double>& integers,
+Finding saved_as_bits(const std::vector<double>& floats, const std::vector<double>& integers,
                       std::string_view side) {
   std::vector<uint16_t> bits;
   for (const double value : integers) {
@@ -73,7 +73,7 @@ Finding saved_as_bits(const std::vector<double>& reals, const std::vector<double
   for (const DType dtype : {DType::bf16, DType::f16}) {
     std::vector<double> decoded(bits.size());
     info(dtype).decode(bits.data(), decoded);
-    if (agreement(reals, decoded) < 0.85) continue;
+    if (agreement(floats, decoded) < 0.85) continue;
     return Diagnosis{Cause::reinterpreted,
                      fmt::format("the {} values are the other side's in {}, read as integers", side,
                                  info(dtype).name),

@@ -40,17 +40,17 @@ std::vector<ElementPair> spread(const std::vector<ElementPair>& elements, size_t
   return chosen;
 }
 
-/// A value's own allowance stayed behind when it moved, so typical ones stand in for it.
+/// A value's own tolerance stayed behind when it moved, so typical ones stand in for it.
 class Closeness {
  public:
   explicit Closeness(const Sample& sample) {
     std::vector<double> absolute;
     std::vector<double> relative;
     for (const ElementPair& element : spread(sample.elements, 1021)) {
-      if (!std::isfinite(element.expected) || !std::isfinite(element.allowance)) continue;
+      if (!std::isfinite(element.expected) || !std::isfinite(element.tolerance)) continue;
       if (element.expected == 0) continue;
-      absolute.push_back(element.allowance);
-      relative.push_back(element.allowance / std::abs(element.expected));
+      absolute.push_back(element.tolerance);
+      relative.push_back(element.tolerance / std::abs(element.expected));
     }
     if (absolute.empty()) return;
     // The lower quartile, since masks may fill more than half of a tensor.
@@ -216,7 +216,7 @@ Finding row_order(const Sample& sample) {
     if (slices < 2 || slices > max_slices) continue;
     // Single numbers that are only roughly equal, or are all 0 and 1, pair up by chance.
     const auto by_chance = [](const ElementPair& element) {
-      return std::abs(element.error()) < 100 * element.allowance || element.expected == 0 ||
+      return std::abs(element.error()) < 100 * element.tolerance || element.expected == 0 ||
              element.expected == 1;
     };
     if (slices == sample.count && std::ranges::all_of(sample.wrong, by_chance)) continue;

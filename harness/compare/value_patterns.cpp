@@ -34,7 +34,7 @@ struct Range {
 
 /// Fits actual = expected + k * term by least squares, with a k for each group. The term is the
 /// expected value or 1. Gives the range of k if that leaves at most `left` of the error, and every
-/// element within its allowance.
+/// element within its tolerance.
 std::optional<Range> fit(const std::vector<ElementPair>& elements, Grouping groups, bool scaling,
                          double left) {
   struct Sums {
@@ -61,9 +61,9 @@ std::optional<Range> fit(const std::vector<ElementPair>& elements, Grouping grou
     const double k = group.term_term > 0 ? group.error_term / group.term_term : 0;
     const double residual = element.error() - k * term(element);
     // Applying the factor or offset rounds once more, at the new size.
-    const double allowance = element.allowance * (scaling ? std::max(1.0, std::abs(1 + k)) : 1) +
+    const double tolerance = element.tolerance * (scaling ? std::max(1.0, std::abs(1 + k)) : 1) +
                              0x1p-22 * std::abs(element.actual);
-    misses += !(std::abs(residual) <= allowance);
+    misses += !(std::abs(residual) <= tolerance);
     errors += element.error() * element.error();
     residuals += residual * residual;
     actuals += element.actual * element.actual;
@@ -188,9 +188,9 @@ Finding narrow_values(const Sample& sample) {
     const bool both = std::ranges::all_of(elements, held, &ElementPair::expected);
     if (both && all_whole(elements)) return {};
     const double roundoffs = error / unit_roundoff(dtype);
-    // If the allowance was already this type's, its rounding explains nothing.
+    // If the tolerance was already this type's, its rounding explains nothing.
     const auto allowed_for = [&](const ElementPair& element) {
-      return element.allowance > unit_roundoff(dtype) * std::abs(element.expected);
+      return element.tolerance > unit_roundoff(dtype) * std::abs(element.expected);
     };
     if (std::ranges::all_of(elements, allowed_for)) return {};
     if (!(roundoffs <= (dtype == DType::f32 ? 256 : 16))) return {};

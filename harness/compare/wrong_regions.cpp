@@ -10,7 +10,7 @@ namespace lockstep::signatures {
 namespace {
 
 /// Whether the errors fill a region and stop sharply at its edge. Noise that only now and then
-/// exceeds its allowance does neither.
+/// exceeds its tolerance does neither.
 bool confined_to(const Sample& sample, const std::function<bool(int64_t)>& inside) {
   double members = 0;
   double outsiders = 0;

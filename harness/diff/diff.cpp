@@ -83,14 +83,14 @@ DiffReport diff_dumps(const Dump& expected, const Dump& actual, const DiffOption
   // No option makes a pass of comparing nothing.
   const bool any_in_common = std::ranges::any_of(pairs, &Matching::Pair::actual);
 
-  Allowances allowances(options.allowance);
+  Tolerances tolerances(options.tolerance);
   int64_t done = 0;
   bool find_cause = true;
   for (const Matching::Pair& pair : pairs) {
     TensorResult result{pair.expected, pair.actual, TensorStatus::left_out};
     if (pair.actual) {
       result.verdict =
-          judge_pair(*pair.expected, *pair.actual, allowances, find_cause,
+          judge_pair(*pair.expected, *pair.actual, tolerances, find_cause,
                      [&](int64_t count) { progress(pair.expected->name, done += count, total); });
       result.status = result.verdict.passed ? TensorStatus::pass : TensorStatus::fail;
       find_cause = find_cause && result.verdict.passed;

@@ -7,7 +7,7 @@
 namespace lockstep {
 
 struct DiffOptions {
-  AllowanceOverrides allowance;
+  ToleranceOverrides tolerance;
   std::vector<NameRule> map;
   bool only_common = false;  ///< An expected tensor may lack a partner.
 };

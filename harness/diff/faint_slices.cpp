@@ -55,7 +55,7 @@ std::optional<FaintSlice> SliceSums::worst(double negligible) const {
       const Slice& slice = axes_[axis][index];
       const double elements = double(element_count(shape_)) / double(shape_[axis]);
       const double error = std::sqrt(slice.errors / slice.squares);
-      // What little a ReLU lets through is honestly that far out.
+      // What little a ReLU lets through is rightly that far out.
       if (2 * slice.nonzero < elements || !(error >= gross_error)) continue;
       if (slice.errors / elements <= largest) continue;
       largest = slice.errors / elements;

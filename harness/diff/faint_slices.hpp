@@ -1,4 +1,4 @@
-// Finds what a coarse allowance cannot see: a slice that is small beside the rest, and all wrong.
+// Finds what a coarse tolerance cannot see: a slice that is small beside the rest, and all wrong.
 #pragma once
 
 #include <optional>

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t block_size = 1 << 13;  // a block of both sides stays in the processor's cache
 
-/// One element's allowance is `absolute + relative * max(|expected|, scale)`.
+/// One element's tolerance is `absolute + relative * max(|expected|, scale)`.
 struct ElementRule {
   double absolute = 0;
   double relative = 0;
@@ -38,11 +38,11 @@ bool is_wider_than_double(StoredType type) {
   return type == StoredType::i64 || type == StoredType::u64 || type == StoredType::long_double;
 }
 
-/// The allowance depends on the tensor's scale, which is known only at its end. So one pass takes
+/// The tolerance depends on the tensor's scale, which is known only at its end. So one pass takes
 /// the sums and each block's largest error, and a second revisits the blocks that might fail.
 class Scan {
  public:
-  Scan(const DumpTensor& expected, const DumpTensor& actual, const Allowances& allowances,
+  Scan(const DumpTensor& expected, const DumpTensor& actual, const Tolerances& tolerances,
        bool maps)
       : shape_(expected.shape),
         count_(expected.count()),
@@ -53,18 +53,18 @@ class Scan {
                                                                                : actual.type),
         expected_(as_stored(expected, column_major_)),
         actual_(as_stored(actual, column_major_)),
-        kinds_(shape_, narrower_, allowances.declared()) {
+        kinds_(shape_, narrower_, tolerances.declared()) {
     if (maps) mapper_.emplace(shape_);
   }
 
-  /// An allowance as wide as that of 16 bits can hide a whole slice.
-  void watch_slices(const Allowances& allowances) {
-    if (allowances.derived(narrower_).norm < 0x1p-10) return;
+  /// A tolerance as wide as that of 16 bits can hide a whole slice.
+  void watch_slices(const Tolerances& tolerances) {
+    if (tolerances.derived(narrower_).norm < 0x1p-10) return;
     slices_.emplace(column_major_ ? Shape(shape_.rbegin(), shape_.rend()) : shape_);
   }
 
   /// A rule that needs no scale is applied on the way.
-  void first_pass(const std::optional<Allowance>& fixed, const ReadProgress& progress) {
+  void first_pass(const std::optional<Tolerance>& fixed, const ReadProgress& progress) {
     if (fixed) rule_ = {fixed->absolute, fixed->element};
     for (int64_t first = 0; first < count_; first += block_size) {
       load(first);
@@ -81,14 +81,14 @@ class Scan {
     }
   }
 
-  Allowance derive(const Allowances& allowances) const {
+  Tolerance derive(const Tolerances& tolerances) const {
     if (kinds_.are_counts()) return {.basis = "whole numbers"};
-    return allowances.derived(kinds_.arithmetic(), kinds_.are_probabilities());
+    return tolerances.derived(kinds_.arithmetic(), kinds_.are_probabilities());
   }
 
-  void second_pass(const Allowance& allowance) {
+  void second_pass(const Tolerance& tolerance) {
     const double scale = sums_.total().scale();
-    rule_ = {underflow(allowance), allowance.element, scale};
+    rule_ = {underflow(tolerance), tolerance.element, scale};
     for (size_t i = 0; i < block_errors_.size(); ++i) {
       const int64_t first = int64_t(i) * block_size;
       if (first == roughest_.first) {
@@ -100,16 +100,16 @@ class Scan {
     }
   }
 
-  PairVerdict conclude(const Allowance& allowance) const {
+  PairVerdict conclude(const Tolerance& tolerance) const {
     const Sums sums = sums_.total().count > 0 ? sums_.total() : sums_.with_fillers();
     PairVerdict verdict{.same_shape = true,
-                        .allowance = allowance,
+                        .tolerance = tolerance,
                         .used = worst_.used,
                         .error = sums.relative_error(),
                         .wrong = wrong_.offered(),
                         .nothing_finite = count_ > 0 && !sums_.any_finite()};
-    if (allowance.norm && sums.count > 0) {
-      const double norm = *allowance.norm + underflow(allowance) / sums.scale();
+    if (tolerance.norm && sums.count > 0) {
+      const double norm = *tolerance.norm + underflow(tolerance) / sums.scale();
       // Rounding errors mostly cancel in a common factor, so that is held to less.
       const double gain = norm * (0.5 + 4 / std::sqrt(double(sums.count)));
       verdict.used = std::max({verdict.used, verdict.error / norm, std::abs(sums.gain()) / gain});
@@ -117,7 +117,7 @@ class Scan {
     verdict.passed = verdict.wrong == 0 && verdict.used <= 1;
     if (worst_.used > 0) verdict.worst = worst_;
     if (verdict.worst) verdict.worst->position = position_of(worst_index_, shape_);
-    // Below this, f32's own allowance would not have seen it either.
+    // Below this, f32's own tolerance would not have seen it either.
     if (verdict.passed && slices_) verdict.faint = slices_->worst(0x1p-14 * sums.scale());
     if (verdict.faint && column_major_) {
       verdict.faint->axis = shape_.size() - 1 - verdict.faint->axis;
@@ -136,7 +136,7 @@ class Scan {
     evidence.wrong = wrong_.offered();
     evidence.examples = wrong_.kept();
     for (ElementPair& example : evidence.examples) example.index = row_major(example.index);
-    evidence.allowance = [rule = rule_](int64_t, double expected) { return rule(expected); };
+    evidence.tolerance = [rule = rule_](int64_t, double expected) { return rule(expected); };
   }
 
   ErrorMap map() const { return mapper_ ? mapper_->map() : ErrorMap(); }
@@ -151,8 +151,8 @@ class Scan {
   }
 
   /// A tensor that underflows as a whole has been lost, not rounded.
-  double underflow(const Allowance& allowance) const {
-    return std::min(allowance.underflow, sums_.total().scale() / 16);
+  double underflow(const Tolerance& tolerance) const {
+    return std::min(tolerance.underflow, sums_.total().scale() / 16);
   }
 
   int64_t row_major(int64_t index) const {
@@ -170,12 +170,12 @@ class Scan {
     for (int64_t i = 0; i < std::ssize(block.expected); ++i) {
       const double expected = block.expected[i];
       const double actual = block.actual[i];
-      const double allowance = rule_(expected);
+      const double tolerance = rule_(expected);
       // Nearly every element is neither wrong nor the worst. No NaN or infinity passes this test.
-      if (!every_bit && std::abs(actual - expected) < std::min(worst_.used, 1.0) * allowance) {
+      if (!every_bit && std::abs(actual - expected) < std::min(worst_.used, 1.0) * tolerance) {
         continue;
       }
-      const ElementPair element{block.first + i, expected, actual, allowance};
+      const ElementPair element{block.first + i, expected, actual, tolerance};
       if (every_bit && !std::isnan(expected) && !std::isnan(actual) &&
           (is_real(narrower_) || std::abs(expected) >= 0x1p53)) {
         const long double x = expected_.exact(i);
@@ -190,11 +190,11 @@ class Scan {
   template <class Real>
   void note(const ElementPair& element, Real expected, Real actual, double error) {
     if (!element.finite()) error = HUGE_VAL;
-    const bool wrong = std::isinf(error) || !(error <= element.allowance);
+    const bool wrong = std::isinf(error) || !(error <= element.tolerance);
     if (wrong) wrong_.offer(element);
     if (wrong && mapper_) mapper_->add(row_major(element.index));
-    const double used = std::isinf(error) ? HUGE_VAL : error / element.allowance;
-    // Among elements that had no allowance at all, the largest error is the worst.
+    const double used = std::isinf(error) ? HUGE_VAL : error / element.tolerance;
+    // Among elements that had no tolerance at all, the largest error is the worst.
     const bool worse =
         std::isinf(worst_.used) ? std::isinf(used) && error > worst_error_ : used > worst_.used;
     if (!worse) return;
@@ -229,7 +229,7 @@ class Scan {
 
 }  // namespace
 
-PairVerdict judge_pair(const DumpTensor& expected, const DumpTensor& actual, Allowances& allowances,
+PairVerdict judge_pair(const DumpTensor& expected, const DumpTensor& actual, Tolerances& tolerances,
                        bool find_cause, const ReadProgress& progress) {
   // Several ways of saving turn a scalar into one element.
   const bool scalars = expected.count() == 1 && actual.count() == 1 &&
@@ -240,14 +240,14 @@ PairVerdict judge_pair(const DumpTensor& expected, const DumpTensor& actual, All
   PairVerdict verdict;
   ErrorMap map;
   if (same_shape || (find_cause && expected.count() == actual.count())) {
-    Scan scan(expected, actual, allowances, find_cause && same_shape);
-    const std::optional<Allowance> fixed = allowances.fixed(expected.type, actual.type);
-    if (!fixed) scan.watch_slices(allowances);
+    Scan scan(expected, actual, tolerances, find_cause && same_shape);
+    const std::optional<Tolerance> fixed = tolerances.fixed(expected.type, actual.type);
+    if (!fixed) scan.watch_slices(tolerances);
     scan.first_pass(fixed, progress);
-    const Allowance allowance = fixed ? *fixed : scan.derive(allowances);
-    if (!fixed) scan.second_pass(allowance);
-    if (same_shape) verdict = scan.conclude(allowance);
-    if (verdict.passed) allowances.record_pass(allowance, scan.errors());
+    const Tolerance tolerance = fixed ? *fixed : scan.derive(tolerances);
+    if (!fixed) scan.second_pass(tolerance);
+    if (same_shape) verdict = scan.conclude(tolerance);
+    if (verdict.passed) tolerances.record_pass(tolerance, scan.errors());
     scan.add_to(evidence);
     map = scan.map();
   }
@@ -258,7 +258,7 @@ PairVerdict judge_pair(const DumpTensor& expected, const DumpTensor& actual, All
   evidence.actual = std::bind_front(&TensorReader::read, &actual_reader);
   verdict.diagnosis = diagnose(evidence);
   const Cause cause = verdict.diagnosis->cause;
-  if (verdict.allowance.at_ceiling && verdict.used < 2 &&
+  if (verdict.tolerance.at_ceiling && verdict.used < 2 &&
       (cause == Cause::unknown || cause == Cause::precision)) {
     verdict.diagnosis = {
         Cause::precision, "the error has grown from layer to layer, and passes the ceiling here",

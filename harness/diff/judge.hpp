@@ -14,15 +14,15 @@ struct WorstElement {
   Shape position;
   long double expected = 0;
   long double actual = 0;
-  double used = 0;  ///< Its share of its allowance. Infinite if it had none.
+  double used = 0;  ///< Its share of its tolerance. Infinite if it had none.
 };
 
 struct PairVerdict {
   bool passed = false;
   /// The rest is known only if the shapes agree, but for the diagnosis.
   bool same_shape = false;
-  Allowance allowance;
-  double used = 0;   ///< The largest share of its allowance that any rule used.
+  Tolerance tolerance;
+  double used = 0;   ///< The largest share of its tolerance that any rule used.
   double error = 0;  ///< In norm, relative to the expected tensor.
   int64_t wrong = 0;
   bool nothing_finite = false;  ///< It has elements, and all are NaN or infinite.
@@ -34,8 +34,8 @@ struct PairVerdict {
 /// Told of each element count as it is read.
 using ReadProgress = std::function<void(int64_t elements)>;
 
-/// A pair that passes is recorded in `allowances`. One that fails is diagnosed if `find_cause`.
-PairVerdict judge_pair(const DumpTensor& expected, const DumpTensor& actual, Allowances& allowances,
+/// A pair that passes is recorded in `tolerances`. One that fails is diagnosed if `find_cause`.
+PairVerdict judge_pair(const DumpTensor& expected, const DumpTensor& actual, Tolerances& tolerances,
                        bool find_cause, const ReadProgress& progress);
 
 }  // namespace lockstep

@@ -13,7 +13,7 @@ constexpr double most_widening = 32;
 constexpr double widest_norm = 1.0 / 16;
 
 struct Arithmetic {
-  double norm;    ///< The relative error in norm of an honest result.
+  double norm;    ///< The relative error in norm of a correct result.
   double growth;  ///< How much one layer may magnify the error that it is given.
 };
 
@@ -26,19 +26,19 @@ Arithmetic arithmetic_of(int bits) {
 
 }  // namespace
 
-std::optional<Allowance> Allowances::fixed(StoredType expected, StoredType actual) const {
-  if (overrides_.exact) return Allowance{.basis = "--exact"};
+std::optional<Tolerance> Tolerances::fixed(StoredType expected, StoredType actual) const {
+  if (overrides_.exact) return Tolerance{.basis = "--exact"};
   const double atol = overrides_.atol.value_or(0);
-  // A relative allowance would let a large index be off by one.
+  // A relative tolerance would let a large index be off by one.
   if (!is_real(expected) || !is_real(actual)) {
-    return Allowance{.basis = "integers", .absolute = atol};
+    return Tolerance{.basis = "integers", .absolute = atol};
   }
   if (!overrides_.rtol && !overrides_.atol) return {};
-  return Allowance{
+  return Tolerance{
       .basis = "--rtol and --atol", .element = overrides_.rtol.value_or(0), .absolute = atol};
 }
 
-Allowance Allowances::derived(StoredType narrower, bool probabilities) const {
+Tolerance Tolerances::derived(StoredType narrower, bool probabilities) const {
   const StoredTypeInfo& stored = info(narrower);
   const std::optional<Precision>& declared = overrides_.precision;
   const Arithmetic arithmetic = arithmetic_of(declared ? declared->bits() : stored.precision);
@@ -46,18 +46,18 @@ Allowance Allowances::derived(StoredType narrower, bool probabilities) const {
   const double storing = 2 * std::ldexp(1.0, -stored.precision);
   const double norm = std::max(arithmetic.norm, storing);
   const double element = std::max(element_over_norm * arithmetic.norm, storing);
-  Allowance allowance{.basis = std::string(stored.name),
+  Tolerance tolerance{.basis = std::string(stored.name),
                       .norm = norm,
                       .element = element,
                       .underflow = stored.smallest};
   if (declared && declared->name() != stored.name) {
-    allowance.basis = fmt::format("{} stored as {}", declared->name(), stored.name);
+    tolerance.basis = fmt::format("{} stored as {}", declared->name(), stored.name);
     if (declared->storage == DType::f16) {
-      allowance.underflow = std::max(stored.smallest, info(StoredType::f16).smallest);
+      tolerance.underflow = std::max(stored.smallest, info(StoredType::f16).smallest);
     }
   }
-  const auto earlier = earlier_.find(allowance.basis);
-  if (earlier == earlier_.end() || storing > arithmetic.norm) return allowance;
+  const auto earlier = earlier_.find(tolerance.basis);
+  if (earlier == earlier_.end() || storing > arithmetic.norm) return tolerance;
   // Without a ceiling, an error that doubles in each layer would never be reported.
   const double ceiling = std::clamp(widest_norm / norm, 1.0, most_widening);
   // A softmax turns its logits' absolute errors into relative ones of up to twice that size.
@@ -65,19 +65,19 @@ Allowance Allowances::derived(StoredType narrower, bool probabilities) const {
   const double grown_norm = std::max(arithmetic.growth * earlier->second.norm, norm + logits);
   const double grown_element =
       std::max(arithmetic.growth * earlier->second.element, element + 2 * logits);
-  allowance.norm = std::min(grown_norm, ceiling * norm);
-  allowance.element = std::min(grown_element, 2 * ceiling * element);
-  allowance.widened = allowance.norm > norm || allowance.element > element;
-  allowance.at_ceiling = grown_norm > ceiling * norm;
-  return allowance;
+  tolerance.norm = std::min(grown_norm, ceiling * norm);
+  tolerance.element = std::min(grown_element, 2 * ceiling * element);
+  tolerance.widened = tolerance.norm > norm || tolerance.element > element;
+  tolerance.at_ceiling = grown_norm > ceiling * norm;
+  return tolerance;
 }
 
-void Allowances::record_pass(const Allowance& allowance, const PairErrors& errors) {
+void Tolerances::record_pass(const Tolerance& tolerance, const PairErrors& errors) {
   // What underflow cost a tiny tensor is no measure of the network's error.
-  if (!allowance.norm || errors.norm > *allowance.norm || errors.element > allowance.element) {
+  if (!tolerance.norm || errors.norm > *tolerance.norm || errors.element > tolerance.element) {
     return;
   }
-  PairErrors& earlier = earlier_[allowance.basis];
+  PairErrors& earlier = earlier_[tolerance.basis];
   earlier = {std::max(earlier.norm, errors.norm), std::max(earlier.element, errors.element),
              errors.absolute};
 }

@@ -1,4 +1,4 @@
-// How far two dumps of one tensor may honestly differ. docs/diff.md gives the reasons.
+// How far two dumps of one tensor may rightly differ. docs/diff.md gives the reasons.
 #pragma once
 
 #include <map>
@@ -11,18 +11,18 @@
 namespace lockstep {
 
 /// What the user asked for instead of the default.
-struct AllowanceOverrides {
+struct ToleranceOverrides {
   std::optional<Precision> precision;
   std::optional<double> rtol;
   std::optional<double> atol;
   bool exact = false;
 };
 
-struct Allowance {
+struct Tolerance {
   /// What it follows: "f32", "tf32", "integers", "whole numbers", "--exact", "--rtol and --atol".
   std::string basis;
   /// The largest error in norm, relative to the tensor's. Without one, only single elements are
-  /// judged, and their allowance is `absolute + element * |expected|`.
+  /// judged, and their tolerance is `absolute + element * |expected|`.
   std::optional<double> norm;
   /// The largest error of one element, relative to its value or to the tensor's root mean square.
   double element = 0;
@@ -35,26 +35,26 @@ struct Allowance {
 
 /// Those of a tensor that passed.
 struct PairErrors {
-  double norm = 0;      ///< In the unit of `Allowance::norm`.
-  double element = 0;   ///< In that of `Allowance::element`.
+  double norm = 0;      ///< In the unit of `Tolerance::norm`.
+  double element = 0;   ///< In that of `Tolerance::element`.
   double absolute = 0;  ///< The largest, leaving out a mask's fillers.
 };
 
-/// Chooses each tensor's allowance. Errors grow with depth, so it learns from those that passed.
-class Allowances {
+/// Chooses each tensor's tolerance. Errors grow with depth, so it learns from those that passed.
+class Tolerances {
  public:
-  explicit Allowances(const AllowanceOverrides& overrides) : overrides_(overrides) {}
+  explicit Tolerances(const ToleranceOverrides& overrides) : overrides_(overrides) {}
 
-  /// The allowance of a pair of types, if it does not depend on the values.
-  std::optional<Allowance> fixed(StoredType expected, StoredType actual) const;
-  /// Otherwise, the allowance of the narrower type.
-  Allowance derived(StoredType narrower, bool probabilities = false) const;
+  /// The tolerance of a pair of types, if it does not depend on the values.
+  std::optional<Tolerance> fixed(StoredType expected, StoredType actual) const;
+  /// Otherwise, the tolerance of the narrower type.
+  Tolerance derived(StoredType narrower, bool probabilities = false) const;
   const std::optional<Precision>& declared() const { return overrides_.precision; }
 
-  void record_pass(const Allowance& allowance, const PairErrors& errors);
+  void record_pass(const Tolerance& tolerance, const PairErrors& errors);
 
  private:
-  AllowanceOverrides overrides_;
+  ToleranceOverrides overrides_;
   /// By basis: the largest relative errors so far, and the last tensor's absolute one.
   std::map<std::string, PairErrors> earlier_;
 };

@@ -18,7 +18,7 @@ class ValueKinds {
   bool are_counts() const;
   /// As a softmax gives them: the expected values sum to 1 along some axis, on average.
   bool are_probabilities() const;
-  /// The type whose allowance applies. A Python number is f64, whatever computed it.
+  /// The type whose tolerance applies. A Python number is f64, whatever computed it.
   StoredType arithmetic() const { return wide_but_f32_ ? StoredType::f32 : narrower_; }
 
  private:

@@ -6,17 +6,17 @@
 namespace lockstep {
 namespace {
 
-std::optional<Draw> with_inputs(const Recipe& recipe, const OpCase& test) {
-  return Draw{recipe, {test.call, test.make_inputs(), test.correlated, test.id}};
+std::optional<Draw> with_inputs(const CallSpec& spec, const OpCase& test) {
+  return Draw{spec, {test.call, test.make_inputs(), test.correlated, test.id}};
 }
 
 }  // namespace
 
-std::optional<Draw> realize(const Recipe& recipe, const std::string& id) {
+std::optional<Draw> realize(const CallSpec& spec, const std::string& id) {
   try {
-    const std::vector<OpCase> cases = recipe.cases();
+    const std::vector<OpCase> cases = spec.cases();
     const auto test = std::ranges::find(cases, id, &OpCase::id);
-    return test == cases.end() ? std::nullopt : with_inputs(recipe, *test);
+    return test == cases.end() ? std::nullopt : with_inputs(spec, *test);
   } catch (const InputError&) {
     return std::nullopt;
   }
@@ -46,13 +46,13 @@ std::optional<Draw> CallSource::attempt(const std::string& op, int64_t number,
   const Setting& file = *files[random.below(std::ssize(files))];
   const std::vector<Setting>& tables = file.at("case").items();
   const Setting& table = tables[random.below(std::ssize(tables))];
-  Recipe recipe = Recipe::from(file, table, 1 + random.below(40));
-  recipe.name += fmt::format("-fuzz{}-{}", plan_.seed, number);
-  vary(recipe, random);
-  const std::optional<Call> forward = recipe.call();
+  CallSpec spec = CallSpec::from(file, table, 1 + random.below(40));
+  spec.name += fmt::format("-fuzz{}-{}", plan_.seed, number);
+  vary(spec, random);
+  const std::optional<Call> forward = spec.call();
   if (!forward || elements_of(*forward) > plan_.max_elements) return std::nullopt;
 
-  const std::vector<OpCase> cases = recipe.cases();
+  const std::vector<OpCase> cases = spec.cases();
   std::vector<const OpCase*> fitting;
   for (const OpCase& test : cases) {
     const DType type = test.call.storage;
@@ -62,7 +62,7 @@ std::optional<Draw> CallSource::attempt(const std::string& op, int64_t number,
     fitting.insert(fitting.end(), type == DType::f32 ? 3 : 1, &test);
   }
   if (fitting.empty()) return std::nullopt;
-  return with_inputs(recipe, *fitting[random.below(std::ssize(fitting))]);
+  return with_inputs(spec, *fitting[random.below(std::ssize(fitting))]);
 }
 
 std::optional<Draw> CallSource::draw(const std::string& op, int64_t number) const {

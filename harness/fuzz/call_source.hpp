@@ -5,14 +5,14 @@
 
 namespace lockstep {
 
-/// One of a recipe's calls, with its inputs.
+/// One of a spec's calls, with its inputs.
 struct Draw {
-  Recipe recipe;
+  CallSpec spec;
   SavedCall saved;
 };
 
-/// The recipe's case with this id. Nothing, if it has none or its inputs cannot be made.
-std::optional<Draw> realize(const Recipe& recipe, const std::string& id);
+/// The spec's case with this id. Nothing, if it has none or its inputs cannot be made.
+std::optional<Draw> realize(const CallSpec& spec, const std::string& id);
 
 class CallSource {
  public:

@@ -26,8 +26,8 @@ bool holds_special(const Setting& setting) {
          std::ranges::any_of(setting.children, holds_special);
 }
 
-Recipe::Input input_from(const Port& port, const Setting* fallback, const Setting* own) {
-  Recipe::Input input{&port};
+CallSpec::Input input_from(const Port& port, const Setting* fallback, const Setting* own) {
+  CallSpec::Input input{&port};
   for (const Setting* spec : {fallback, own}) {
     const Setting* sizes = spec && spec->is<Setting::Table>() ? spec->find("shape") : spec;
     if (sizes) input.shape = sizes->shape();
@@ -67,29 +67,29 @@ bool erase_key(Setting& table, std::string_view key) {
   return std::erase_if(table.children, [&](const Setting& child) { return child.name == key; }) > 0;
 }
 
-Recipe Recipe::from(const Setting& file, Setting table, int64_t n) {
-  Recipe recipe{.op = &find_op(file.at("op").text()), .name = table.at("name").text()};
+CallSpec CallSpec::from(const Setting& file, Setting table, int64_t n) {
+  CallSpec spec{.op = &find_op(file.at("op").text()), .name = table.at("name").text()};
   fill_in(table, n);
   const Setting* defaults = file.find("defaults");
-  if (defaults) recipe.defaults = *defaults;
+  if (defaults) spec.defaults = *defaults;
   const Setting& inputs = table.at("inputs");
-  for (const Port& port : recipe.op->inputs) {
+  for (const Port& port : spec.op->inputs) {
     if (port.optional && !inputs.find(port.name)) break;
-    recipe.inputs.push_back(
+    spec.inputs.push_back(
         input_from(port, defaults ? defaults->find(port.name) : nullptr, inputs.find(port.name)));
   }
-  if (recipe.op->gradient && inputs.find("dy")) recipe.dy = inputs.at("dy");
+  if (spec.op->gradient && inputs.find("dy")) spec.dy = inputs.at("dy");
   for (const char* key : {"data", "mean", "spread"}) {
-    if (table.find(key)) recipe.generator.children.push_back(table.at(key));
+    if (table.find(key)) spec.generator.children.push_back(table.at(key));
   }
-  if (table.find("attributes")) recipe.attributes = table.at("attributes").attributes(*recipe.op);
-  for (const AttributeDef& attribute : recipe.op->attributes) {
-    recipe.attributes.emplace(attribute.name, attribute.value);
+  if (table.find("attributes")) spec.attributes = table.at("attributes").attributes(*spec.op);
+  for (const AttributeDef& attribute : spec.op->attributes) {
+    spec.attributes.emplace(attribute.name, attribute.value);
   }
-  return recipe;
+  return spec;
 }
 
-std::optional<Call> Recipe::call() const {
+std::optional<Call> CallSpec::call() const {
   std::vector<TensorType> types;
   types.reserve(inputs.size());
   for (const Input& input : inputs) {
@@ -102,7 +102,7 @@ std::optional<Call> Recipe::call() const {
   }
 }
 
-std::vector<OpCase> Recipe::cases() const {
+std::vector<OpCase> CallSpec::cases() const {
   Setting ports{.name = "inputs"};
   for (const Input& input : inputs) {
     Setting& spec = ports.children.emplace_back(input.generator);
@@ -122,12 +122,12 @@ std::vector<OpCase> Recipe::cases() const {
   return load_op_cases(file);
 }
 
-bool Recipe::special() const {
+bool CallSpec::special() const {
   return (dy && holds_special(*dy)) ||
          std::ranges::any_of(inputs, holds_special, &Input::generator);
 }
 
-std::vector<int64_t*> Recipe::multiples_of(int64_t size) {
+std::vector<int64_t*> CallSpec::multiples_of(int64_t size) {
   std::vector<int64_t*> found;
   for (Input& input : inputs) {
     for (int64_t& extent : input.shape) {
@@ -145,7 +145,7 @@ std::vector<int64_t*> Recipe::multiples_of(int64_t size) {
   return found;
 }
 
-void Recipe::resize(int64_t size, int64_t to, uint64_t chosen) {
+void CallSpec::resize(int64_t size, int64_t to, uint64_t chosen) {
   for (int64_t* number : multiples_of(size)) {
     if ((chosen & 1) != 0) *number = *number / size * to;
     chosen >>= 1;

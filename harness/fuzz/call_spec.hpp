@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-struct Recipe {
+struct CallSpec {
   struct Input {
     const Port* port = nullptr;
     Shape shape;
@@ -25,7 +25,7 @@ struct Recipe {
   std::optional<Setting> defaults;
 
   /// From a file's [[case]] table, with `n` for its sweep. Throws InputError if that does not fit.
-  static Recipe from(const Setting& file, Setting table, int64_t n);
+  static CallSpec from(const Setting& file, Setting table, int64_t n);
 
   /// Nothing, if the op refuses these shapes and attributes.
   std::optional<Call> call() const;
@@ -45,9 +45,9 @@ void set_key(Setting& table, const std::string& key, const decltype(Setting::val
 bool erase_key(Setting& table, std::string_view key);
 
 /// Changes sizes, ranks, attributes and values at random, and only in ways that the op accepts.
-void vary(Recipe& recipe, Random& random);
+void vary(CallSpec& spec, Random& random);
 
-/// Valid recipes that are one step simpler, the boldest first. No chain of them is endless.
-std::vector<Recipe> simpler_than(const Recipe& recipe);
+/// Valid specs that are one step simpler, the boldest first. No chain of them is endless.
+std::vector<CallSpec> simpler_than(const CallSpec& spec);
 
 }  // namespace lockstep

@@ -22,9 +22,9 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-Paths rows_of(const Crew& crew, const std::string& op, const std::string& only) {
+Paths rows_of(const WorkerPool& pool, const std::string& op, const std::string& only) {
   Paths paths;
-  for (const Target& target : crew.targets()) {
+  for (const Target& target : pool.targets()) {
     if (!target.backend || target.name == "ref") continue;
     for (const Kernel& kernel : target.backend->kernels()) {
       if (is_borrowed(*target.backend, kernel)) continue;
@@ -44,7 +44,7 @@ Job job_for(const SavedCall& saved, const Paths& rows, int64_t ticket = 0) {
 std::string cause_of(const Result& result) {
   const Judgement& judgement = result.judgement;
   if (!judgement.failed()) return "";
-  if (result.mishap == "hung") return result.mishap;
+  if (result.crash_or_hang == "hung") return result.crash_or_hang;
   const auto& mismatch = judgement.mismatch;
   if (mismatch && judgement.details[0].starts_with(judgement.tensor + ": " + mismatch->finding)) {
     const bool finite = std::isfinite(mismatch->expected) && std::isfinite(mismatch->actual);
@@ -57,10 +57,10 @@ std::string cause_of(const Result& result) {
 
 class Fuzzer {
  public:
-  Fuzzer(const Catalog& catalog, const FuzzPlan& plan, Crew& crew, const Progress& progress)
-      : catalog_(catalog), plan_(plan), crew_(crew), progress_(progress), source_(catalog, plan) {
+  Fuzzer(const Catalog& catalog, const FuzzPlan& plan, WorkerPool& pool, const Progress& progress)
+      : catalog_(catalog), plan_(plan), pool_(pool), progress_(progress), source_(catalog, plan) {
     for (const std::string& op : plan.ops.empty() ? op_names() : plan.ops) {
-      const Paths rows = rows_of(crew, find_op(op).name, plan.kernel);
+      const Paths rows = rows_of(pool, find_op(op).name, plan.kernel);
       if (rows.empty() || !source_.covers(op)) {
         if (!plan.ops.empty()) report_.calls_of_op[op] = 0;
       } else if (rows_.emplace(op, rows).second) {
@@ -73,10 +73,10 @@ class Fuzzer {
   FuzzReport run() {
     // The last calls may turn out not to count.
     while (!finished()) {
-      crew_.run([this] { return next(); },
+      pool_.run([this] { return next(); },
                 [this](const Job& job, JobOutcome outcome) { record(job, std::move(outcome)); });
     }
-    crew_.never_give_up();
+    pool_.never_give_up();
     for (auto& [row, found] : found_) {
       progress_("shrinking " + row.first, std::ssize(report_.failures), std::ssize(found_));
       report_.failures.push_back(shrink(std::move(found.first), std::move(found.second)));
@@ -147,7 +147,7 @@ class Fuzzer {
 
   /// The result, if the call fails on that row in the same way.
   std::optional<Result> fails_like(const Result& first, const Draw& draw) {
-    JobOutcome outcome = replay(crew_, draw.saved, first.kernel);
+    JobOutcome outcome = replay(pool_, draw.saved, first.kernel);
     apply_known_deviations(catalog_.known, outcome.results);
     for (Result& result : outcome.results) {
       if (cause_of(result) == cause_of(first)) return std::move(result);
@@ -160,9 +160,9 @@ class Fuzzer {
     FuzzFailure failure{.drawn = draw.saved.call, .recurs = fails_like(result, draw).has_value()};
     for (bool shrank = failure.recurs; shrank;) {
       shrank = false;
-      for (const Recipe& recipe : simpler_than(draw.recipe)) {
+      for (const CallSpec& spec : simpler_than(draw.spec)) {
         if (seconds_since(start) > seconds_to_shrink) break;
-        std::optional<Draw> smaller = realize(recipe, draw.saved.case_id);
+        std::optional<Draw> smaller = realize(spec, draw.saved.case_id);
         std::optional<Result> again = smaller ? fails_like(result, *smaller) : std::nullopt;
         if (!smaller || !again) continue;
         draw = std::move(*smaller);
@@ -178,7 +178,7 @@ class Fuzzer {
 
   const Catalog& catalog_;
   const FuzzPlan& plan_;
-  Crew& crew_;
+  WorkerPool& pool_;
   const Progress& progress_;
   const CallSource source_;
   const Clock::time_point start_ = Clock::now();
@@ -217,18 +217,18 @@ std::vector<Result> check_sent_call(const std::vector<Target>& targets, Packet& 
   return results;
 }
 
-JobOutcome replay(Crew& crew, const SavedCall& saved, const std::string& kernel) {
-  std::vector<Job> jobs{job_for(saved, rows_of(crew, saved.call.op, kernel))};
+JobOutcome replay(WorkerPool& pool, const SavedCall& saved, const std::string& kernel) {
+  std::vector<Job> jobs{job_for(saved, rows_of(pool, saved.call.op, kernel))};
   JobOutcome outcome;
-  crew.run([&] { return std::exchange(jobs, {}); },
+  pool.run([&] { return std::exchange(jobs, {}); },
            [&](const Job&, JobOutcome finished) { outcome = std::move(finished); });
   return outcome;
 }
 
-FuzzReport fuzz(const Catalog& catalog, const FuzzPlan& plan, Crew& crew,
+FuzzReport fuzz(const Catalog& catalog, const FuzzPlan& plan, WorkerPool& pool,
                 const Progress& progress) {
-  validate({.kernel = plan.kernel}, crew.targets());
-  return Fuzzer(catalog, plan, crew, progress).run();
+  validate({.kernel = plan.kernel}, pool.targets());
+  return Fuzzer(catalog, plan, pool, progress).run();
 }
 
 }  // namespace lockstep

@@ -5,11 +5,11 @@
 
 namespace lockstep {
 
-/// The work of a crew that is given to `fuzz` or `replay`.
+/// The work of a pool that is given to `fuzz` or `replay`.
 std::vector<Result> check_sent_call(const std::vector<Target>& targets, Packet& request);
 
 /// Runs the call on each of the op's rows, or only on the one with the path `kernel`.
-JobOutcome replay(Crew& crew, const SavedCall& saved, const std::string& kernel);
+JobOutcome replay(WorkerPool& pool, const SavedCall& saved, const std::string& kernel);
 
 struct FuzzPlan {
   std::vector<std::string> ops;  ///< All, if empty.
@@ -45,6 +45,7 @@ struct FuzzReport {
 
 /// Draws calls by varying the catalog's cases. Call number N depends only on the seed, the cases,
 /// the ops that can run, and the plan's types and size.
-FuzzReport fuzz(const Catalog& catalog, const FuzzPlan& plan, Crew& crew, const Progress& progress);
+FuzzReport fuzz(const Catalog& catalog, const FuzzPlan& plan, WorkerPool& pool,
+                const Progress& progress);
 
 }  // namespace lockstep

@@ -9,19 +9,19 @@ namespace {
 
 /// Otherwise both sides would time one program, such as a stale installed build, and always agree.
 void require_own_benchmarks(const Program& program) {
-  const bisect::FootprintWatch watch(program.folder);
+  const bisect::FilesOpenedWatch watch(program.folder);
   try {
     program.run_bench_command();
   } catch (const RunFailure&) {
     return;  // the comparison reports it
   }
-  const std::optional<bisect::Footprint> footprint = watch.finish();
-  if (!footprint) return;
-  if (const auto installed = bisect::installed_namesake(*footprint, program.bench_command)) {
+  const std::optional<bisect::FilesOpened> files_opened = watch.finish();
+  if (!files_opened) return;
+  if (const auto installed = bisect::installed_namesake(*files_opened, program.bench_command)) {
     fail<Unavailable>("--bench runs {} for both revisions, and not their own; give a relative path",
                       installed->string());
   }
-  if (footprint->inputs.empty()) {
+  if (files_opened->inputs.empty()) {
     fail<Unavailable>(
         "--bench opens no file of a revision's checkout, so both would run the same program; give "
         "a relative path");

@@ -57,7 +57,7 @@ Comparison error_drift(const std::string& name,
                     .name = name,
                     .outcome = drifted ? Outcome::fail : Outcome::pass,
                     .summary = fmt::format(
-                        "uses {:.1f}% -> {:.1f}% of its allowance on average, and at most "
+                        "uses {:.1f}% -> {:.1f}% of its tolerance on average, and at most "
                         "{:.0f}% -> {:.0f}%",
                         100 * mean_before, 100 * mean_after, 100 * worst_before, 100 * worst_after),
                     .before = mean_before,

@@ -12,7 +12,7 @@ std::string some_of(const std::vector<std::string>& names);
 
 /// Fails each row that no longer runs a case, or is newly excused from one.
 void add_coverage(const Checks& base, const Checks& head, Comparisons& all);
-/// Fails each row that uses markedly more of its allowance.
+/// Fails each row that uses markedly more of its tolerance.
 void add_error_drift(const Checks& base, const Checks& head, Comparisons& all);
 
 }  // namespace lockstep::gate

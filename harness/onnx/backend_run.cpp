@@ -6,7 +6,7 @@ namespace lockstep::model {
 namespace {
 
 /// The row that a network would get.
-std::pair<const Kernel*, Plan> choose_row(const Backend& backend, const Call& call, bool tf32) {
+std::pair<const Kernel*, Plan> choose_kernel(const Backend& backend, const Call& call, bool tf32) {
   std::string reason = "it has no such op";
   for (const bool wants_tf32 : {tf32, false}) {
     for (const Kernel& kernel : backend.kernels()) {
@@ -58,7 +58,7 @@ class JudgedMachine final : public Machine {
   std::vector<Value> run(const Call& call, const std::vector<Value>& inputs) override {
     // The oracle goes first, since kernels trust their indices.
     const auto step = oracle_.step(calls_++, call, inputs);
-    const auto [kernel, plan] = choose_row(backend_, call, tf32_);
+    const auto [kernel, plan] = choose_kernel(backend_, call, tf32_);
     result_.placement = Placement::backend;
     result_.kernels.push_back(fmt::format("{} on {}", call.op, kernel->path));
     std::vector<Value> outputs = execute(backend_, plan, call, inputs);
@@ -92,7 +92,7 @@ class JudgedMachine final : public Machine {
 /// The oracle's outputs in their own types, so that the nodes after a lost one are still checked.
 std::vector<Value> stand_ins(const NodeOracle& oracle) {
   std::vector<Value> outputs = oracle.outputs();
-  for (Value& y : outputs) y = y.real() ? value_from(y.type, y.shape, *y.reals) : y;
+  for (Value& y : outputs) y = y.real() ? value_from(y.type, y.shape, *y.floats) : y;
   return outputs;
 }
 

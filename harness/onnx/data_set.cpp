@@ -43,7 +43,8 @@ bool lends_its_type(const Model& model, const std::string& name) {
   return std::ranges::none_of(model.nodes, reads) && std::ranges::count(model.outputs, name) == 0;
 }
 
-/// Reals are rounded to the input's type, as NumPy's float64 usually needs. All must fit its range.
+/// Floats are rounded to the input's type, as NumPy's float64 usually needs. All must fit its
+/// range.
 Value fitted(const Model& model, const GraphInput& input, const Value& given,
              const std::string& file) {
   const auto fits = [](int64_t size, const Dimension& d) { return d.size < 0 || d.size == size; };

@@ -55,7 +55,7 @@ class Lowering {
   Value scale(const Value& x, double factor);
   Value clip(const Value& x, double low, double high);
 
-  // These take any type. Reals go to the machine, and the rest stay on the host.
+  // These take any type. Floats go to the machine, and the rest stay on the host.
   Value cast(const Value& x, ElementType type);
   Value where(const Value& condition, const Value& a, const Value& b);
   Value transpose(const Value& x, const Shape& order);

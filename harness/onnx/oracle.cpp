@@ -50,7 +50,7 @@ std::shared_ptr<const Step> evaluate_step(const Call& call, const std::vector<Va
 
 bool same_elements(const Value& a, const Value& b) {
   if (!a.real()) return *a.integers == *b.integers;
-  return a.reals == b.reals || *a.reals == *b.reals;
+  return a.floats == b.floats || *a.floats == *b.floats;
 }
 
 /// Evaluates each call, but not its errors.
@@ -81,12 +81,12 @@ class NoisyMachine final : public Machine {
     const Value& clean = step.results[port];
     const DType stored = dtype_of(clean.type);
     // A result that fits its type is not rounded. For other ops that may be chance, but a shape
-    // that is worked out in reals relies on it.
+    // that is worked out in floats relies on it.
     const bool keeps_exact =
         node_.fixed || op == "add" || op == "subtract" || op == "multiply" || op == "scale";
     const double amplitude = std::sqrt(3.0) * roundoff_of(clean.type);  // for a variance of 1
     const uint32_t salt = salts_.word();
-    std::vector<double> values = *clean.reals;
+    std::vector<double> values = *clean.floats;
     // Equal results get equal noise, as they get equal rounding errors from a real kernel.
     std::vector<double> draws(values.size());
     draws_by_value(values, salt, draws);
@@ -211,16 +211,16 @@ std::shared_ptr<const Step> NodeOracle::step(size_t index, const Call& call,
 std::vector<Expectation> NodeOracle::expectations(bool tf32) const {
   std::vector<Expectation> result(outputs_.size());
   std::set<const void*> rounded;
-  const auto is_rounded = [&](const Value& value) { return rounded.contains(value.reals.get()); };
+  const auto is_rounded = [&](const Value& value) { return rounded.contains(value.floats.get()); };
   for (const auto& step : steps_) {
     const bool inherits = std::ranges::any_of(step->inputs, is_rounded);
     for (size_t port = 0; port < step->results.size(); ++port) {
       const Expected& expected = step->expected[port];
       if (inherits || std::ranges::any_of(expected.values, &Approx::bound)) {
-        rounded.insert(step->results[port].reals.get());
+        rounded.insert(step->results[port].floats.get());
       }
       for (size_t i = 0; i < outputs_.size() && !inherits; ++i) {
-        if (outputs_[i].reals != step->results[port].reals) continue;
+        if (outputs_[i].floats != step->results[port].floats) continue;
         result[i] = {outputs_[i], expected, step->regime};
         result[i].expected.shape = outputs_[i].shape;
       }
@@ -247,7 +247,7 @@ std::vector<Expectation> NodeOracle::expectations(bool tf32,
   for (uint32_t run = 0; run < noisy_runs; ++run) {
     std::vector<Value> inputs = inputs_;
     for (const size_t i : unrounded) {
-      std::vector<double> values = *inputs[i].reals;
+      std::vector<double> values = *inputs[i].floats;
       const DType stored = dtype_of(inputs[i].type);
       for (double& value : values) {
         if (std::isfinite(value)) value += half_ulp(stored, value) * random.uniform(-1, 1);

@@ -1,4 +1,4 @@
-// The float64 oracle for a node and for a whole model, and how far honest arithmetic strays from
+// The float64 oracle for a node and for a whole model, and how far correct arithmetic strays from
 // it.
 #pragma once
 
@@ -17,14 +17,14 @@ struct Step {
   std::vector<Value> results;  ///< The expected values, not rounded to their types.
 };
 
-/// A tensor as it should be, with its allowance.
+/// A tensor as it should be, with its tolerance.
 struct Expectation {
   Value value;
   Expected expected;
   Regime regime = Regime::exact;
 };
 
-/// The unit of the errors in a call's or a tensor's allowance.
+/// The unit of the errors in a call's or a tensor's tolerance.
 double roundoff_of(ElementType type);
 
 /// One node, evaluated in float64 on the inputs given.
@@ -37,7 +37,7 @@ class NodeOracle final : private Machine {
   std::shared_ptr<const Step> step(size_t index, const Call& call,
                                    const std::vector<Value>& inputs) const;
   /// For a runtime whose calls cannot be seen. An output that one call rounds has that call's
-  /// allowance, and any other has the envelope of noisy runs of the node.
+  /// tolerance, and any other has the envelope of noisy runs of the node.
   std::vector<Expectation> expectations(bool tf32) const;
   /// The same, if the inputs at these positions were wider than the 16-bit copies that it was
   /// given.

@@ -63,14 +63,14 @@ double Value::only() const {
 Value Value::reshaped(Shape sizes) const {
   require(element_count(sizes) == count(), "shape {} cannot become {}", to_string(shape),
           to_string(sizes));
-  return {type, std::move(sizes), reals, integers};
+  return {type, std::move(sizes), floats, integers};
 }
 
 Tensor Value::tensor() const {
   Tensor result;
   result.shape = shape;
   result.dtype = real() ? dtype_of(type) : DType::f64;
-  result.values = real() ? *reals : std::vector<double>(integers->begin(), integers->end());
+  result.values = real() ? *floats : std::vector<double>(integers->begin(), integers->end());
   return result;
 }
 
@@ -138,7 +138,7 @@ Value to_value(const OnnxTensor& tensor) {
 OnnxTensor to_onnx(std::string name, const Value& value) {
   const size_t width = element_bytes(value.type);
   std::string bytes(value.count() * width, '\0');
-  if (value.real()) info(dtype_of(value.type)).encode(*value.reals, bytes.data());
+  if (value.real()) info(dtype_of(value.type)).encode(*value.floats, bytes.data());
   for (int64_t i = 0; !value.real() && i < value.count(); ++i) {
     std::memcpy(&bytes[i * width], &(*value.integers)[i], width);
   }

@@ -22,21 +22,21 @@ bool is_real(ElementType type);
 DType dtype_of(ElementType type);
 ElementType element_type_of(DType dtype);
 
-/// Its elements never change, so copies and reshapes share them. The engine knows only reals and
+/// Its elements never change, so copies and reshapes share them. The engine knows only floats and
 /// indices, so integers and bools are kept here, in 64 bits, and computed on the host.
 struct Value {
   ElementType type = ElementType::undefined;
   Shape shape;
-  std::shared_ptr<const std::vector<double>> reals;
+  std::shared_ptr<const std::vector<double>> floats;
   std::shared_ptr<const std::vector<int64_t>> integers;
 
   /// False for an optional input or output that is left out.
   explicit operator bool() const { return type != ElementType::undefined; }
-  bool real() const { return reals != nullptr; }
-  int64_t count() const { return reals ? std::ssize(*reals) : std::ssize(*integers); }
+  bool real() const { return floats != nullptr; }
+  int64_t count() const { return floats ? std::ssize(*floats) : std::ssize(*integers); }
   int64_t rank() const { return std::ssize(shape); }
-  double number(int64_t i) const { return reals ? (*reals)[i] : double((*integers)[i]); }
-  /// Throws InputError if it holds reals.
+  double number(int64_t i) const { return floats ? (*floats)[i] : double((*integers)[i]); }
+  /// Throws InputError if it holds floats.
   const std::vector<int64_t>& whole_numbers() const;
   /// Its only element. Throws InputError if it has more or none.
   double only() const;

@@ -31,16 +31,16 @@ Finding finding_of(const std::string& tensor, const Diagnosis& diagnosis, std::s
 
 Finding explain(const std::string& tensor, const Expected& expected, Regime regime, double roundoff,
                 const Tensor& actual, const Comparison& comparison) {
-  std::vector<double> allowances;
-  allowances.reserve(expected.count());
+  std::vector<double> tolerances;
+  tolerances.reserve(expected.count());
   for (const Approx& element : expected.values) {
     const double scales = regime == Regime::correlated ? element.bound
                           : regime == Regime::envelope ? 6 * std::sqrt(element.variance)
                           : regime == Regime::exact    ? 0
                                                        : 4 * std::sqrt(element.variance);
-    allowances.push_back(scales * roundoff + half_ulp(actual.dtype, element.value));
+    tolerances.push_back(scales * roundoff + half_ulp(actual.dtype, element.value));
   }
-  Diagnosis diagnosis = diagnose(expected.tensor(DType::f64), actual, allowances);
+  Diagnosis diagnosis = diagnose(expected.tensor(DType::f64), actual, tolerances);
   if (diagnosis.cause == Cause::unknown) diagnosis.finding = comparison.finding;
   return finding_of(tensor, diagnosis,
                     describe_worst(comparison.worst, comparison.expected, comparison.actual,
@@ -81,11 +81,11 @@ void Grade::compare(const std::string& tensor, const Expectation& expectation, c
   const Value& wanted = expectation.value;
   if (actual.type != wanted.type || actual.shape != wanted.shape) {
     used = HUGE_VAL;
-    const std::vector<double> allowances(wanted.count());
+    const std::vector<double> tolerances(wanted.count());
     return fail(finding_of(
         tensor,
         actual.shape == wanted.shape ? Diagnosis{.finding = "the types differ"}
-                                     : diagnose(wanted.tensor(), actual.tensor(), allowances),
+                                     : diagnose(wanted.tensor(), actual.tensor(), tolerances),
         fmt::format("expected {}, got {}", to_string(wanted), to_string(actual))));
   }
   compare(tensor, expectation.expected, expectation.regime, actual, numerics);

@@ -15,11 +15,11 @@ struct Finding {
 
 /// The outcome of some comparisons.
 struct Grade {
-  double used = 0;                 ///< The largest share of an allowance.
+  double used = 0;                 ///< The largest share of a tolerance.
   std::optional<Finding> failure;  ///< The first.
 
   void fail(Finding finding);
-  /// `numerics` counts for the allowance of a single call. An envelope has it built in.
+  /// `numerics` counts for the tolerance of a single call. An envelope has it built in.
   void compare(const std::string& tensor, const Expected& expected, Regime regime,
                const Value& actual, const Numerics& numerics);
   /// Also compares the types and shapes.

@@ -14,7 +14,7 @@ enum class Status : uint8_t { pass, fail, declined, unavailable, known };
 /// What checking found, apart from where.
 struct Judgement {
   Status status = Status::pass;
-  double used = 0;  ///< The largest share of an allowance.
+  double used = 0;  ///< The largest share of a tolerance.
   std::vector<std::string> details;
   /// The first tensor that failed, and how.
   std::string tensor;
@@ -61,7 +61,7 @@ struct Result {
   Judgement judgement;
   std::string saved_on;  ///< For a checkpoint, the backend that wrote it.
   /// "crashed" or "hung", if that is how it failed. Reports give it as the status.
-  std::string mishap;
+  std::string crash_or_hang;
   /// A call that fails alone, if it is not that of a case.
   std::shared_ptr<const SavedCall> call;
 };

@@ -52,12 +52,12 @@ class CallCheck {
       return;
     }
     inputs_ = encode_inputs(trial_.call, trial_.inputs);
-    Rig rig(backend_, trial_.call, std::move(std::get<Plan>(prepared)), guard_zones_);
-    first_ = rig.run_on(inputs_, Garbage::nan, judgement_);
+    GuardedCall runner(backend_, trial_.call, std::move(std::get<Plan>(prepared)), guard_zones_);
+    first_ = runner.run_on(inputs_, Garbage::nan, judgement_);
     const std::vector<Tensor> outputs = decode_outputs(trial_.call, first_);
     if (witness) witness(backend_, trial_, outputs);
     judge(trial_, outputs, "");
-    judge_repeat(first_, rig.run_on(inputs_, Garbage::large, judgement_), "");
+    judge_repeat(first_, runner.run_on(inputs_, Garbage::large, judgement_), "");
 
     const auto further = [&](bool wanted) {
       return wanted && guard_zones_ && !judgement_.failed();
@@ -75,11 +75,11 @@ class CallCheck {
   }
 
   /// Nothing, if the row declines the call.
-  std::optional<Rig> fresh_rig(const Call& call) const {
+  std::optional<GuardedCall> fresh_call(const Call& call) const {
     Prepared prepared = backend_.prepare(kernel_, call);
     auto* plan = std::get_if<Plan>(&prepared);
     if (!plan) return std::nullopt;
-    return Rig(backend_, call, std::move(*plan), guard_zones_);
+    return GuardedCall(backend_, call, std::move(*plan), guard_zones_);
   }
 
   void judge(const Trial& trial, const std::vector<Tensor>& outputs, const std::string& when) {
@@ -107,32 +107,33 @@ class CallCheck {
   }
 
   void check_after_other_inputs() {
-    std::optional<Rig> rig = fresh_rig(trial_.call);
-    if (!rig) return;
-    rig->run_on(encode_inputs(trial_.call, other_inputs(trial_)), Garbage::nan, judgement_);
-    judge_if_new(rig->run_on(inputs_, Garbage::nan, judgement_), " after a run on other inputs");
+    std::optional<GuardedCall> runner = fresh_call(trial_.call);
+    if (!runner) return;
+    runner->run_on(encode_inputs(trial_.call, other_inputs(trial_)), Garbage::nan, judgement_);
+    judge_if_new(runner->run_on(inputs_, Garbage::nan, judgement_), " after a run on other inputs");
   }
 
   void check_neighbour(const Trial& neighbour) {
     // The call itself goes first each time, in case a cache holds only the latest plan.
-    std::optional<Rig> own = fresh_rig(trial_.call);
+    std::optional<GuardedCall> own = fresh_call(trial_.call);
     if (own) judge_if_new(own->run_on(inputs_, Garbage::nan, judgement_), " after a similar call");
-    std::optional<Rig> rig = fresh_rig(neighbour.call);
-    if (!rig) return;
+    std::optional<GuardedCall> runner = fresh_call(neighbour.call);
+    if (!runner) return;
     const Stored outputs =
-        rig->run_on(encode_inputs(neighbour.call, neighbour.inputs), Garbage::nan, judgement_);
+        runner->run_on(encode_inputs(neighbour.call, neighbour.inputs), Garbage::nan, judgement_);
     judge(neighbour, decode_outputs(neighbour.call, outputs),
           fmt::format(" of a next call with {}", difference(trial_.call, neighbour.call)));
   }
 
   void check_on_threads(int threads) {
     const ThreadCount scope(threads);
-    std::optional<Rig> rig = fresh_rig(trial_.call);
-    if (!rig) return;
+    std::optional<GuardedCall> runner = fresh_call(trial_.call);
+    if (!runner) return;
     const std::string when = fmt::format(" on {} thread{}", threads, threads == 1 ? "" : "s");
-    const Stored outputs = rig->run_on(inputs_, Garbage::nan, judgement_);
+    const Stored outputs = runner->run_on(inputs_, Garbage::nan, judgement_);
     judge_if_new(outputs, when);
-    if (threads > 1) judge_repeat(outputs, rig->run_on(inputs_, Garbage::large, judgement_), when);
+    if (threads > 1)
+      judge_repeat(outputs, runner->run_on(inputs_, Garbage::large, judgement_), when);
   }
 
   /// Another thread runs its own plan on other values. On a busy machine the two seldom meet, so
@@ -141,8 +142,8 @@ class CallCheck {
     constexpr int enough_meetings = 3;
     const std::string when = " beside a second caller";
     const ThreadCount scope(1);
-    std::optional<Rig> own = fresh_rig(trial_.call);
-    std::optional<Rig> other = fresh_rig(trial_.call);
+    std::optional<GuardedCall> own = fresh_call(trial_.call);
+    std::optional<GuardedCall> other = fresh_call(trial_.call);
     if (!own || !other) return;
     const Stored alone = own->run_on(inputs_, Garbage::nan, judgement_);
     other->load(encode_inputs(trial_.call, other_inputs(trial_)), Garbage::nan);

@@ -25,7 +25,7 @@ struct Trial {
 };
 
 Trial make_trial(const Call& call, Inputs inputs, bool correlated = false);
-/// Completes the allowances from what the data shows. A golden pins those from before this.
+/// Completes the tolerances from what the data shows. A golden pins those from before this.
 Trial with_recurring_errors(Trial trial);
 
 /// Runs one row twice, on outputs and workspace full of garbage. Beside the values it checks that

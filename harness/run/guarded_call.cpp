@@ -31,7 +31,7 @@ Stored encode_inputs(const Call& call, const Inputs& values) {
   return stored;
 }
 
-Rig::Rig(Backend& backend, const Call& call, Plan plan, bool guard_zones)
+GuardedCall::GuardedCall(Backend& backend, const Call& call, Plan plan, bool guard_zones)
     : backend_(backend),
       plan_(std::move(plan)),
       on_host_(dynamic_cast<HostBackend*>(&backend) != nullptr),
@@ -52,21 +52,21 @@ Rig::Rig(Backend& backend, const Call& call, Plan plan, bool guard_zones)
   workspace_ = add("workspace", plan_.workspace_bytes, true);
 }
 
-void* Rig::add(std::string name, size_t size, bool writable) {
+void* GuardedCall::add(std::string name, size_t size, bool writable) {
   Watched& watched = buffers_.emplace_back(Watched{std::move(name), size, writable});
   if (before_ + size + after_ == 0) return nullptr;
   watched.buffer = backend_.allocate(before_ + size + after_);
   return static_cast<std::byte*>(watched.buffer.get()) + before_;
 }
 
-std::span<std::byte> Rig::view_of(const Watched& watched) {
+std::span<std::byte> GuardedCall::view_of(const Watched& watched) {
   const size_t bytes = before_ + watched.size + after_;
   if (on_host_) return {static_cast<std::byte*>(watched.buffer.get()), bytes};
   if (staging_.size() < bytes) staging_.resize(bytes);
   return {staging_.data(), bytes};
 }
 
-void Rig::load(const Stored& inputs, Garbage garbage) {
+void GuardedCall::load(const Stored& inputs, Garbage garbage) {
   for (size_t i = 0; i < buffers_.size(); ++i) {
     const Watched& watched = buffers_[i];
     if (!watched.buffer) continue;
@@ -82,12 +82,12 @@ void Rig::load(const Stored& inputs, Garbage garbage) {
   }
 }
 
-void Rig::run() {
+void GuardedCall::run() {
   plan_.run({inputs_, outputs_, workspace_});
   backend_.synchronize();
 }
 
-Stored Rig::collect(const Stored& inputs, Judgement& judgement) {
+Stored GuardedCall::collect(const Stored& inputs, Judgement& judgement) {
   Stored outputs(buffer_of_output_.size());
   for (size_t i = 0; i < buffers_.size(); ++i) {
     const Watched& watched = buffers_[i];
@@ -115,7 +115,7 @@ Stored Rig::collect(const Stored& inputs, Judgement& judgement) {
   return outputs;
 }
 
-Stored Rig::run_on(const Stored& inputs, Garbage garbage, Judgement& judgement) {
+Stored GuardedCall::run_on(const Stored& inputs, Garbage garbage, Judgement& judgement) {
   load(inputs, garbage);
   run();
   return collect(inputs, judgement);

@@ -21,9 +21,9 @@ Stored encode_inputs(const Call& call, const Inputs& values);
 enum class Garbage : uint8_t { nan = 0xFF, large = 0x7B };
 
 /// A plan with memory of its own, in which each buffer has guard zones.
-class Rig {
+class GuardedCall {
  public:
-  Rig(Backend& backend, const Call& call, Plan plan, bool guard_zones);
+  GuardedCall(Backend& backend, const Call& call, Plan plan, bool guard_zones);
 
   void load(const Stored& inputs, Garbage garbage);
   void run();

@@ -174,7 +174,7 @@ void Worker::pass_on_output() {
   last_words_.assign(block.data(), count);
 }
 
-Reply Worker::mishap(const char* kind, const std::string& headline) {
+Reply Worker::crash_or_hang(const char* kind, const std::string& headline) {
   Reply reply{"", kind, {fmt::format("{}: {}", kind, headline)}, beacon_->target, beacon_->row};
   pass_on_output();
   if (const std::string line = last_line(last_words_); !line.empty()) {
@@ -220,7 +220,7 @@ std::vector<Reply> Worker::advance() {
     if (unanswered_ == 0 && !replies.empty()) replies.pop_back();
     const std::string headline =
         status && signal == 0 ? "the worker " + describe_status(*status) : signal_name(signal);
-    replies.push_back(mishap("crashed", headline));
+    replies.push_back(crash_or_hang("crashed", headline));
     return replies;
   }
   if (const uint64_t beats = beacon_->beats;
@@ -228,7 +228,7 @@ std::vector<Reply> Worker::advance() {
     watchdog_->progress();
   }
   if (unanswered_ == 0) return replies;
-  if (const auto hang = watchdog_->look()) replies.push_back(mishap("hung", *hang));
+  if (const auto hang = watchdog_->look()) replies.push_back(crash_or_hang("hung", *hang));
   return replies;
 }
 

@@ -33,7 +33,7 @@ Beacon& beacon();
 struct Reply {
   std::string bytes;
   /// Empty, or else "crashed" or "hung", and then the worker is of no more use.
-  std::string mishap;
+  std::string crash_or_hang;
   std::vector<std::string> details;
   int target = -1;
   int row = -1;
@@ -56,7 +56,7 @@ class Worker {
  private:
   std::vector<Reply> take_replies();
   void pass_on_output();
-  Reply mishap(const char* kind, const std::string& headline);
+  Reply crash_or_hang(const char* kind, const std::string& headline);
 
   Descriptor channel_;
   Descriptor output_;

@@ -75,25 +75,25 @@ Result take_result(Packet& reply) {
   return result;
 }
 
-void mark(Row row) {
+void mark(KernelIndex row) {
   beacon().target = row.target;
   beacon().row = row.index;
   ++beacon().beats;
 }
 
-class Member {
+class WorkerLoop {
  public:
-  Member(const std::vector<std::string>& backends, const JobRunner& work)
+  WorkerLoop(const std::vector<std::string>& backends, const JobRunner& work)
       : backends_(backends), work_(work) {}
 
   std::string answer(Packet request) {
-    const auto errand = request.take<Errand>();
+    const auto kind = request.take<RequestKind>();
     const auto openings = request.take<std::vector<Opening>>();
     request.get(barred_);
     if (targets_.empty()) open(openings);
     mark({});
     Packet reply;
-    if (errand == Errand::survey) {
+    if (kind == RequestKind::survey) {
       reply.put(targets_.size());
       for (const Target& target : targets_) put_target(reply, target);
       return reply.bytes();
@@ -131,10 +131,12 @@ class Member {
   /// The rows are changed in place, so that every check leaves marks without knowing of them.
   void observe_rows(Backend& backend, int target) {
     auto& rows = const_cast<std::vector<Kernel>&>(backend.kernels());
-    for (Row row{target, 0}; row.index < std::ssize(rows); ++row.index) {
+    for (KernelIndex row{target, 0}; row.index < std::ssize(rows); ++row.index) {
       auto& prepare = rows[row.index].prepare;
       prepare = [this, row, plain = prepare](const Call& call) {
-        if (std::ranges::count(barred_, row) + std::ranges::count(barred_, Row{row.target}) > 0) {
+        if (std::ranges::count(barred_, row) +
+                std::ranges::count(barred_, KernelIndex{row.target}) >
+            0) {
           throw BackendError(barred_message);
         }
         mark(row);
@@ -163,7 +165,7 @@ class Member {
   const std::vector<std::string>& backends_;
   const JobRunner& work_;
   std::vector<Target> targets_;
-  std::vector<Row> barred_;
+  std::vector<KernelIndex> barred_;
 };
 
 }  // namespace
@@ -180,9 +182,9 @@ void turn_to(const std::vector<Target>& targets, const Target& target) {
   mark({int(&target - targets.data())});
 }
 
-void serve_crew(const std::vector<std::string>& backends, const JobRunner& work) {
-  Member member(backends, work);
-  serve([&](std::string request) { return member.answer(Packet(std::move(request))); });
+void serve_pool(const std::vector<std::string>& backends, const JobRunner& work) {
+  WorkerLoop loop(backends, work);
+  serve([&](std::string request) { return loop.answer(Packet(std::move(request))); });
 }
 
 std::vector<Target> take_targets(Packet& reply) {

@@ -1,4 +1,4 @@
-// The worker's side of a crew, and what the two sides say to each other.
+// The worker's side of a pool, and what the two sides say to each other.
 #pragma once
 
 #include "harness/results/result.hpp"
@@ -19,14 +19,14 @@ struct JobOutcome {
 JobOutcome perform(const JobRunner& work, const std::vector<Target>& targets, Packet request);
 
 /// A row, by its place among the targets and then in that backend's table, or all of them at -1.
-struct Row {
+struct KernelIndex {
   int target = -1;
   int index = -1;
-  auto operator<=>(const Row&) const = default;
+  auto operator<=>(const KernelIndex&) const = default;
 };
 
 enum class Opening : uint8_t { attempt, skip, require };
-enum class Errand : uint8_t { survey, job };
+enum class RequestKind : uint8_t { survey, job };
 
 /// A row that is barred fails with this message instead of running.
 constexpr const char* barred_message =
@@ -35,8 +35,8 @@ constexpr const char* barred_message =
 /// Blames a crash from now on on this backend, until one of its rows is called.
 void turn_to(const std::vector<Target>& targets, const Target& target);
 
-/// A request is its errand, an Opening for each backend, the barred rows, and the job's own bytes.
-[[noreturn]] void serve_crew(const std::vector<std::string>& backends, const JobRunner& work);
+/// A request is its kind, an Opening for each backend, the barred rows, and the job's own bytes.
+[[noreturn]] void serve_pool(const std::vector<std::string>& backends, const JobRunner& work);
 
 /// The reply to a survey.
 std::vector<Target> take_targets(Packet& reply);

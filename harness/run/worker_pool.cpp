@@ -25,13 +25,14 @@ bool was_barred(const Result& result) {
 
 }  // namespace
 
-Crew::Crew(const std::vector<std::string>& backends, const CrewOptions& options, JobRunner work)
+WorkerPool::WorkerPool(const std::vector<std::string>& backends, const WorkerPoolOptions& options,
+                       JobRunner work)
     : options_(options), work_(std::move(work)) {
   std::vector<std::string> names;
   for (const std::string& name : backends) {
     if (std::ranges::count(names, name) == 0) names.push_back(name);
   }
-  if (is_worker()) serve_crew(names, work_);
+  if (is_worker()) serve_pool(names, work_);
   if (own_program().empty()) options_.jobs = 0;
   if (options_.jobs == 0) {
     targets_ = open_targets(names);
@@ -44,28 +45,28 @@ Crew::Crew(const std::vector<std::string>& backends, const CrewOptions& options,
   survey();
 }
 
-void Crew::survey() {
+void WorkerPool::survey() {
   const Clock::time_point start = Clock::now();
   openings_.assign(targets_.size(), Opening::attempt);
-  Post& post = posts_.emplace_back();
-  post.jobs.push_back({"startup"});
+  Slot& slot = slots_.emplace_back();
+  slot.jobs.push_back({"startup"});
   for (;;) {
-    send(post, Errand::survey);
-    std::vector<std::pair<Post*, Reply>> replies;
+    send(slot, RequestKind::survey);
+    std::vector<std::pair<Slot*, Reply>> replies;
     while (replies.empty()) replies = wait();
     const Reply& reply = replies[0].second;
-    if (reply.mishap.empty()) {
+    if (reply.crash_or_hang.empty()) {
       Packet packet(reply.bytes);
       targets_ = take_targets(packet);
       break;
     }
     if (reply.target < 0) fail<BackendError>("a worker {}", join(reply.details, "\n  "));
-    false_starts_.push_back(result_of(post.jobs[0], reply));
+    false_starts_.push_back(result_of(slot.jobs[0], reply));
     openings_[reply.target] = Opening::skip;
-    post.dismiss();
+    slot.dismiss();
   }
-  post.jobs.clear();
-  post.sent = 0;
+  slot.jobs.clear();
+  slot.sent = 0;
   for (size_t i = 0; i < targets_.size(); ++i) {
     if (openings_[i] == Opening::skip) targets_[i].reason = "it crashed or hung as it started";
     openings_[i] = targets_[i].backend ? Opening::require : Opening::skip;
@@ -74,32 +75,32 @@ void Crew::survey() {
   hire_from_ = Clock::now() + std::max<Clock::duration>(Clock::now() - start, 200ms);
 }
 
-void Crew::send(Post& post, Errand errand) {
-  std::vector<Row> barred;
-  barred.reserve(post.mishaps.size() + strikes_.size());
-  for (const auto& [row, result] : post.mishaps) barred.push_back(row);
+void WorkerPool::send(Slot& slot, RequestKind kind) {
+  std::vector<KernelIndex> barred;
+  barred.reserve(slot.crashes.size() + strikes_.size());
+  for (const auto& [row, result] : slot.crashes) barred.push_back(row);
   for (const auto& [row, count] : strikes_) {
     if (count >= strikes_to_give_up) barred.push_back(row);
   }
-  if (!post.worker) post.worker = std::make_unique<Worker>(options_.patience, options_.jobs > 1);
-  const Job& job = post.jobs[post.sent++];
-  post.worker->send(Packet().put(errand, openings_, barred, job.request.bytes()).bytes());
+  if (!slot.worker) slot.worker = std::make_unique<Worker>(options_.patience, options_.jobs > 1);
+  const Job& job = slot.jobs[slot.sent++];
+  slot.worker->send(Packet().put(kind, openings_, barred, job.request.bytes()).bytes());
 }
 
-void Crew::send_ahead(Post& post) {
+void WorkerPool::send_ahead(Slot& slot) {
   // A job that is sent again has bars of its own, and what waits behind a long one is not shared.
   const auto has_room = [&] {
-    return post.sent == 0 ||
-           (post.mishaps.empty() && post.sent < most_jobs_ahead && post.jobs[post.sent - 1].brief);
+    return slot.sent == 0 ||
+           (slot.crashes.empty() && slot.sent < most_jobs_ahead && slot.jobs[slot.sent - 1].brief);
   };
-  while (post.sent < post.jobs.size() && has_room()) send(post, Errand::job);
+  while (slot.sent < slot.jobs.size() && has_room()) send(slot, RequestKind::job);
 }
 
-void Crew::share_with(Post& idle) {
-  const auto unsent = [](const Post& post) {
-    return post.jobs.empty() ? 0 : post.jobs.size() - std::max<size_t>(post.sent, 1);
+void WorkerPool::share_with(Slot& idle) {
+  const auto unsent = [](const Slot& slot) {
+    return slot.jobs.empty() ? 0 : slot.jobs.size() - std::max<size_t>(slot.sent, 1);
   };
-  Post& busiest = *std::ranges::max_element(posts_, {}, unsent);
+  Slot& busiest = *std::ranges::max_element(slots_, {}, unsent);
   const auto half = std::find_if(busiest.jobs.end() - int64_t(unsent(busiest) + 1) / 2,
                                  busiest.jobs.end(), [](const Job& job) { return !job.follows; });
   std::deque<Job> taken(std::make_move_iterator(half), std::make_move_iterator(busiest.jobs.end()));
@@ -107,33 +108,33 @@ void Crew::share_with(Post& idle) {
   idle.jobs = std::move(taken);
 }
 
-std::vector<std::pair<Crew::Post*, Reply>> Crew::wait() {
+std::vector<std::pair<WorkerPool::Slot*, Reply>> WorkerPool::wait() {
   std::vector<pollfd> events;
   std::chrono::milliseconds longest = 200ms;
-  if (std::ssize(posts_) < options_.jobs && Clock::now() < hire_from_) longest = 20ms;
-  for (Post& post : posts_) {
-    if (post.sent == 0) continue;
+  if (std::ssize(slots_) < options_.jobs && Clock::now() < hire_from_) longest = 20ms;
+  for (Slot& slot : slots_) {
+    if (slot.sent == 0) continue;
     const size_t first = events.size();
-    longest = std::min(longest, post.worker->add_events(events));
+    longest = std::min(longest, slot.worker->add_events(events));
     // Waking for each reply would cost more than a brief job, so they are left to gather.
-    if (post.sent < most_jobs_ahead / 16) continue;
+    if (slot.sent < most_jobs_ahead / 16) continue;
     events[first].events &= ~POLLIN;
     longest = std::min(longest, 1ms);
   }
   poll(events.data(), events.size(), int(longest.count()));
-  std::vector<std::pair<Post*, Reply>> replies;
-  for (Post& post : posts_) {
-    if (post.sent == 0) continue;
-    for (Reply& reply : post.worker->advance()) replies.emplace_back(&post, std::move(reply));
+  std::vector<std::pair<Slot*, Reply>> replies;
+  for (Slot& slot : slots_) {
+    if (slot.sent == 0) continue;
+    for (Reply& reply : slot.worker->advance()) replies.emplace_back(&slot, std::move(reply));
   }
   return replies;
 }
 
-Result Crew::result_of(const Job& job, const Reply& reply) const {
+Result WorkerPool::result_of(const Job& job, const Reply& reply) const {
   Result result{.case_id = job.case_id,
                 .op = job.op,
                 .judgement = {.status = Status::fail, .details = reply.details},
-                .mishap = reply.mishap};
+                .crash_or_hang = reply.crash_or_hang};
   if (reply.target < 0) return result;
   result.backend = targets_.at(reply.target).name;
   if (reply.row < 0) return result;
@@ -144,9 +145,9 @@ Result Crew::result_of(const Job& job, const Reply& reply) const {
   return result;
 }
 
-void Crew::forgive(const std::vector<Result>& results) {
+void WorkerPool::forgive(const std::vector<Result>& results) {
   std::erase_if(strikes_, [&](const auto& entry) {
-    const Row row = entry.first;
+    const KernelIndex row = entry.first;
     const Target& target = targets_[row.target];
     return std::ranges::any_of(results, [&](const Result& result) {
       if (result.judgement.status != Status::pass || result.backend != target.name) return false;
@@ -157,47 +158,47 @@ void Crew::forgive(const std::vector<Result>& results) {
   });
 }
 
-std::optional<JobOutcome> Crew::settle(Post& post, const Reply& reply) {
+std::optional<JobOutcome> WorkerPool::settle(Slot& slot, const Reply& reply) {
   JobOutcome outcome;
-  if (reply.mishap.empty()) {
+  if (reply.crash_or_hang.empty()) {
     Packet packet(reply.bytes);
     bool spoiled = false;
     outcome = take_outcome(packet, spoiled);
-    --post.sent;
-    if (spoiled) post.dismiss();
+    --slot.sent;
+    if (spoiled) slot.dismiss();
   } else {
-    post.dismiss();
-    const Row row{reply.target, reply.row};
-    const bool fresh = post.mishaps.emplace(row, result_of(post.jobs[0], reply)).second;
+    slot.dismiss();
+    const KernelIndex row{reply.target, reply.row};
+    const bool fresh = slot.crashes.emplace(row, result_of(slot.jobs[0], reply)).second;
     if (fresh && row.target >= 0) {
-      if (gives_up_) strikes_[row] += reply.mishap == "hung" ? strikes_for_a_hang : 1;
+      if (gives_up_) strikes_[row] += reply.crash_or_hang == "hung" ? strikes_for_a_hang : 1;
       return std::nullopt;  // the job's other rows still deserve their results
     }
   }
 
   forgive(outcome.results);
   std::erase_if(outcome.results, [&](const Result& result) {
-    return was_barred(result) && std::ranges::any_of(post.mishaps, [&](const auto& entry) {
+    return was_barred(result) && std::ranges::any_of(slot.crashes, [&](const auto& entry) {
              return entry.second.backend == result.backend;
            });
   });
   for (Result& result : outcome.results) {
     if (was_barred(result)) result.judgement = {Status::unavailable, 0, {barred_message}};
   }
-  for (auto& [row, result] : post.mishaps) outcome.results.push_back(std::move(result));
-  post.mishaps.clear();
+  for (auto& [row, result] : slot.crashes) outcome.results.push_back(std::move(result));
+  slot.crashes.clear();
   return outcome;
 }
 
-Crew::Post* Crew::vacancy() {
-  for (Post& post : posts_) {
-    if (post.jobs.empty()) return &post;
+WorkerPool::Slot* WorkerPool::vacancy() {
+  for (Slot& slot : slots_) {
+    if (slot.jobs.empty()) return &slot;
   }
-  const bool hires = std::ssize(posts_) < options_.jobs && Clock::now() >= hire_from_;
-  return hires ? &posts_.emplace_back() : nullptr;
+  const bool hires = std::ssize(slots_) < options_.jobs && Clock::now() >= hire_from_;
+  return hires ? &slots_.emplace_back() : nullptr;
 }
 
-void Crew::run(const std::function<std::vector<Job>()>& next, const Done& done) {
+void WorkerPool::run(const std::function<std::vector<Job>()>& next, const Done& done) {
   if (options_.jobs == 0) {
     for (std::vector<Job> jobs = next(); !jobs.empty(); jobs = next()) {
       for (const Job& job : jobs) done(job, perform(work_, targets_, job.request));
@@ -206,21 +207,21 @@ void Crew::run(const std::function<std::vector<Job>()>& next, const Done& done) 
   }
   // The next jobs are made while the workers are busy.
   for (std::vector<Job> waiting = next();;) {
-    while (Post* post = vacancy()) {
-      std::ranges::move(waiting, std::back_inserter(post->jobs));
-      if (waiting.empty()) share_with(*post);
-      if (post->jobs.empty()) break;
-      send_ahead(*post);
+    while (Slot* slot = vacancy()) {
+      std::ranges::move(waiting, std::back_inserter(slot->jobs));
+      if (waiting.empty()) share_with(*slot);
+      if (slot->jobs.empty()) break;
+      send_ahead(*slot);
       if (!waiting.empty()) waiting = next();
     }
-    for (Post& post : posts_) send_ahead(post);
-    if (std::ranges::all_of(posts_, [](const Post& post) { return post.jobs.empty(); })) return;
-    for (const auto& [post, reply] : wait()) {
-      if (!post->worker) continue;  // a spoiled worker's later jobs are done again
-      std::optional<JobOutcome> outcome = settle(*post, reply);
+    for (Slot& slot : slots_) send_ahead(slot);
+    if (std::ranges::all_of(slots_, [](const Slot& slot) { return slot.jobs.empty(); })) return;
+    for (const auto& [slot, reply] : wait()) {
+      if (!slot->worker) continue;  // a spoiled worker's later jobs are done again
+      std::optional<JobOutcome> outcome = settle(*slot, reply);
       if (!outcome) continue;
-      const Job job = std::move(post->jobs.front());
-      post->jobs.pop_front();
+      const Job job = std::move(slot->jobs.front());
+      slot->jobs.pop_front();
       done(job, std::move(*outcome));
     }
   }

@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-struct CrewOptions {
+struct WorkerPoolOptions {
   /// The most workers at once. With none the work is done in this process, unprotected.
   int jobs = 0;
   Patience patience;
@@ -23,11 +23,12 @@ struct Job {
   bool follows = false;  ///< It reuses the work of the job before it, so they stay together.
 };
 
-class Crew {
+class WorkerPool {
  public:
   /// In a worker this serves `work`, and does not return. A worker has the same command line, so
   /// it must come this far without writing anything.
-  Crew(const std::vector<std::string>& backends, const CrewOptions& options, JobRunner work);
+  WorkerPool(const std::vector<std::string>& backends, const WorkerPoolOptions& options,
+             JobRunner work);
 
   /// With workers these only describe the backends and list their rows, and can run nothing.
   const std::vector<Target>& targets() const { return targets_; }
@@ -45,11 +46,11 @@ class Crew {
   }
 
  private:
-  struct Post {
+  struct Slot {
     std::unique_ptr<Worker> worker;
     std::deque<Job> jobs;
-    size_t sent = 0;                ///< How many of them the worker has been given.
-    std::map<Row, Result> mishaps;  ///< Of the first job, so far.
+    size_t sent = 0;                        ///< How many of them the worker has been given.
+    std::map<KernelIndex, Result> crashes;  ///< Of the first job, so far.
 
     void dismiss() {
       worker.reset();
@@ -58,25 +59,25 @@ class Crew {
   };
 
   void survey();
-  void send(Post& post, Errand errand);
-  void send_ahead(Post& post);
-  /// Takes over the later half of the jobs that another post has not sent.
-  void share_with(Post& idle);
-  /// Waits for a while. Returns what has come, in each post's order.
-  std::vector<std::pair<Post*, Reply>> wait();
+  void send(Slot& slot, RequestKind kind);
+  void send_ahead(Slot& slot);
+  /// Takes over the later half of the jobs that another slot has not sent.
+  void share_with(Slot& idle);
+  /// Waits for a while. Returns what has come, in each slot's order.
+  std::vector<std::pair<Slot*, Reply>> wait();
   /// Nothing, if the job has to be sent again.
-  std::optional<JobOutcome> settle(Post& post, const Reply& reply);
+  std::optional<JobOutcome> settle(Slot& slot, const Reply& reply);
   Result result_of(const Job& job, const Reply& reply) const;
   void forgive(const std::vector<Result>& results);
-  Post* vacancy();
+  Slot* vacancy();
 
-  CrewOptions options_;
+  WorkerPoolOptions options_;
   JobRunner work_;
   std::vector<Target> targets_;
   std::vector<Opening> openings_;
   std::vector<Result> false_starts_;
-  std::list<Post> posts_;
-  std::map<Row, int> strikes_;
+  std::list<Slot> slots_;
+  std::map<KernelIndex, int> strikes_;
   bool gives_up_ = true;
   std::chrono::steady_clock::time_point hire_from_;
 };

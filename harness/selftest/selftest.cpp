@@ -9,71 +9,71 @@
 namespace lockstep {
 namespace {
 
-void record(Specimen& specimen, const Result& result, Suite suite) {
+void record(PlantedKernel& planted, const Result& result, Suite suite) {
   const Status status = result.judgement.status;
-  const bool own = result.kernel.starts_with(specimen.name + "/");
-  if (own && (status == Status::pass || status == Status::fail)) ++specimen.checks;
+  const bool own = result.kernel.starts_with(planted.name + "/");
+  if (own && (status == Status::pass || status == Status::fail)) ++planted.checks;
   if (!result.judgement.failed()) return;
-  if (specimen.failures++ == 0) {
-    specimen.first_failure = result;
-    specimen.needed = suite;
+  if (planted.failures++ == 0) {
+    planted.first_failure = result;
+    planted.needed = suite;
   }
-  if (result.op != whole_network) specimen.accused.insert(result.op);
+  if (result.op != whole_network) planted.accused.insert(result.op);
 }
 
 /// The ordinary check, which is told nothing but the backends' names.
-void check_together(const std::vector<Specimen*>& group, const Catalog& catalog,
+void check_together(const std::vector<PlantedKernel*>& group, const Catalog& catalog,
                     const Selection& selection) {
   if (group.empty()) return;
   std::vector<std::string> names;
   names.reserve(group.size());
-  for (const Specimen* specimen : group) names.push_back(specimen->name);
+  for (const PlantedKernel* planted : group) names.push_back(planted->name);
   const CheckReport report = run_check(catalog, selection, open_targets(names), [](auto&&...) {});
   require(report.errors.empty(), "{}", join(report.errors, "\n"));
   for (const Result& result : report.results) {
-    const auto specimen = std::ranges::find(group, result.backend, &Specimen::name);
-    if (specimen == group.end()) {
+    const auto planted = std::ranges::find(group, result.backend, &PlantedKernel::name);
+    if (planted == group.end()) {
       require(!result.judgement.failed(), "{}: {}", result.case_id, result.judgement.details[0]);
-    } else if (result.case_id != "coverage") {  // an idle specimen shows in its count of checks
-      record(**specimen, result, selection.suite);
+    } else if (result.case_id != "coverage") {  // an idle planted shows in its count of checks
+      record(**planted, result, selection.suite);
     }
   }
 }
 
-/// The specimens share each case's oracle. The first honest one is the others' twin.
-void check_op(const std::string& op, const std::vector<Specimen*>& group, const Catalog& catalog,
-              Suite suite) {
+/// The planted_kernels share each case's oracle. The first correct one is the others' twin.
+void check_op(const std::string& op, const std::vector<PlantedKernel*>& group,
+              const Catalog& catalog, Suite suite) {
   Selection selection{.suite = suite, .ops = {op}};
-  for (const Specimen* specimen : group) {
-    for (const DType type : specimen->types) selection.precisions.push_back({type});
+  for (const PlantedKernel* planted : group) {
+    for (const DType type : planted->types) selection.precisions.push_back({type});
   }
   PerPeer<bool> twin_rejected{};
   const OutputWitness scorer([&](const Backend& backend, const Trial& trial, const auto& outputs) {
-    Specimen& specimen = **std::ranges::find(group, backend.name(), &Specimen::name);
+    PlantedKernel& planted = **std::ranges::find(group, backend.name(), &PlantedKernel::name);
     const PerPeer<bool> rejected = peers_reject(trial, outputs);
-    if (specimen.honest() && &specimen == group[0]) twin_rejected = rejected;
-    ++specimen.calls_scored;
+    if (planted.correct() && &planted == group[0]) twin_rejected = rejected;
+    ++planted.calls_scored;
     for (size_t peer = 0; peer < rejected.size(); ++peer) {
-      if (!rejected[peer] || (!specimen.honest() && twin_rejected[peer])) continue;
-      ++specimen.peer_rejections[peer];
+      if (!rejected[peer] || (!planted.correct() && twin_rejected[peer])) continue;
+      ++planted.peer_rejections[peer];
     }
   });
   check_together(group, catalog, selection);
 }
 
 template <class Predicate>
-std::vector<Specimen*> those(std::vector<Specimen>& specimens, Predicate wanted) {
-  std::vector<Specimen*> group;
-  for (Specimen& specimen : specimens) {
-    if (!specimen.fatal() && wanted(specimen)) group.push_back(&specimen);
+std::vector<PlantedKernel*> those(std::vector<PlantedKernel>& planted_kernels, Predicate wanted) {
+  std::vector<PlantedKernel*> group;
+  for (PlantedKernel& planted : planted_kernels) {
+    if (!planted.fatal() && wanted(planted)) group.push_back(&planted);
   }
   return group;
 }
 
 /// A network's buffers have no guard zones, so such a kernel would corrupt this process.
-bool writes_out_of_bounds(const Specimen& specimen) {
-  return specimen.first_failure &&
-         matches(join(specimen.first_failure->judgement.details), {": the kernel wrote "});
+bool writes_out_of_bounds(const PlantedKernel& planted) {
+  return planted.first_failure &&
+         matches(join(planted.first_failure->judgement.details), {": the kernel wrote "});
 }
 
 struct NetworkUse {
@@ -81,9 +81,9 @@ struct NetworkUse {
   std::set<std::pair<std::string, DType>> calls;
   int64_t size = 0;
 
-  bool uses(const Specimen& specimen) const {
+  bool uses(const PlantedKernel& planted) const {
     return std::ranges::any_of(calls, [&](const auto& call) {
-      return specimen.ops.contains(call.first) && specimen.types.contains(call.second);
+      return planted.ops.contains(call.first) && planted.types.contains(call.second);
     });
   }
 };
@@ -108,23 +108,23 @@ std::vector<NetworkUse> networks_of(const Catalog& catalog, Suite suite) {
   return networks;
 }
 
-void check_network(const NetworkUse& network, std::vector<Specimen>& specimens,
+void check_network(const NetworkUse& network, std::vector<PlantedKernel>& planted_kernels,
                    const Catalog& catalog, const Extent& extent) {
-  std::vector<Specimen*> group = those(specimens, [&](const Specimen& s) {
+  std::vector<PlantedKernel*> group = those(planted_kernels, [&](const PlantedKernel& s) {
     return network.uses(s) && s.networks < extent.networks && !writes_out_of_bounds(s);
   });
-  for (Specimen* specimen : group) ++specimen->networks;
+  for (PlantedKernel* planted : group) ++planted->networks;
   check_together(group, catalog, {{network.id + "/isolated"}, extent.suite});
   // Only the isolated way names ops. The others could add nothing but false alarms.
-  std::erase_if(group, [](const Specimen* s) { return !s->honest(); });
+  std::erase_if(group, [](const PlantedKernel* s) { return !s->correct(); });
   check_together(group, catalog,
                  {{network.id + "/free", network.id + "/unobserved"}, extent.suite});
 }
 
 }  // namespace
 
-std::vector<Specimen> specimens_of(const std::vector<std::string>& backends) {
-  std::vector<Specimen> specimens;
+std::vector<PlantedKernel> planted_kernels_of(const std::vector<std::string>& backends) {
+  std::vector<PlantedKernel> planted_kernels;
   for (const std::string& name : backends) {
     const auto backend = require_backend(name);
     const std::string text = backend->describe().at("device");
@@ -133,44 +133,46 @@ std::vector<Specimen> specimens_of(const std::vector<std::string>& backends) {
             "the description of '{}' is '{}', but must start with 'honest: ' or a kind of fault, "
             "such as 'tail: '",
             name, text);
-    Specimen& specimen =
-        specimens.emplace_back(Specimen{name, text.substr(0, colon), text.substr(colon + 2)});
+    PlantedKernel& planted = planted_kernels.emplace_back(
+        PlantedKernel{name, text.substr(0, colon), text.substr(colon + 2)});
     for (const Kernel& row : backend->kernels()) {
       if (is_borrowed(*backend, row)) continue;
-      specimen.ops.insert(row.op);
-      specimen.types.insert(row.types.begin(), row.types.end());
+      planted.ops.insert(row.op);
+      planted.types.insert(row.types.begin(), row.types.end());
     }
   }
-  std::ranges::stable_partition(specimens, &Specimen::honest);
-  return specimens;
+  std::ranges::stable_partition(planted_kernels, &PlantedKernel::correct);
+  return planted_kernels;
 }
 
-void examine(std::vector<Specimen>& specimens, const Catalog& catalog, const Extent& extent,
-             const CheckApart& check_apart, const Progress& progress) {
+void examine(std::vector<PlantedKernel>& planted_kernels, const Catalog& catalog,
+             const Extent& extent, const CheckApart& check_apart, const Progress& progress) {
   std::vector<std::pair<std::string, std::function<void()>>> steps;
   std::set<std::string> ops;
-  for (Specimen& specimen : specimens) {
-    if (!specimen.fatal()) {
-      ops.insert(specimen.ops.begin(), specimen.ops.end());
+  for (PlantedKernel& planted : planted_kernels) {
+    if (!planted.fatal()) {
+      ops.insert(planted.ops.begin(), planted.ops.end());
       continue;
     }
-    steps.emplace_back(specimen.name, [&] {
-      for (const Result& result : check_apart(specimen)) record(specimen, result, Suite::quick);
+    steps.emplace_back(planted.name, [&] {
+      for (const Result& result : check_apart(planted)) record(planted, result, Suite::quick);
     });
   }
   for (const std::string& op : ops) {
     steps.emplace_back(op, [&] {
-      auto group = those(specimens, [&](const Specimen& s) { return s.ops.contains(op); });
+      auto group =
+          those(planted_kernels, [&](const PlantedKernel& s) { return s.ops.contains(op); });
       check_op(op, group, catalog, extent.suite);
-      std::erase_if(group, [](const Specimen* s) { return !s->honest() && s->caught(); });
-      if (extent.suite == Suite::quick && !group.empty() && !group.back()->honest()) {
+      std::erase_if(group, [](const PlantedKernel* s) { return !s->correct() && s->caught(); });
+      if (extent.suite == Suite::quick && !group.empty() && !group.back()->correct()) {
         check_op(op, group, catalog, Suite::full);
       }
     });
   }
   const std::vector<NetworkUse> networks = networks_of(catalog, extent.suite);
   for (const NetworkUse& network : networks) {
-    steps.emplace_back(network.id, [&] { check_network(network, specimens, catalog, extent); });
+    steps.emplace_back(network.id,
+                       [&] { check_network(network, planted_kernels, catalog, extent); });
   }
   for (int64_t done = 0; const auto& [name, step] : steps) {
     progress(name, done++, std::ssize(steps));

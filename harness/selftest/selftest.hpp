@@ -1,4 +1,4 @@
-// Measures the suite itself: which planted faults it catches, and which honest kernels it accuses.
+// Measures the suite itself: which planted faults it catches, and which correct kernels it accuses.
 #pragma once
 
 #include <limits>
@@ -11,7 +11,7 @@
 namespace lockstep {
 
 /// One backend of the plug-in, and what the suite made of it.
-struct Specimen {
+struct PlantedKernel {
   std::string name;
   std::string kind;  ///< "honest", or a kind of fault.
   std::string description;
@@ -25,32 +25,32 @@ struct Specimen {
   std::optional<Result> first_failure;
   Suite needed = Suite::quick;  ///< The suite in which that came.
   int64_t calls_scored = 0;
-  /// The calls that each peer fails. For a fault, only those on which it passes the honest twin.
+  /// The calls that each peer fails. For a fault, only those on which it passes the correct twin.
   PerPeer<int64_t> peer_rejections{};
 
-  bool honest() const { return kind == "honest"; }
+  bool correct() const { return kind == "honest"; }
   /// It would take this process with it.
   bool fatal() const { return kind == "crash" || kind == "hang"; }
   bool caught() const { return failures > 0; }
   bool located() const { return caught() && accused == ops; }
-  bool as_it_should_be() const { return honest() ? checks > 0 && !caught() : located(); }
+  bool as_it_should_be() const { return correct() ? checks > 0 && !caught() : located(); }
 };
 
-/// Reads each backend's kind from its description, "KIND: text". The honest ones come first.
-std::vector<Specimen> specimens_of(const std::vector<std::string>& backends);
+/// Reads each backend's kind from its description, "KIND: text". The correct ones come first.
+std::vector<PlantedKernel> planted_kernels_of(const std::vector<std::string>& backends);
 
-/// Checks a fatal specimen in another process.
-using CheckApart = std::function<std::vector<Result>(const Specimen&)>;
+/// Checks a fatal planted in another process.
+using CheckApart = std::function<std::vector<Result>(const PlantedKernel&)>;
 
 struct Extent {
   Suite suite = Suite::quick;
-  /// A specimen gets at most this many of the networks that use its ops, the smallest first.
+  /// A planted gets at most this many of the networks that use its ops, the smallest first.
   int64_t networks = std::numeric_limits<int64_t>::max();
 };
 
-/// Runs the cases of each specimen's ops, and the networks that use them. An op that has a fault
+/// Runs the cases of each planted's ops, and the networks that use them. An op that has a fault
 /// left uncaught by the quick suite then gets the full one. Throws InputError for a bad golden.
-void examine(std::vector<Specimen>& specimens, const Catalog& catalog, const Extent& extent,
-             const CheckApart& check_apart, const Progress& progress);
+void examine(std::vector<PlantedKernel>& planted_kernels, const Catalog& catalog,
+             const Extent& extent, const CheckApart& check_apart, const Progress& progress);
 
 }  // namespace lockstep

@@ -33,7 +33,7 @@ void add_onnx_tensor(Dump& dump, const std::string& name, const std::filesystem:
 void add(Dump& dump, DumpTensor tensor);
 void skip(Dump& dump, std::string name, std::string_view reason);
 
-/// Refuses a file that claims more than any honest compression could put in it.
+/// Refuses a file that claims more than any correct compression could put in it.
 void require_plausible(double unpacked_bytes, const std::filesystem::path& file);
 
 /// Whether a path has a part such as .DS_Store, ._0.npy or __MACOSX, which systems leave about.

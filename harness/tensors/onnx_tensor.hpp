@@ -8,7 +8,7 @@
 
 namespace lockstep::model {
 
-/// Numbered as in ONNX. Later numbers, such as those of 8-bit reals, may occur too.
+/// Numbered as in ONNX. Later numbers, such as those of 8-bit floats, may occur too.
 enum class ElementType : uint8_t {
   undefined,
   f32,
@@ -31,7 +31,7 @@ enum class ElementType : uint8_t {
 
 /// "f32", "bool", or "type 17" for a number that has no name here.
 std::string to_string(ElementType type);
-/// 0 for a type that is not decoded: strings, complex numbers, and 8-bit and 4-bit reals.
+/// 0 for a type that is not decoded: strings, complex numbers, and 8-bit and 4-bit floats.
 size_t element_bytes(ElementType type);
 
 struct OnnxTensor {

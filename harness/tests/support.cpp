@@ -40,8 +40,8 @@ void plant(const std::string& op, const Fault& fault, DType storage) {
       row.prepare = [=, prepare = row.prepare](const Call& call) -> Prepared {
         Prepared prepared = prepare(call);
         if (call.storage != storage || !std::holds_alternative<Plan>(prepared)) return prepared;
-        const Plan honest = std::get<Plan>(prepared);
-        return Plan{[=](const Arguments& a) { fault(call, a, honest); }, honest.workspace_bytes};
+        const Plan correct = std::get<Plan>(prepared);
+        return Plan{[=](const Arguments& a) { fault(call, a, correct); }, correct.workspace_bytes};
       };
     }
   });

@@ -29,7 +29,7 @@ void plant(std::function<void(std::vector<Kernel>&)> edit);
 
 /// Plants a fault in every row of one op, for calls in one type. It is called in place of the row,
 /// and given the row.
-using Fault = std::function<void(const Call&, const Arguments&, const Plan& honest)>;
+using Fault = std::function<void(const Call&, const Arguments&, const Plan& correct)>;
 void plant(const std::string& op, const Fault& fault, DType storage = DType::f32);
 
 }  // namespace lockstep

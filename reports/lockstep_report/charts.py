@@ -80,7 +80,7 @@ def by_layer(layers: list[str], traces: list[Trace], measure: str, limit: bool) 
             [x for x, _ in failures], heights, "X", color=RED, markersize=8, clip_on=False
         )
     if limit:
-        entries["the allowance"] = axes.axhline(1, color=RED, linestyle="--", linewidth=1)
+        entries["the tolerance"] = axes.axhline(1, color=RED, linestyle="--", linewidth=1)
     _label_positions(axes, dict(enumerate(layers)), {x for x, _ in failures})
     _legend(axes, entries)
     return figure

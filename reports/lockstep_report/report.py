@@ -91,7 +91,7 @@ def _network_chart(items: list[Item]) -> str:
             trace.values[position] = max(item.used, trace.values.get(position, 0))
         if item.tone == "fail":
             trace.failed.add(position)
-    return charts.by_layer(list(layers), list(traces.values()), "times the allowance", limit=True)
+    return charts.by_layer(list(layers), list(traces.values()), "times the tolerance", limit=True)
 
 
 def _layer_panel(checks: list[Item]) -> Panel:

@@ -13,7 +13,7 @@
 namespace lockstep::cpu {
 namespace {
 
-class CpuBackend final : public HostBackend, public Pairer {
+class CpuBackend final : public HostBackend, public SharedWorkspacePlanner {
  public:
   CpuBackend() : HostBackend("cpu"), blas_(describe_blas()) {
     std::set<std::string> tuned;

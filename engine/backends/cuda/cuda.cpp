@@ -54,7 +54,7 @@ cudaDeviceProp find_device() {
 
 class CudaBackend final : public Backend,
                           public DeviceClock,
-                          public Pairer,
+                          public SharedWorkspacePlanner,
                           public Recorder,
                           DeviceProgram {
  public:

@@ -12,7 +12,10 @@ std::string_view device_program_source();
 namespace opencl {
 namespace {
 
-class OpenClBackend final : public Backend, public DeviceClock, public Pairer, DeviceProgram {
+class OpenClBackend final : public Backend,
+                            public DeviceClock,
+                            public SharedWorkspacePlanner,
+                            DeviceProgram {
  public:
   OpenClBackend()
       : Backend("opencl"),

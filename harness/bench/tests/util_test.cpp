@@ -22,8 +22,8 @@ class FaultyDevice final : public Backend, public DeviceClock {
     for (Kernel row : device_->kernels()) {
       if (fault && row.op == "relu") {
         row.prepare = [this, fault, prepare = row.prepare](const Call& call) -> Prepared {
-          return Plan{[=, this, honest = std::get<Plan>(prepare(call))](const Arguments& a) {
-            fault(*device_, call, a, honest);
+          return Plan{[=, this, correct = std::get<Plan>(prepare(call))](const Arguments& a) {
+            fault(*device_, call, a, correct);
           }};
         };
       }
@@ -100,8 +100,8 @@ TEST_F(Util, NamesAnOpThatRunsOnTheHost) {
 
 TEST_F(Util, NamesACopyInEveryStep) {
   const Utilisation use =
-      measure([](Backend& device, const Call& call, const Arguments& a, const Plan& honest) {
-        honest.run(a);
+      measure([](Backend& device, const Call& call, const Arguments& a, const Plan& correct) {
+        correct.run(a);
         device.read(a.outputs[0], call.outputs[0]);
       });
   const std::vector<IdleFinding> findings = find_idleness(use, 0);

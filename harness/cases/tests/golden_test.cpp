@@ -114,9 +114,9 @@ TEST_F(Goldens, AChangedReferenceFailsWhicheverBackendIsChecked) {
   expect_update_mends("moved     softmax/mine\n      y: 10 of 10 elements");
 }
 
-TEST_F(Goldens, AWidenedAllowanceFails) {
+TEST_F(Goldens, AWidenedToleranceFails) {
   const ChangedReference changed([](Approx& y) { y.variance *= 4; });
-  EXPECT_THAT(check().out, HasSubstr("its allowance is now 2 times what it was"));
+  EXPECT_THAT(check().out, HasSubstr("its tolerance is now 2 times what it was"));
 }
 
 TEST_F(Goldens, Missing) {

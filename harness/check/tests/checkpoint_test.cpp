@@ -36,8 +36,8 @@ class Checkpoints : public testing::Test {
   }
 
   static void plant_wrong_batch_norm() {
-    plant("batch_norm", [](const Call&, const Arguments& a, const Plan& honest) {
-      honest.run(a);
+    plant("batch_norm", [](const Call&, const Arguments& a, const Plan& correct) {
+      correct.run(a);
       a.out(0)[5] += 0.001F;
     });
   }
@@ -222,8 +222,8 @@ TEST_F(Checkpoints, MastersThatAreNarrowedWarnOrOverflow) {
 
 TEST_F(Checkpoints, TheProbeOfSixteenBitsStillNamesAWrongLayer) {
   ASSERT_EQ(train({"--epochs", "1", "--dtype", "f16", "--save", saved}).exit, 0);
-  plant("batch_norm", [](const Call&, const Arguments& a, const Plan& honest) {
-    honest.run(a);
+  plant("batch_norm", [](const Call&, const Arguments& a, const Plan& correct) {
+    correct.run(a);
     a.out(0)[5] += 0.03F;
   });
   EXPECT_EQ(eval({"--backend", "planted", "--dtype", "f32"}).exit, 1);
@@ -233,8 +233,8 @@ TEST_F(Checkpoints, TheProbeOfSixteenBitsStillNamesAWrongLayer) {
 TEST_F(Checkpoints, ScoresThatAreNotFiniteBeyondTheProbeAreNoPass) {
   // The probe is the first run of each of the two linear layers.
   plant("linear",
-        [runs = std::make_shared<int>()](const Call&, const Arguments& a, const Plan& honest) {
-          honest.run(a);
+        [runs = std::make_shared<int>()](const Call&, const Arguments& a, const Plan& correct) {
+          correct.run(a);
           if (++*runs == 21) a.out(0)[0] = INFINITY;
         });
   EXPECT_EQ(eval({"--backend", "planted"}).exit, 1);
@@ -290,8 +290,8 @@ TEST_F(Checkpoints, FormatVersionOneStillEvaluatesAndResumes) {
 }
 
 TEST(CheckpointCheck, LoadsWhatEachBackendSavedOnEachOther) {
-  plant("linear", [](const Call&, const Arguments& a, const Plan& honest) {
-    honest.run(a);
+  plant("linear", [](const Call&, const Arguments& a, const Plan& correct) {
+    correct.run(a);
     a.out(0)[0] += 0.001F;
   });
   const Outcome outcome =
@@ -314,8 +314,8 @@ TEST(CheckpointCheck, CatchesStateThatAKernelKeepsToItself) {
     Kernel& row = *std::ranges::find(rows, "sgd", &Kernel::op);
     row.prepare = [prepare = row.prepare](const Call& call) {
       return Plan{
-          [honest = std::get<Plan>(prepare(call)), runs = 0.0F](const Arguments& a) mutable {
-            honest.run(a);
+          [correct = std::get<Plan>(prepare(call)), runs = 0.0F](const Arguments& a) mutable {
+            correct.run(a);
             a.out(1)[0] += 1e-6F * runs++;
           }};
     };

@@ -1,4 +1,4 @@
-// Kernels that differ from ours, but honestly, must pass.
+// Kernels that differ from ours, but are correct, must pass.
 
 #include <hwy/targets.h>
 
@@ -19,7 +19,7 @@ void expect_pass(std::vector<std::string> arguments, const std::string& backend 
   EXPECT_EQ(outcome.exit, 0) << outcome.out << outcome.err;
 }
 
-TEST(Honest, EveryVectorWidthOfThisProcessor) {
+TEST(Correct, EveryVectorWidthOfThisProcessor) {
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     SCOPED_TRACE(hwy::TargetName(target));
     hwy::SetSupportedTargetsForTest(target);
@@ -30,15 +30,15 @@ TEST(Honest, EveryVectorWidthOfThisProcessor) {
   hwy::SetSupportedTargetsForTest(0);
 }
 
-TEST(Honest, OtherThreadCounts) {
+TEST(Correct, OtherThreadCounts) {
   for (const char* threads : {"1", "5"}) {
     expect_pass({"large", "tiles", "linear/wide", "linear/tall", "--threads", threads}, "cpu");
   }
 }
 
 void plant_sums_from_the_end() {
-  plant("matmul", [](const Call& call, const Arguments& a, const Plan& honest) {
-    if (call.outputs[0].shape.size() > 2) return honest.run(a);
+  plant("matmul", [](const Call& call, const Arguments& a, const Plan& correct) {
+    if (call.outputs[0].shape.size() > 2) return correct.run(a);
     const Product p = product_of(call);
     for (Index i = 0; i < p.rows * p.columns; ++i) {
       float total = 0;
@@ -51,12 +51,12 @@ void plant_sums_from_the_end() {
   });
 }
 
-TEST(Honest, SumsTakenOneByOneFromTheEnd) {
+TEST(Correct, SumsTakenOneByOneFromTheEnd) {
   plant_sums_from_the_end();
   expect_pass({"--op", "matmul"});
 }
 
-TEST(Honest, AFewTokensThatRepeatOneRoundingError) {
+TEST(Correct, AFewTokensThatRepeatOneRoundingError) {
   plant_sums_from_the_end();
   const Scratch scratch;
   scratch.write("cases/tokens.toml", R"(input = { shape = [256], below = 3 }
@@ -173,7 +173,7 @@ Transforms fourier(int size) {
   return {table(size, size, -1, 1), table(size, 3, 1, 1), table(size - 2, size, 1, 1.0 / size)};
 }
 
-TEST(Honest, TransformsPassOnlyWhenTheyAreDeclared) {
+TEST(Correct, TransformsPassOnlyWhenTheyAreDeclared) {
   const auto check = [](const Transforms& transforms, Algorithm declared, float gain = 1) {
     plant([=](std::vector<Kernel>& rows) {
       Kernel& row = *std::ranges::find(rows, "conv2d", &Kernel::op);

@@ -23,10 +23,10 @@ void expect_caught(const std::vector<std::string>& arguments, const std::string&
   EXPECT_THAT(outcome.out, AllOf(testing::StartsWith("FAIL"), HasSubstr(message)));
 }
 
-/// Changes each element of the first output, once the honest row has run.
+/// Changes each element of the first output, once the correct row has run.
 void plant_in_output(const std::string& op, const std::function<float(float)>& change) {
-  plant(op, [=](const Call& call, const Arguments& a, const Plan& honest) {
-    honest.run(a);
+  plant(op, [=](const Call& call, const Arguments& a, const Plan& correct) {
+    correct.run(a);
     std::transform(a.out(0), a.out(0) + call.outputs[0].count(), a.out(0), change);
   });
 }
@@ -50,14 +50,14 @@ TEST(Faults, TheUnchangedCopyPasses) {
 }
 
 TEST(Faults, AWrongElementIsShownWithACommandThatReproducesIt) {
-  plant("conv2d", [](const Call& call, const Arguments& a, const Plan& honest) {
-    honest.run(a);
+  plant("conv2d", [](const Call& call, const Arguments& a, const Plan& correct) {
+    correct.run(a);
     a.out(0)[call.outputs[0].count() - 1] += 0.001F;
   });
   const Outcome outcome = check({"conv2d/plain", "--op", "conv2d"});
   EXPECT_EQ(outcome.exit, 1);
   EXPECT_THAT(outcome.out, AllOf(HasSubstr("FAIL  conv2d/plain on planted/im2col"),
-                                 HasSubstr("y: 1 of 200 elements are outside the allowance"),
+                                 HasSubstr("y: 1 of 200 elements are outside the tolerance"),
                                  HasSubstr("worst: [1,3,4,4] expected ")));
 
   std::istringstream words(outcome.out.substr(outcome.out.find("rerun: lockstep ") + 16));
@@ -80,14 +80,14 @@ TEST(Faults, EveryOpsCasesCatchASmallErrorAndANaNInEveryType) {
   const auto catches = [&](const OpCase& test, double gain) {
     Kernel row = *std::ranges::find(backend->kernels().rbegin(), backend->kernels().rend(),
                                     test.call.op, &Kernel::op);
-    const Plan honest = std::get<Plan>(row.prepare(test.call));
+    const Plan correct = std::get<Plan>(row.prepare(test.call));
     const auto spoiled = [&](const Arguments& a) {
-      honest.run(a);
+      correct.run(a);
       Tensor y = Tensor::decode(test.call.outputs[0], a.outputs[0]);
       for (double& value : y.values) value *= gain;
       info(y.dtype).encode(y.values, a.outputs[0]);
     };
-    row.prepare = [&](const Call&) { return Plan{spoiled, honest.workspace_bytes}; };
+    row.prepare = [&](const Call&) { return Plan{spoiled, correct.workspace_bytes}; };
     return check_call(*backend, row, make_trial(test.call, test.make_inputs(), test.correlated))
         .failed();
   };
@@ -140,8 +140,8 @@ TEST(Faults, IgnoredAttributes) {
 }
 
 TEST(Faults, OneLostUpdateInTwoHundredThousand) {
-  plant("scatter_add", [](const Call&, const Arguments& a, const Plan& honest) {
-    honest.run(a);
+  plant("scatter_add", [](const Call&, const Arguments& a, const Plan& correct) {
+    correct.run(a);
     a.out(0)[0] -= 1;
   });
   expect_caught({"scatter_add/collisions", "--op", "scatter_add"}, "it must be exact");
@@ -149,8 +149,8 @@ TEST(Faults, OneLostUpdateInTwoHundredThousand) {
 
 TEST(Faults, ADeterministicRowThatIsNot) {
   plant("linear",
-        [runs = std::make_shared<int>()](const Call&, const Arguments& a, const Plan& honest) {
-          honest.run(a);
+        [runs = std::make_shared<int>()](const Call&, const Arguments& a, const Plan& correct) {
+          correct.run(a);
           if (++*runs % 2 == 0) a.out(0)[0] = std::nextafter(a.out(0)[0], INFINITY);
         });
   expect_caught({"linear/small", "--op", "linear"}, "two runs differ");
@@ -181,8 +181,8 @@ TEST(Faults, ANetworkNamesTheGuiltyLayersAndNoOthers) {
 }
 
 TEST(Faults, ANetworkChecksOptimiserStateInElementsThatAreNotSampled) {
-  plant("adam", [](const Call& call, const Arguments& a, const Plan& honest) {
-    honest.run(a);
+  plant("adam", [](const Call& call, const Arguments& a, const Plan& correct) {
+    correct.run(a);
     if (call.outputs[1].count() > 12345) a.out(1)[12345] += 1e-4F;
   });
   expect_caught({"mlp.batch8/free", "--op", "network"}, "[norm, signed sum] of fc1.weight.m");
@@ -192,8 +192,8 @@ TEST(Faults, ANetworkChecksOptimiserStateInElementsThatAreNotSampled) {
 TEST(Faults, ARunThatChangesWhenItIsWatched) {
   // Far inside the envelope, and only in the first of the two runs.
   plant("linear",
-        [calls = std::make_shared<int>()](const Call&, const Arguments& a, const Plan& honest) {
-          honest.run(a);
+        [calls = std::make_shared<int>()](const Call&, const Arguments& a, const Plan& correct) {
+          correct.run(a);
           if (++*calls == 10) a.out(0)[0] = std::nextafter(a.out(0)[0], INFINITY);
         });
   expect_caught({"xor.batch32/unobserved", "--op", "network"}, "look for a race");

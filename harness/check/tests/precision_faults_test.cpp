@@ -1,4 +1,4 @@
-// Faults and honest differences of reduced precision, and the list of known deviations.
+// Faults and correct differences of reduced precision, and the list of known deviations.
 
 #include <bit>
 #include <cmath>
@@ -94,8 +94,8 @@ class KnownDeviations : public testing::Test {
   }
 
   static Fault off_by(float error, int at = 0) {
-    return [=](const Call&, const Arguments& a, const Plan& honest) {
-      honest.run(a);
+    return [=](const Call&, const Arguments& a, const Plan& correct) {
+      correct.run(a);
       a.out(0)[0] += error;
       if (at > 0) a.out(0)[at] = 0;
     };

@@ -83,7 +83,7 @@ TEST(Compare, NaNAndInfinityMustMatch) {
   EXPECT_FALSE(accepts(rounded(1), INFINITY));
 }
 
-TEST(Compare, AnAllowanceThatIsNotFinitePassesNothing) {
+TEST(Compare, AToleranceThatIsNotFinitePassesNothing) {
   EXPECT_FALSE(accepts({1, NAN, 1}, 2));
   EXPECT_FALSE(accepts({1, INFINITY, 1}, 2));
 }
@@ -96,7 +96,7 @@ TEST(Compare, OnlyComputedValuesMayBeFlushedToZero) {
 
 TEST(Compare, ShowsEnoughDigitsToTellTheValuesApart) {
   EXPECT_THAT(off_by(expecting(1, 1), [](int64_t) { return 800; }).explain("y")[1],
-              HasSubstr("expected 1, got 1.000048 (2 times the allowance)"));
+              HasSubstr("expected 1, got 1.000048 (2 times the tolerance)"));
 }
 
 TEST(Compare, IntegersAreExactOnlyWhileEveryPartialSumFits) {

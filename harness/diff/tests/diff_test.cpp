@@ -207,7 +207,7 @@ TEST_F(Diff, ReportsTheFirstDivergenceAndCollapsesTheRest) {
   EXPECT_THAT(last.out, testing::ContainsRegex("^FAIL  first divergence: conv2 .last good: pool1.\n"
                                                " +scale: every element is 2 times.*\n +worst: .*\n"
                                                " +try: .*\n +2 later tensors inherit the error\n"
-                                               "  allowance for f32: 1.5e-05"));
+                                               "  tolerance for f32: 1.5e-05"));
   EXPECT_EQ(files(folder("expected", expected), npz("actual.npz", actual)), "scale in conv2");
   EXPECT_EQ(files(folder("expected", expected), folder("actual", actual)), "scale in a");
   EXPECT_THAT(last.out, HasSubstr("the order is a guess"));
@@ -310,7 +310,7 @@ TEST_F(Diff, TakesAMapAsEditorsSaveIt) {
   }
 }
 
-TEST_F(Diff, TheAllowanceFollowsTheTypeAndTheMagnitude) {
+TEST_F(Diff, TheToleranceFollowsTheTypeAndTheMagnitude) {
   for (const double scale : {1e-20, 1.0, 1e20}) {
     const Tensor x = normal(1, {20, 50}, scale);
     EXPECT_EQ(pair(x, plus(x, normal(2, x.shape, 2e-6 * scale))), "pass");
@@ -342,7 +342,7 @@ TEST_F(Diff, FindsOneWrongElementAnywhere) {
   }
 }
 
-TEST_F(Diff, ALargerHonestErrorElsewhereHidesNothing) {
+TEST_F(Diff, ALargerCorrectErrorElsewhereHidesNothing) {
   Tensor x = normal(1, {3, 8193});
   x[5] = 60;
   Tensor y = x;
@@ -438,7 +438,7 @@ TEST_F(Diff, ErrorMayGrowWithDepthButNotJumpOrGrowWithoutEnd) {
   EXPECT_THAT(last.out, HasSubstr("passes the ceiling"));
 }
 
-TEST_F(Diff, FlagsOverrideTheAllowance) {
+TEST_F(Diff, FlagsOverrideTheTolerance) {
   const Tensor x = normal(1);
   const Tensor y = as(DType::f32, as(DType::f16, x));
   EXPECT_EQ(pair(x, y, {"--precision", "tf32"}), "pass");
@@ -553,8 +553,8 @@ TEST_F(Diff, EvalGivesTheSameCauses) {
   write_examples(scratch, "data/t10k", 40);
   lockstep({"train", scratch.write("net.toml", small_network), "--data", scratch / "data",
             "--epochs", "1", "--save", scratch / "net.h5"});
-  plant("conv2d", [](const Call& call, const Arguments& a, const Plan& honest) {
-    honest.run(a);
+  plant("conv2d", [](const Call& call, const Arguments& a, const Plan& correct) {
+    correct.run(a);
     for (float& value : std::span(a.out(0), call.outputs[0].count())) value += 0.5F;
   });
   last =
@@ -576,8 +576,8 @@ TEST_F(Diff, ReadsAFolderOfShardsOrOfOneFileForEachLayer) {
 }
 
 TEST_F(Diff, CheckGivesTheSameCauses) {
-  plant("conv2d", [](const Call& call, const Arguments& a, const Plan& honest) {
-    honest.run(a);
+  plant("conv2d", [](const Call& call, const Arguments& a, const Plan& correct) {
+    correct.run(a);
     std::fill_n(a.out(0) + call.outputs[0].count() - 3, 3, 0.0F);
   });
   last = lockstep({"check", "conv2d/plain", "--backend", "planted", "--json", scratch / "c.json"});

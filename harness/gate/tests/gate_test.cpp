@@ -335,8 +335,8 @@ TEST(Bench, WritesGoogleBenchmarksFormatAndGateReadsIt) {
 }
 
 TEST(Bench, AWrongKernelGetsNoTime) {
-  plant("relu", [](const Call&, const Arguments& a, const Plan& honest) {
-    honest.run(a);
+  plant("relu", [](const Call&, const Arguments& a, const Plan& correct) {
+    correct.run(a);
     a.out(0)[0] += 1;
   });
   const Scratch scratch;

@@ -66,8 +66,8 @@ class Merge : public testing::Test {
   int files = 0;
 };
 
-void add_one(const Call&, const Arguments& arguments, const Plan& honest) {
-  honest.run(arguments);
+void add_one(const Call&, const Arguments& arguments, const Plan& correct) {
+  correct.run(arguments);
   arguments.out(0)[0] += 1;
 }
 

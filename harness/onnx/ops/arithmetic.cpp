@@ -75,12 +75,12 @@ Value absolute(Lowering& n) {
   return on_integers(n[0], n[0], [](int64_t x, int64_t) { return x < 0 ? minus(0, x) : x; });
 }
 
-/// A remainder is exact, so the host computes it for reals too.
+/// A remainder is exact, so the host computes it for floats too.
 Value modulo(Lowering& n) {
   require_same_type(n[0], n[1]);
   const bool truncates = n.integer("fmod", 0) != 0;
   if (!n[0].real()) return on_integers(n[0], n[1], truncates ? truncated_rest : floored_rest);
-  require(truncates, "reals need fmod = 1");
+  require(truncates, "floats need fmod = 1");
   return on_numbers(n[0], n[1], [](double a, double b) { return std::fmod(a, b); });
 }
 

@@ -89,8 +89,8 @@ Value position_of_best(Lowering& n, bool (*better)(std::partial_ordering)) {
 Value constant(Lowering& n) {
   if (const auto* tensor = n.attribute<OnnxTensor>("value")) return to_value(*tensor);
   if (const auto* real = n.attribute<double>("value_float")) return filled(f32, {}, *real);
-  if (const auto* reals = n.attribute<std::vector<double>>("value_floats")) {
-    return value_from(f32, {std::ssize(*reals)}, *reals);
+  if (const auto* floats = n.attribute<std::vector<double>>("value_floats")) {
+    return value_from(f32, {std::ssize(*floats)}, *floats);
   }
   if (const auto* list = n.attribute<Shape>("value_ints")) {
     return integer_value(i64, {std::ssize(*list)}, *list);

@@ -111,7 +111,7 @@ Value global_pool(Lowering& n, const char* op) {
   return Reduction(n, axes, true)(op, n[0]);
 }
 
-/// For reals it is a product with a triangle of ones.
+/// For floats it is a product with a triangle of ones.
 Value running_sum(Lowering& n) {
   const Value& x = n[0];
   const size_t axis = axis_in(x.shape, n[1].reshaped({}).whole_numbers()[0]);
@@ -132,7 +132,7 @@ Value running_sum(Lowering& n) {
     return integer_value(x.type, x.shape, std::move(y));
   }
   if (!x.tensor().finite()) fail<Unsupported>("NaN or infinity in its input");
-  if (size > 1 << 13) fail<Unsupported>("more than 8192 reals along its axis");
+  if (size > 1 << 13) fail<Unsupported>("more than 8192 floats along its axis");
   std::vector<double> ones(size * size);
   for (int64_t i = 0; i < size * size; ++i) {
     const int64_t behind = (i / size - i % size) * (reverse ? -1 : 1);

@@ -50,13 +50,13 @@ OnnxModel two_layers() {
 }
 
 void plant_gain(const std::string& op, float gain) {
-  plant(op, [=](const Call& call, const Arguments& a, const Plan& honest) {
-    honest.run(a);
+  plant(op, [=](const Call& call, const Arguments& a, const Plan& correct) {
+    correct.run(a);
     for (int64_t i = 0; i < call.outputs[0].count(); ++i) a.out(0)[i] *= gain;
   });
 }
 
-TEST_F(Model, AnHonestBackendPassesAndHostNodesAreNamed) {
+TEST_F(Model, ACorrectBackendPassesAndHostNodesAreNamed) {
   const Outcome outcome = check(two_layers(), {"--backend", "cpu", "--dim", "n=5"});
   EXPECT_EQ(outcome.exit, 0) << outcome.out;
   EXPECT_THAT(outcome.out, AllOf(HasSubstr("x f32[5,96]"), HasSubstr("4 nodes passed"),
@@ -79,12 +79,12 @@ TEST_F(Model, EveryGuiltyNodeIsNamedApartFromThoseThatInherit) {
 }
 
 TEST_F(Model, UndeclaredTf32AndUnwrittenElementsAreCaught) {
-  plant("matmul", [](const Call& call, const Arguments& a, const Plan& honest) {
+  plant("matmul", [](const Call& call, const Arguments& a, const Plan& correct) {
     auto* x = static_cast<float*>(a.inputs[0]);
     for (int64_t i = 0; i < call.inputs[0].count(); ++i) {
       x[i] = std::bit_cast<float>((std::bit_cast<uint32_t>(x[i]) + 0x1000) & ~0x1FFFU);
     }
-    honest.run(a);
+    correct.run(a);
   });
   EXPECT_EQ(check(two_layers(), {"--backend", "planted", "--dim", "n=16"}).exit, 1);
   EXPECT_THAT(json(), HasSubstr(R"("first":"hidden","cause":"precision")"));
@@ -290,7 +290,7 @@ TEST_F(Model, ExternalDataComesOnlyFromTheModelsFolder) {
     }
     return model.save(scratch, "model/model.onnx");
   };
-  EXPECT_EQ(*to_value(model::read_model(saved("weights/w.bin", "4")).weights["w"]).reals,
+  EXPECT_EQ(*to_value(model::read_model(saved("weights/w.bin", "4")).weights["w"]).floats,
             (std::vector<double>{1, 2}));
   for (const std::string& location : Names{"../outside.bin", scratch / "outside.bin", "link.bin"}) {
     EXPECT_THAT(check(saved(location, "0")).err, HasSubstr("outside the model's folder"));
@@ -413,7 +413,7 @@ TEST_F(OnnxRuntime, ItsOnePassVarianceIsFoundInANodeAndInAFusion) {
 }
 
 TEST_F(OnnxRuntime, NoFusionIsBlamedForWhatTheModelMagnifies) {
-  // Its sigmoid is 0 down there, which is within that node's allowance.
+  // Its sigmoid is 0 down there, which is within that node's tolerance.
   OnnxModel model;
   model.input("x", {64}).weight("far", {}, {40}).node("Sub", {"x", "far"}, {"low"});
   const Outcome outcome =

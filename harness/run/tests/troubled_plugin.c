@@ -1,4 +1,4 @@
-/* Two rows for relu. "honest" is right, and "troubled" does what TROUBLE names. */
+/* Two rows for relu. "correct" is right, and "troubled" does what TROUBLE names. */
 #define _GNU_SOURCE
 #include <lockstep/plugin.h>
 #include <pthread.h>
@@ -10,7 +10,7 @@ static int is(const char* trouble) {
   return getenv("TROUBLE") && strcmp(getenv("TROUBLE"), trouble) == 0;
 }
 
-static const char* honest(const LockstepRun* run) {
+static const char* correct(const LockstepRun* run) {
   const float* x = run->inputs[0];
   float* y = run->outputs[0];
   for (int64_t i = 0; i < run->call->inputs[0].count; ++i) y[i] = x[i] < 0 ? 0 : x[i];
@@ -44,7 +44,7 @@ static const char* troubled(const LockstepRun* run) {
   if (count == 21 && is("spin")) wait_for_a_flag();
   if (count == 21 && is("exit")) exit(0);
   if (count > 40 && is("large")) abort();
-  honest(run);
+  correct(run);
   /* Two faults, so that shrinking could slide from the first to the second. */
   if (count > 16 && is("tail")) ((float*)run->outputs[0])[count - 1] += 1;
   if (count == 1 && is("tail")) ((float*)run->outputs[0])[1] = 0;
@@ -60,7 +60,7 @@ static void nothing(void) {}
 const LockstepBackend* lockstep_plugin(void) {
   static const LockstepKernel kernels[] = {
       {.op = "relu", .op_version = 1, .name = "troubled", .run = troubled},
-      {.op = "relu", .op_version = 1, .name = "honest", .run = honest},
+      {.op = "relu", .op_version = 1, .name = "correct", .run = correct},
   };
   static LockstepBackend backend = {
       .version = LOCKSTEP_PLUGIN_VERSION, .name = "trial", .kernels = kernels, .kernel_count = 2};

@@ -45,7 +45,7 @@ class Workers : public Program {
 
 TEST_F(Workers, ACrashIsAResultWithEveryStackAndTheRunGoesOn) {
   EXPECT_THAT(tally(troubled("crash", check, 1)),
-              ElementsAre(Pair("trial/honest pass", 30), Pair("trial/troubled crashed", 1),
+              ElementsAre(Pair("trial/correct pass", 30), Pair("trial/troubled crashed", 1),
                           Pair("trial/troubled pass", 29)));
   EXPECT_THAT(out, AllOf(HasSubstr("relu/sizes(n=21) on trial/troubled"), HasSubstr("SIGSEGV"),
                          HasSubstr("#0  follow_a_null_pointer at troubled_plugin.c:"),
@@ -61,7 +61,7 @@ TEST_F(Workers, AHangIsAResultToo) {
   auto counts = tally(troubled("spin", check + Words{"--stall", "0.5"}, 1));
   EXPECT_EQ(counts["trial/troubled hung"], 1);
   EXPECT_EQ(counts["trial/troubled pass"], 29);
-  EXPECT_EQ(counts["trial/honest pass"], 30);
+  EXPECT_EQ(counts["trial/correct pass"], 30);
   EXPECT_THAT(out, HasSubstr("wait_for_a_flag at"));
   EXPECT_TRUE(ends(number_after("waiting in", out)));
   for (const int signal : {SIGINT, SIGKILL}) {
@@ -73,7 +73,7 @@ TEST_F(Workers, ARowThatAlwaysCrashesIsGivenUpAndSaidSo) {
   auto counts = tally(troubled("always", check, 1));
   EXPECT_GT(counts["trial/troubled unavailable"], 0);
   EXPECT_EQ(counts["trial/troubled crashed"] + counts["trial/troubled unavailable"], 30);
-  EXPECT_EQ(counts["trial/honest pass"], 30);
+  EXPECT_EQ(counts["trial/correct pass"], 30);
 }
 
 TEST_F(Workers, ABackendThatCrashesAsItOpensFails) {
@@ -101,7 +101,7 @@ TEST_F(Workers, ShardsDivideTheCasesEvenly) {
     joined = joined + part;
   }
   EXPECT_THAT(joined, testing::UnorderedElementsAreArray(list({})));
-  EXPECT_EQ(tally(troubled("", check + Words{"--shard", "1/1"}, 0))["trial/honest pass"], 30);
+  EXPECT_EQ(tally(troubled("", check + Words{"--shard", "1/1"}, 0))["trial/correct pass"], 30);
   for (const char* bad : {"0/3", "4/3", "3", "1/3x"}) troubled("", {"check", "--shard", bad}, 2);
 }
 
@@ -123,7 +123,7 @@ TEST_F(Workers, ANetworksCrashAndFailingLayerNameTheirRow) {
   const fs::path file = *fs::directory_iterator(scratch / "lockstep-failures");
   EXPECT_THAT(out, HasSubstr("replay lockstep-failures/" + file.filename().string()));
   EXPECT_THAT(tally(troubled("tail", {"replay", file}, 1)),
-              ElementsAre(Pair("trial/honest pass", 1), Pair("trial/troubled fail", 1)));
+              ElementsAre(Pair("trial/correct pass", 1), Pair("trial/troubled fail", 1)));
 }
 
 using Fuzz = Workers;

@@ -1,4 +1,4 @@
-// Wrong kernels, and honest ones that merely differ from Lockstep's, as a plug-in.
+// Wrong kernels, and correct ones that merely differ from Lockstep's, as a plug-in.
 //
 // Each file has plain kernels for one family of ops. A kernel is written once, with a branch for
 // each of its flaws, so that every fault has a twin that differs from it in nothing else.

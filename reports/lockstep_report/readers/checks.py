@@ -88,7 +88,7 @@ def read_fuzz(document: Record, reading: Reading) -> None:
         tally = backends.record(name)
         counts = [f"{tally.number(key):,.0f}" for key in ("calls", "checks", "known")]
         rows.append([printable(name), *counts, percent(tally.number("used"))])
-    headers = ["backend", "calls", "checks", "known", "most of an allowance that a pass used"]
+    headers = ["backend", "calls", "checks", "known", "most of a tolerance that a pass used"]
     reading.panels.append(Panel("Fuzzing", table=Table(headers, rows)))
 
 
@@ -113,12 +113,12 @@ def read_golden(document: Record, reading: Reading) -> None:
         reading.headline = "the reference agrees with its goldens"
 
 
-def _specimen(entry: Record, honest: bool) -> Item:
+def _planted(entry: Record, correct: bool) -> Item:
     if not entry.number("checks") > 0:
         good, outcome = False, "never run"
-    elif honest:
+    elif correct:
         good = entry.number("failures") == 0
-        outcome = "honest, and passed" if good else "honest, but accused"
+        outcome = "correct, and passed" if good else "correct, but accused"
     elif not entry.flag("caught"):
         good, outcome = False, "not caught"
     else:
@@ -133,8 +133,8 @@ def _specimen(entry: Record, honest: bool) -> Item:
 
 def read_selftest(document: Record, reading: Reading) -> None:
     faults = document.records("faults")
-    items = [_specimen(fault, False) for fault in faults]
-    items += [_specimen(entry, True) for entry in document.records("honest")]
+    items = [_planted(fault, False) for fault in faults]
+    items += [_planted(entry, True) for entry in document.records("honest")]
     caught, located = (sum(fault.flag(key) for fault in faults) for key in ("caught", "located"))
     reading.headline = (
         f"{caught} of {counted(len(faults), 'planted fault')} caught and {located} located; "
@@ -142,4 +142,4 @@ def read_selftest(document: Record, reading: Reading) -> None:
     )
     if not items:
         reading.lower(Verdict.NONE, "nothing was checked")
-    reading.panels.append(Panel("Planted faults and honest variants", items=items))
+    reading.panels.append(Panel("Planted faults and correct variants", items=items))

@@ -38,7 +38,7 @@ def _item(comparison: Record) -> Item:
     if "detectable" in comparison:
         least = comparison.number("detectable")
         size = f"{least:.3f}" if kind in ("accuracy", "stability") else percent(least)
-        unit = " of an allowance" if kind == "error" else ""
+        unit = " of a tolerance" if kind == "error" else ""
         details.append(f"the smallest change that it could have seen: {size}{unit}")
     name = f"{kind}: {_name(comparison)}"
     return Item(name, comparison.text("status"), comparison.text("summary"), details=details)

@@ -34,7 +34,7 @@ def _tensor(entry: Record) -> Item:
     if "allowance" in entry:
         details.append(
             f"a relative error of {entry.number('error'):.2g} in all, and "
-            f"{counted(entry.number('wrong'), 'element')} outside the allowance for "
+            f"{counted(entry.number('wrong'), 'element')} outside the tolerance for "
             + entry.record("allowance").text("basis")
         )
     if entry.text("advice"):
@@ -82,7 +82,7 @@ def read_diff(document: Record, reading: Reading) -> None:
             failed={i for i, item in enumerate(compared) if item.tone == "fail"},
         )
         names = [item.name for item in compared]
-        svg = charts.by_layer(names, [trace], "times the allowance", limit=True)
+        svg = charts.by_layer(names, [trace], "times the tolerance", limit=True)
         figure = Figure("Order: " + document.text("order"), svg)
         reading.panels.append(Panel("Error by layer", EDGES, figures=[figure]))
 

@@ -3,7 +3,7 @@
 
 const PAGE = 50; // lines drawn at a time, which keeps a page of any size quick
 const TONES = ["fail", "open", "known", "pass", "skip"];
-const STEPS = [0.1, 0.25, 0.5, 0.75]; // shares of the allowance at which a cell changes colour
+const STEPS = [0.1, 0.25, 0.5, 0.75]; // shares of the tolerance at which a cell changes colour
 
 function make(tag, className = "", ...children) {
   const element = document.createElement(tag);
@@ -86,7 +86,7 @@ function rerunLine(command) {
 function bodyOf(item) {
   const body = make("div", "body");
   const lines = [...item.details];
-  if (item.tone === "pass" && item.used <= 1) lines.push(`it used ${shareText(item.used)} of its allowance`);
+  if (item.tone === "pass" && item.used <= 1) lines.push(`it used ${shareText(item.used)} of its tolerance`);
   body.append(make("pre", "", lines.join("\n") || item.status));
   if (item.map) {
     const { shape, views } = item.map;
@@ -136,7 +136,7 @@ class Explorer {
     const hasMatrix = items.some((item) => item.op);
     this.part(".matrix").hidden = !hasMatrix;
     this.part(".controls").hidden = !hasMatrix && items.length < 8;
-    this.part(".legend").append("Most of an allowance used: ",
+    this.part(".legend").append("Most of a tolerance used: ",
       ...[0, ...STEPS].map((step, i) => make("span", `u${i}`, `${100 * step}%+`)));
     for (const [status, some] of groupBy(items, "status")) {
       this.part("select").append(new Option(`${status} (${some.length.toLocaleString("en")})`, status));

@@ -29,9 +29,9 @@ class OracleMatcher {
     if (explanation && !objection.empty()) *explanation << "\n" << objection;
     return objection.empty();
   }
-  void DescribeTo(std::ostream* out) const { *out << "is within the allowance of " << subject_; }
+  void DescribeTo(std::ostream* out) const { *out << "is within the tolerance of " << subject_; }
   void DescribeNegationTo(std::ostream* out) const {
-    *out << "is outside the allowance of " << subject_;
+    *out << "is outside the tolerance of " << subject_;
   }
   // NOLINTEND(readability-identifier-naming)
 
@@ -41,7 +41,7 @@ class OracleMatcher {
   std::string subject_;
 };
 
-/// Matches a range of numbers that is an honest result for the output of this name, or the first.
+/// Matches a range of numbers that is a correct result for the output of this name, or the first.
 inline OracleMatcher agrees_with(Oracle oracle, std::string output = "") {
   return {std::move(oracle), std::move(output)};
 }

@@ -1,4 +1,4 @@
-// Lockstep's float64 oracle and derived allowances, for tests of your own.
+// Lockstep's float64 oracle and derived tolerances, for tests of your own.
 // lockstep/gtest.hpp wraps this as a GoogleTest matcher.
 #pragma once
 
@@ -28,7 +28,7 @@ struct Declared {
   bool tensor_cores = false;  ///< Its sums of 16-bit products round towards zero.
 };
 
-/// The right results of one call, each with its own allowance. Copies share them.
+/// The right results of one call, each with its own tolerance. Copies share them.
 class Oracle {
  public:
   /// `call` is as Lockstep prints it: "softmax(f32[2,5]) axis=1". The inputs are rounded to their
