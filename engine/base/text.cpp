@@ -1,6 +1,8 @@
 #include "engine/base/text.hpp"
 
 #include <fmt/core.h>
+#include <unictype.h>
+#include <unistr.h>
 
 #include <algorithm>
 #include <numeric>
@@ -66,6 +68,27 @@ std::string shell_word(std::string_view word) {
   std::string quoted = "'";
   for (const char c : word) quoted += c == '\'' ? "'\\''" : std::string(1, c);
   return quoted + "'";
+}
+
+std::string printable(std::string_view text, std::string_view newline) {
+  std::string shown;
+  while (!text.empty()) {
+    ucs4_t code = 0;
+    const int length =
+        u8_mbtoucr(&code, reinterpret_cast<const uint8_t*>(text.data()), text.size());
+    const bool reorders = uc_is_property_bidi_control(code) || code == 0x2028 || code == 0x2029;
+    if (code == '\n') {
+      shown += newline;
+    } else if (length < 0 || (uc_is_cntrl(code) && code < 0x100 && code != '\t')) {
+      shown += fmt::format("\\x{:02x}", length < 0 ? uint8_t(text[0]) : code);
+    } else if (reorders || uc_is_property_not_a_character(code)) {
+      shown += fmt::format("\\u{:04x}", code);
+    } else {
+      shown += text.substr(0, length);
+    }
+    text.remove_prefix(std::max(length, 1));
+  }
+  return shown;
 }
 
 std::string nearest(std::string_view name, const std::vector<std::string>& candidates) {

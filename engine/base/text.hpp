@@ -20,6 +20,10 @@ std::string digest(std::string_view text);
 /// `word`, quoted if a shell would not take it as it is.
 std::string shell_word(std::string_view word);
 
+/// Names come from other people's files and commits. This escapes all that could steer a terminal,
+/// reorder a line or spoil XML, and puts `newline` for each line break.
+std::string printable(std::string_view text, std::string_view newline);
+
 /// The candidate that `name` is most likely a typing mistake for, or "" if none is close.
 std::string nearest(std::string_view name, const std::vector<std::string>& candidates);
 

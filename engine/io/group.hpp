@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/base/error.hpp"
+#include "engine/base/output.hpp"
 #include "engine/core/tensor.hpp"
 
 namespace lockstep {
@@ -28,11 +28,6 @@ struct Group {
   /// Sets a `checksum` attribute over every name, attribute and value, so a lost one shows as well.
   void seal();
   bool intact() const;
-};
-
-/// A file that must not be overwritten: it is of another kind, or from a later release.
-struct ForeignFile : InputError {
-  using InputError::InputError;
 };
 
 /// One of our kinds of HDF5 file, which its root names in `format` and `version`.

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "harness/cases/goldens.hpp"
+#include "harness/results/checklist.hpp"
 #include "harness/results/result.hpp"
 #include "harness/run/targets.hpp"
 #include "harness/run/worker_pool.hpp"
@@ -33,9 +34,6 @@ struct Selection {
   bool guard_zones = true;
   Shard shard;
 };
-
-/// In the order of the exit codes.
-enum class Verdict : uint8_t { pass, fail, error, inconclusive };
 
 struct CheckReport {
   int64_t cases = 0;  ///< How many were selected.

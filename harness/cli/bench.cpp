@@ -166,7 +166,7 @@ Action define_bench(Options& options) {
   options.flag("--layers", command->layers, "Also time each call of a training step");
   options.flag("--no-verify", command->unverified, "Do not check the results first");
   options.flag("--list", command->list, "Print the names and time nothing");
-  return [command](Console& console, Json& document) { return command->run(console, document); };
+  return action_of(command);
 }
 
 const Register<Command> bench_command(Command{

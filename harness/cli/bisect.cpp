@@ -94,7 +94,7 @@ Action define_bisect(Options& options) {
   options.text("--work", command->work,
                "The folder for builds and journals (default: under ~/.cache/lockstep)");
   options.flag("--fresh", request.fresh, "Do not resume, and build everything again");
-  return [command](Console& console, Json& document) { return command->run(console, document); };
+  return action_of(command);
 }
 
 const Register<Command> bisect_command(Command{

@@ -8,7 +8,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* result_file = "build/bisect.json";
+constexpr const char* metric_file = "build/bisect.json";
 
 /// Exit 2 or 3 means that this commit cannot answer, and not that it is bad.
 std::string or_skip(const std::string& arguments) {
@@ -66,8 +66,8 @@ void BisectPreset::complete(bisect::Request& request) {
   const Network network = network_in(top, accuracy + speed + busy);
   if (!busy.empty()) {
     request.run = or_skip(fmt::format("util {}{}{} --min-busy 0 --json {}", shell_word(busy),
-                                      on_backend, on_data, result_file));
-    request.metric = fmt::format("json:{}#/busy", result_file);
+                                      on_backend, on_data, metric_file));
+    request.metric = fmt::format("json:{}#/busy", metric_file);
     request.worse = bisect::Worse::lower;
     return;
   }
@@ -75,8 +75,8 @@ void BisectPreset::complete(bisect::Request& request) {
     request.run = or_skip(
         fmt::format("bench {}{} --no-verify --repetitions 1 --seconds 0.2 --threads {} --json {}",
                     shell_word(fmt::format("train_step/{}/{}", speed, backend)), on_backend,
-                    thread_count(), result_file));
-    request.metric = fmt::format("json:{}#/benchmarks/0/steady_time", result_file);
+                    thread_count(), metric_file));
+    request.metric = fmt::format("json:{}#/benchmarks/0/steady_time", metric_file);
     request.worse = bisect::Worse::higher;
     return;
   }
@@ -84,8 +84,8 @@ void BisectPreset::complete(bisect::Request& request) {
   const gate::Training training = gate::short_training({"", "", network.batch, flops}, backend);
   request.run = or_skip(fmt::format(
       "train {}{} --examples {} --epochs {} --seed $LOCKSTEP_RUN --json {}{}", shell_word(accuracy),
-      on_backend, training.examples, training.epochs, result_file, on_data));
-  request.metric = fmt::format("json:{}#/accuracy", result_file);
+      on_backend, training.examples, training.epochs, metric_file, on_data));
+  request.metric = fmt::format("json:{}#/accuracy", metric_file);
   request.worse = bisect::Worse::lower;
 }
 

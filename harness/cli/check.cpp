@@ -172,7 +172,7 @@ Action define_check(Options& options) {
   options.flag("--list", command->list, "Print the selected cases' ids and run nothing");
   options.flag("--exact-buffers", command->exact_buffers,
                "Leave out the guard zones, which would blind a memory checker");
-  return [command](Console& console, Json& document) { return command->run(console, document); };
+  return action_of(command);
 }
 
 const Register<Command> check_command(Command{

@@ -5,8 +5,6 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "harness/cli/error_map_json.hpp"
-
 namespace lockstep::cli {
 namespace {
 
@@ -71,10 +69,6 @@ std::vector<std::string> details_with_cause(const Judgement& judgement) {
   at = details.insert(at == details.end() ? at : at + 1, diagnosis.headline());
   if (!diagnosis.advice.empty()) details.insert(at + 1, "try: " + diagnosis.advice);
   return details;
-}
-
-Json json_number(double value) {
-  return std::isfinite(value) ? Json(value) : Json(fmt::format("{}", value));
 }
 
 void print_report(Console& console, const CheckReport& report, const std::vector<Target>& targets,

@@ -18,7 +18,4 @@ void add_to_json(Json& document, const CheckReport& report, const std::vector<Ta
 /// A judgement's details, with its cause and the advice for that after the worst element.
 std::vector<std::string> details_with_cause(const Judgement& judgement);
 
-/// JSON has no NaN or infinity, so those are written as text.
-Json json_number(double value);
-
 }  // namespace lockstep::cli

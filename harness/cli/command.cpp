@@ -1,117 +1,124 @@
-// Runs one command: turns exceptions into exit codes, and writes the JSON document.
-
+// Runs one command: notes exceptions in its checklist, and writes the results that follow from it.
 #include "harness/cli/command.hpp"
 
-#include <filesystem>
-#include <nlohmann/json.hpp>
+#include <chrono>
 
-#include "engine/base/error.hpp"
 #include "engine/base/file.hpp"
 #include "engine/core/machine.hpp"
-#include "harness/cli/ci_report.hpp"
 #include "harness/cli/parser.hpp"
-#include "harness/cli/stale_results.hpp"
-#include "harness/results/build_info.hpp"
+#include "harness/results/ci_report.hpp"
 #include "harness/tensors/crash_guard.hpp"
 
 namespace lockstep::cli {
 namespace {
 
-constexpr int schema_version = 1;
+class Session {
+ public:
+  Session(Invocation invocation, Console& console)
+      : invocation_(std::move(invocation)),
+        console_(console),
+        document_(new_document(invocation_.command)) {}
 
-/// Runs `work`. If it throws, reports that and returns the exit code for that kind of failure.
-template <class Work>
-Exit guarded(Console& console, Json& document, Work work) {
-  const auto report = [&](std::string_view message, Exit exit) {
-    console.error(message);
-    document["error"] = message;
-    return exit;
-  };
-  try {
-    return work();
-  } catch (const InputError& error) {
-    return report(error.what(), Exit::bad_input);
-  } catch (const std::filesystem::filesystem_error& error) {
-    return report(fmt::format("{}: {}", error.path1().string(), error.code().message()),
-                  Exit::bad_input);
-  } catch (const Unavailable& error) {
-    return report(error.what(), Exit::no_verdict);
-  } catch (const std::bad_alloc&) {
-    return report("out of memory", Exit::no_verdict);
-  } catch (const std::exception& error) {
-    return report(error.what(), Exit::mismatch);
+  Verdict run() {
+    // A bad path shows before the work, and a crash cannot leave an earlier run's pass in a file.
+    if (invocation_.usage_error.empty()) save(false);
+    if (list_.errors().empty()) attempt([&] { act(); });
+    console_.end_progress();
+    add_verdict(document_, list_);
+    save(true);
+    if (invocation_.annotates && in_github_job()) {
+      for (const std::string& line : github_annotations(invocation_.command, list_)) {
+        console_.own_text(line);
+      }
+    }
+    return list_.verdict();
   }
-}
 
-Json new_document(const std::string& command) {
-  return {{"schema", schema_version},
-          {"command", command},
-          {"verdict", "incomplete"},
-          {"environment",
-           {{"version", build_version()},
-            {"commit", build_commit()},
-            {"processor", processor_name()},
-            {"threads", thread_count()},
-            {"backends", Json::object()}}}};
-}
-
-std::optional<Invocation> parse_or_report(const std::vector<std::string>& arguments,
-                                          Console& console) {
-  try {
-    return parse(arguments, console);
-  } catch (const InputError& error) {
-    Json document = new_document(arguments.empty() ? "" : arguments[0]);
-    document.update({{"verdict", "error"}, {"error", error.what()}});
-    replace_stale_results(arguments, document);
-    throw;
+ private:
+  static bool in_github_job() {
+    const char* in_actions = std::getenv("GITHUB_ACTIONS");
+    return in_actions && std::string_view(in_actions) == "true";
   }
-}
 
-Exit execute(const Invocation& invocation, Console& console) {
-  if (invocation.threads) set_thread_count(*invocation.threads);
-  Json document = new_document(invocation.command);
-  const auto start = std::chrono::steady_clock::now();
-  const auto save_junit = [&] {
-    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    write_file(invocation.junit_file, junit_xml(document, time.count()));
-  };
-  const auto save = [&] { write_file(invocation.json_file, text_of(document)); };
-  // A bad path shows before the work, and a crash cannot leave an earlier run's pass in the file.
-  const bool saves = !invocation.json_file.empty();
-  if (saves && !is_stream(invocation.json_file)) save();
-  if (!invocation.junit_file.empty() && !is_stream(invocation.junit_file)) save_junit();
-  CrashGuard::report_to(invocation.json_file, [document](const std::string& message) mutable {
-    document["verdict"] = "error";
-    document["error"] = message;
-    return text_of(document);
-  });
+  void act() {
+    if (!invocation_.usage_error.empty()) throw InputError(invocation_.usage_error);
+    if (invocation_.threads) set_thread_count(*invocation_.threads);
+    CrashGuard::report_to(invocation_.json_file,
+                          [document = document_](const std::string& message) mutable {
+                            document.update({{"verdict", "error"}, {"error", message}});
+                            return text_of(document);
+                          });
+    console_.document_is_read = !invocation_.json_file.empty();
+    invocation_.action(console_, document_, list_);
+  }
 
-  console.document_is_read = saves || !invocation.junit_file.empty() || in_github_job();
-  const Exit exit =
-      guarded(console, document, [&] { return invocation.action(console, document); });
-  console.end_progress();
-  constexpr std::array verdicts{"pass", "fail", "error", "inconclusive"};
-  // A command with verdicts of its own has already set one.
-  if (document["verdict"] == "incomplete") document["verdict"] = verdicts[size_t(exit)];
-  if (saves) save();
-  if (!invocation.junit_file.empty()) save_junit();
-  if (invocation.reports_to_ci) annotate_github_job(document, console);
-  return exit;
-}
+  /// Only a backend's failure is a finding. Lockstep's own trouble must not read as a regression.
+  void attempt(const std::function<void()>& work) {
+    const auto said = [&](const std::string& message) {
+      console_.error(message);
+      document_["error"] = message;
+      return message;
+    };
+    const auto whole_run = [&]() -> Item& { return list_.add(invocation_.command, "run"); };
+    try {
+      work();
+    } catch (const InputError& error) {
+      list_.add_error(said(error.what()));
+    } catch (const std::filesystem::filesystem_error& error) {
+      list_.add_error(said(fmt::format("{}: {}", error.path1().string(), error.code().message())));
+    } catch (const Unavailable& error) {
+      whole_run().cannot_judge({said(error.what())});
+    } catch (const std::bad_alloc&) {
+      whole_run().cannot_judge({said("out of memory")});
+    } catch (const BackendError& error) {
+      whole_run().fail({said(error.what())});
+    } catch (const std::exception& error) {
+      list_.add_error(said(fmt::format("internal error: {}", error.what())));
+    }
+  }
+
+  /// A file that cannot be written is given up, and the other one then says so.
+  void save(bool last) {
+    const auto save_in = [&](std::string& file, const FileKind& kind, const auto& contents) {
+      if (file.empty() || (!last && is_stream(file))) return;
+      const std::string chosen = std::exchange(file, "");
+      attempt([&] {
+        write_output(chosen, kind, contents());
+        file = chosen;
+      });
+    };
+    const auto save_json = [&] {
+      FileKind kind = invocation_.own_result();
+      if (std::exchange(json_is_ours_, true)) kind.holds = [](const auto&) { return true; };
+      save_in(invocation_.json_file, kind, [&] { return text_of(document_); });
+    };
+    save_json();
+    const size_t errors = list_.errors().size();
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start_;
+    save_in(invocation_.junit_file, junit_file(),
+            [&] { return junit_xml(invocation_.command, list_, time.count()); });
+    if (!last || list_.errors().size() == errors || is_stream(invocation_.json_file)) return;
+    document_["verdict"] = to_string(list_.verdict());
+    save_json();
+  }
+
+  Invocation invocation_;
+  Console& console_;
+  Json document_;
+  Checklist list_;
+  bool json_is_ours_ = false;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
 
 }  // namespace
 
-std::string text_of(const Json& document) {
-  // A file's name need not be valid UTF-8.
-  return document.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
-}
-
-Exit run(const std::vector<std::string>& arguments, Console& console) {
-  Json unused;
-  return guarded(console, unused, [&] {
-    const std::optional<Invocation> invocation = parse_or_report(arguments, console);
-    return invocation ? execute(*invocation, console) : Exit::good;
-  });
+Verdict run(const std::vector<std::string>& arguments, Console& console) {
+  std::optional<Invocation> invocation = parse(arguments, console);
+  if (!invocation) return Verdict::pass;
+  protect_inputs(invocation->inputs);
+  const Verdict verdict = Session(std::move(*invocation), console).run();
+  protect_inputs({});
+  return verdict;
 }
 
 }  // namespace lockstep::cli

@@ -1,24 +1,18 @@
 #pragma once
 
 #include <functional>
-#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "engine/core/registry.hpp"
 #include "harness/cli/console.hpp"
+#include "harness/results/document.hpp"
 
 namespace lockstep::cli {
 
-using Json = nlohmann::ordered_json;
-
-enum class Exit : uint8_t {
-  good = 0,        ///< Checked and good.
-  mismatch = 1,    ///< A mismatch, regression, crash or hang was found.
-  bad_input = 2,   ///< Bad usage or unreadable input.
-  no_verdict = 3,  ///< Nothing could run.
-};
+// Until every command fills in its checklist.
+enum class Exit : uint8_t { good, mismatch, bad_input, no_verdict };
 
 /// Declares a command's arguments. It keeps the parser's heavy header out of the commands' files.
 /// A name without dashes is positional. A variable's value on entry is its default.
@@ -28,8 +22,10 @@ class Options {
   virtual void flag(const std::string& name, bool& value, const std::string& help) = 0;
   virtual void text(const std::string& name, std::string& value, const std::string& help,
                     const std::vector<std::string>& choices = {}) = 0;
-  /// A file that is read or written, and that --json must therefore not replace.
+  /// A file that is read, and that no output may therefore replace.
   virtual void file(const std::string& name, std::string& value, const std::string& help) = 0;
+  /// A file that is written, with `write_output`.
+  virtual void output(const std::string& name, std::string& value, const std::string& help) = 0;
   /// The option may be repeated.
   virtual void texts(const std::string& name, std::vector<std::string>& values,
                      const std::string& help) = 0;
@@ -40,8 +36,26 @@ class Options {
                     const std::string& help) = 0;
 };
 
-/// Prints its results, and adds its keys to the JSON document.
-using Action = std::function<Exit(Console&, Json&)>;
+/// Lists what the user asked about and judges it, prints its results, and adds its keys to the JSON
+/// document. The verdict and the exit code follow from the list alone.
+using Action = std::function<void(Console&, Json&, Checklist&)>;
+
+/// The action that calls a command's `run`.
+template <class AnyCommand>
+Action action_of(std::shared_ptr<AnyCommand> command) {
+  return [command](Console& console, Json& document, Checklist& list) {
+    if constexpr (requires { command->run(console, document, list); }) {
+      command->run(console, document, list);
+    } else {
+      const Exit exit = command->run(console, document);
+      if (exit == Exit::bad_input) list.add_error("see above");
+      Item& item = list.add("run", "all");
+      item.reported = true;
+      if (exit == Exit::good) item.pass();
+      if (exit == Exit::mismatch) item.fail({});
+    }
+  };
+}
 
 struct Command {
   std::string name;
@@ -49,13 +63,12 @@ struct Command {
   std::string example;
   /// Declares the options, and returns what to do once they are parsed.
   Action (*define)(Options&) = nullptr;
-  /// It takes --junit, and annotates a GitHub job. Both are made from its JSON document.
-  bool reports_to_ci = false;
+  bool annotates = false;  ///< It marks its failures in a job of GitHub Actions.
+  /// Which earlier files --json may replace, if not the result of any command.
+  FileKind (*own_result)() = result_file;
 };
 
-std::string text_of(const Json& document);
-
 /// The whole program. `arguments` leaves out its name.
-Exit run(const std::vector<std::string>& arguments, Console& console);
+Verdict run(const std::vector<std::string>& arguments, Console& console);
 
 }  // namespace lockstep::cli

@@ -6,38 +6,21 @@
 namespace lockstep::cli {
 namespace {
 
-/// The character that starts `text`, if it reorders the rest of a line, or else 0.
-int direction_mark(std::string_view text) {
-  if (text.size() < 3 || uint8_t(text[0]) != 0xE2) return 0;
-  if (uint8_t(text[1]) >> 6 != 2 || uint8_t(text[2]) >> 6 != 2) return 0;
-  const int code = 0x2000 + (uint8_t(text[1]) % 64) * 64 + uint8_t(text[2]) % 64;
-  return (code >= 0x202A && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069) ? code : 0;
-}
+constexpr std::string_view continued = "\n      | ";
 
-/// Names come from other people's files and commits, and must not steer the terminal. A new line
-/// within `text` starts with `continuation`, so that it cannot pass for a verdict.
-std::string printable(std::string_view text, std::string_view continuation) {
-  std::string shown;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const auto byte = uint8_t(text[i]);
-    const bool wide_control = byte == 0xC2 && i + 1 < text.size() && uint8_t(text[i + 1]) >> 5 == 4;
-    if (byte == '\n') {
-      shown += fmt::format("\n{}", continuation);
-    } else if (const int mark = direction_mark(text.substr(i))) {
-      shown += fmt::format("\\u{:04x}", mark);
-      i += 2;
-    } else if (wide_control) {
-      shown += fmt::format("\\x{:02x}", uint8_t(text[++i]));
-    } else if ((byte < 0x20 && byte != '\t') || byte == 0x7F) {
-      shown += fmt::format("\\x{:02x}", byte);
-    } else {
-      shown += text[i];
-    }
+/// Keeps names in a line from reading as a verdict, or as a command to a CI system. GitHub obeys
+/// "::" after any indentation, and both it and Azure obey "##[" and "##vso[" anywhere.
+std::string inert(std::string line) {
+  const size_t start = std::min(line.find_first_not_of(" \t"), line.size());
+  for (const std::string_view mark : {"::", "PASS", "FAIL", "ERROR", "NONE", "OPEN", "FOUND"}) {
+    if (std::string_view(line).substr(start).starts_with(mark)) line.insert(start, "| ");
   }
-  return shown;
+  for (const std::string_view mark : {"##[", "##vso["}) {
+    for (size_t at = 0; (at = line.find(mark)) != std::string::npos;)
+      line.replace(at + 1, 1, "\\x23");
+  }
+  return line;
 }
-
-constexpr std::string_view continued = "      | ";
 
 }  // namespace
 
@@ -47,8 +30,23 @@ void Console::verdict(std::string_view label, std::string_view headline,
   const std::string padded = fmt::format("{:<5}", label);
   end_progress();
   out_ << (colour_ ? fmt::format("\x1b[1;{}m{}\x1b[0m", code, padded) : padded);
-  line(" {}", headline);
+  write(out_, fmt::format(" {}", headline));
   for (const std::string& detail : details) line("      {}", detail);
+}
+
+void Console::conclude(const Checklist& list, const Wording& wording) {
+  for (const auto& [label, headline, details] : summarize(list, wording)) {
+    verdict(label, headline, details);
+  }
+}
+
+void Console::list_waived(const Checklist& list) {
+  for (const std::string& waiver : waivers(list)) line("  waived: {}", waiver);
+}
+
+void Console::own_text(std::string_view text, bool is_error) {
+  end_progress();
+  (is_error ? err_ : out_) << text << '\n' << std::flush;
 }
 
 void Console::error(std::string_view message) { write(err_, fmt::format("lockstep: {}", message)); }
@@ -76,8 +74,7 @@ void Console::end_progress() {
 void Console::write(std::ostream& stream, std::string_view text) {
   end_progress();
   last_progress_ = Clock::now();
-  // Only a page of help or a sample of text is neither indented nor a single line.
-  stream << printable(text, text.starts_with(' ') ? continued : "") << '\n' << std::flush;
+  stream << inert(printable(text, continued)) << '\n' << std::flush;
 }
 
 }  // namespace lockstep::cli

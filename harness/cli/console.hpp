@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/base/text.hpp"
+#include "harness/results/checklist.hpp"
 
 namespace lockstep::cli {
 
@@ -26,9 +27,14 @@ class Console {
   void line(fmt::format_string<Args...> text, Args&&... args) {
     write(out_, fmt::format(text, std::forward<Args>(args)...));
   }
-  /// A label such as PASS or FAIL, its headline, and details indented below that.
+  /// The run's verdict, and what was not judged. Nothing else may say that a run has passed.
+  void conclude(const Checklist& list, const Wording& wording);
+  void list_waived(const Checklist& list);
+  /// One finding: a label such as FAIL or NOTE, its headline, and details indented below that.
   void verdict(std::string_view label, std::string_view headline,
                const std::vector<std::string>& details = {});
+  /// Printed as it is, unlike all other text, so it must hold nothing from a user's files.
+  void own_text(std::string_view text, bool is_error = false);
   void error(std::string_view message);
   void warning(const std::string& message) { error("warning: " + message); }
   /// Without a terminal it prints a line now and then, so that a log shows signs of life.

@@ -53,7 +53,7 @@ Action define_diff(Options& options) {
   options.flag("--common", command->options.only_common,
                "Compare the tensors that both sides have, and do not fail for the rest");
   options.flag("--list", command->list, "Also print a line for every tensor");
-  return [command](Console& console, Json& document) { return command->run(console, document); };
+  return action_of(command);
 }
 
 const Register<Command> diff_command(Command{"diff",

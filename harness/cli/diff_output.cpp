@@ -7,7 +7,6 @@
 
 #include "engine/base/text.hpp"
 #include "harness/cli/check_output.hpp"
-#include "harness/cli/error_map_json.hpp"
 
 namespace lockstep::cli {
 namespace {

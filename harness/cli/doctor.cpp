@@ -82,7 +82,7 @@ Action define_doctor(Options& options) {
   auto command = std::make_shared<DoctorCommand>();
   options.number("--pid", command->pid, 1, "Examine this running process instead");
   options.flag("--stacks", command->stacks, "Also show where each of its threads is");
-  return [command](Console& console, Json& document) { return command->run(console, document); };
+  return action_of(command);
 }
 
 const Register<Command> doctor_command(Command{

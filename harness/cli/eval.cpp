@@ -129,9 +129,9 @@ Action define_eval(Options& options) {
                "f32, f16, bf16, or on cuda tf32 (default: what it was saved in)");
   options.number("--sample", command->sample, 1,
                  "Then print this many characters that a model of text writes");
-  options.file("--dump", command->dump_file,
-               "Write every layer's output for the first batch, as HDF5");
-  return [command](Console& console, Json& document) { return command->run(console, document); };
+  options.output("--dump", command->dump_file,
+                 "Write every layer's output for the first batch, as HDF5");
+  return action_of(command);
 }
 
 const Register<Command> eval_command(Command{"eval", "Evaluate a saved model on any backend",

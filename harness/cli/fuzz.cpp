@@ -164,7 +164,7 @@ Action define_fuzz(Options& options) {
   options.text("--shard", command->shard, "Only part I of N equal parts, given as I/N");
   options.text("--save", command->save, "The folder for failing calls");
   command->kernels.declare(options);
-  return [command](Console& console, Json& document) { return command->run(console, document); };
+  return action_of(command);
 }
 
 struct ReplayCommand {
@@ -202,7 +202,7 @@ Action define_replay(Options& options) {
   auto command = std::make_shared<ReplayCommand>();
   options.file("FILE", command->file, "A .call.h5 file that fuzz or check saved");
   command->kernels.declare(options);
-  return [command](Console& console, Json& document) { return command->run(console, document); };
+  return action_of(command);
 }
 
 const Register<Command> fuzz_command(Command{

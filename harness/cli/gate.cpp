@@ -293,7 +293,7 @@ Action define_gate(Options& options) {
   options.number("--timeout", command->timeout, 1, "Seconds until a run has hung (default: 1800)");
   options.flag("--any-host", command->settings.any_host,
                "Compare times from machines that differ only in name");
-  return [command](Console& console, Json& document) { return command->run(console, document); };
+  return action_of(command);
 }
 
 const Register<Command> gate_command(Command{

@@ -74,7 +74,7 @@ Action define_golden(Options& options) {
   options.text("ACTION", command->action, "Hold the reference to them, or record what changed",
                {"verify", "update"});
   command->catalog_options.declare(options);
-  return [command](Console& console, Json& document) { return command->run(console, document); };
+  return action_of(command);
 }
 
 const Register<Command> golden_command(Command{

@@ -21,7 +21,7 @@ int main(int argc, char** argv) {
     // Its parent has given the same warnings. It comes back only if it could not start.
     std::ostringstream held;
     cli::Console console(held, held);
-    const cli::Exit exit = cli::run(arguments, console);
+    const Verdict exit = cli::run(arguments, console);
     std::cerr << held.str();
     return int(exit);
   }

@@ -124,7 +124,7 @@ Action define_merge(Options& options) {
   options.texts("FILE", command->files, "What check, fuzz or gate wrote with --json");
   options.flag("--any-device", command->any_device,
                "The files are one run's shards, even if they come from unlike devices");
-  return [command](Console& console, Json& document) { return command->run(console, document); };
+  return action_of(command);
 }
 
 const Register<Command> merge_command(Command{

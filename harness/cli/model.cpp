@@ -6,7 +6,6 @@
 
 #include "engine/base/text.hpp"
 #include "harness/cli/catalog_options.hpp"
-#include "harness/cli/error_map_json.hpp"
 #include "harness/cli/model_output.hpp"
 
 namespace lockstep::cli {
@@ -152,7 +151,7 @@ Action define_model(Options& options) {
   options.text("--provider", command->provider, "ONNX Runtime's execution provider (default: CPU)");
   options.texts("--provider-option", command->provider_options, "KEY=VALUE, for that provider");
   options.flag("--nodes", command->all_nodes, "Print every node's own and inherited error");
-  return [command](Console& console, Json& document) { return command->run(console, document); };
+  return action_of(command);
 }
 
 const Register<Command> model_command(Command{

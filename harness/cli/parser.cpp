@@ -9,14 +9,20 @@
 #include "engine/base/file.hpp"
 #include "engine/base/text.hpp"
 #include "harness/results/build_info.hpp"
+#include "harness/results/ci_report.hpp"
 #include "harness/run/worker.hpp"
 
 namespace lockstep::cli {
 namespace {
 
+struct NamedFiles {
+  std::vector<std::filesystem::path> inputs;
+  std::vector<std::pair<std::string, std::string>> outputs;  ///< Each flag, and its file.
+};
+
 class ParserOptions final : public Options {
  public:
-  ParserOptions(CLI::App& app, std::vector<std::string>& files) : app_(app), files_(files) {}
+  ParserOptions(CLI::App& app, NamedFiles& files) : app_(app), files_(files) {}
 
   /// Takes what follows "--" untouched. CLI11 would split a word such as [a,b].
   std::vector<std::string>* command_line = nullptr;
@@ -42,6 +48,13 @@ class ParserOptions final : public Options {
   void file(const std::string& name, std::string& value, const std::string& help) override {
     text(name, value, help, {});
     protect(app_.get_option(name));
+  }
+
+  void output(const std::string& name, std::string& value, const std::string& help) override {
+    text(name, value, help, {});
+    app_.get_option(name)->each([&files = files_, name](const std::string& file) {
+      files.outputs.emplace_back(name, file);
+    });
   }
 
   void texts(const std::string& name, std::vector<std::string>& values,
@@ -83,11 +96,11 @@ class ParserOptions final : public Options {
 
  private:
   void protect(CLI::Option* option) {
-    option->each([&files = files_](const std::string& file) { files.push_back(file); });
+    option->each([&files = files_](const std::string& file) { files.inputs.emplace_back(file); });
   }
 
   CLI::App& app_;
-  std::vector<std::string>& files_;
+  NamedFiles& files_;
 };
 
 /// Throws for the first word that looks like a flag, and that the parser left over.
@@ -111,13 +124,44 @@ void reject_unknown_flags(const CLI::App& app) {
   }
 }
 
-}  // namespace
+void require_distinct(const NamedFiles& files) {
+  for (const auto& [flag, file] : files.outputs) {
+    for (const auto& [other_flag, other] : files.outputs) {
+      require(flag == other_flag || !same_file(file, other), "{}: {} and {} name the same file",
+              file, flag, other_flag);
+    }
+    // Those are written before the work, and so even in place of an input that is yet to be made.
+    if (flag != "--json" && flag != "--junit") continue;
+    for (const std::filesystem::path& input : files.inputs) {
+      require(!same_file(file, input), "{}: {} would overwrite it", input.string(), flag);
+    }
+  }
+}
 
-std::optional<Invocation> parse(const std::vector<std::string>& arguments, Console& console) {
+/// The file that `flag` names on a command line that does not parse, if it is of this kind and is
+/// named only once.
+std::string earlier_result(const std::vector<std::string>& arguments, const std::string& flag,
+                           const std::function<bool(const std::filesystem::path&)>& holds) {
+  std::string file;
+  for (size_t i = 0; i < arguments.size() && arguments[i] != "--"; ++i) {
+    if (arguments[i] == flag && i + 1 < arguments.size()) file = arguments[i + 1];
+    if (arguments[i].starts_with(flag + "=")) file = arguments[i].substr(flag.size() + 1);
+  }
+  std::error_code unreadable;
+  if (!std::filesystem::is_regular_file(file, unreadable)) return "";
+  const auto names_it = [&](const std::string& word) {
+    return std::filesystem::equivalent(word, file, unreadable) ||
+           std::filesystem::equivalent(word.substr(word.find('=') + 1), file, unreadable);
+  };
+  return std::ranges::count_if(arguments, names_it) == 1 && holds(file) ? file : "";
+}
+
+std::optional<Invocation> parse_or_throw(const std::vector<std::string>& arguments,
+                                         Console& console) {
   if (!arguments.empty() && arguments[0] == "help") {
     std::vector<std::string> rest(arguments.begin() + 1, arguments.end());
     rest.emplace_back("--help");
-    return parse(rest, console);
+    return parse_or_throw(rest, console);
   }
   CLI::App app("Lockstep finds where backends disagree, and why.", "lockstep");
   app.set_version_flag("--version",
@@ -126,7 +170,7 @@ std::optional<Invocation> parse(const std::vector<std::string>& arguments, Conso
   app.footer("Example: lockstep check --help");
   Invocation invocation;
   std::map<std::string, Action> actions;
-  std::vector<std::string> files;
+  NamedFiles files;
   std::vector<std::string>* command_line = nullptr;
   const auto& commands = registered<Command>();
   for (const Command& command : commands) {
@@ -135,10 +179,8 @@ std::optional<Invocation> parse(const std::vector<std::string>& arguments, Conso
     ParserOptions options(*subcommand, files);
     actions[command.name] = command.define(options);
     if (!arguments.empty() && arguments[0] == command.name) command_line = options.command_line;
-    options.text("--json", invocation.json_file, "Also write the results to this file", {});
-    if (command.reports_to_ci) {
-      options.text("--junit", invocation.junit_file, "Also write them as JUnit XML", {});
-    }
+    options.output("--json", invocation.json_file, "Also write the results to this file");
+    options.output("--junit", invocation.junit_file, "Also write them as JUnit XML");
     options.number("--threads", invocation.threads, 1, "Threads for the cpu backend");
   }
   if (!arguments.empty() && !arguments[0].starts_with('-') && !actions.contains(arguments[0])) {
@@ -152,14 +194,17 @@ std::optional<Invocation> parse(const std::vector<std::string>& arguments, Conso
     reject_unknown_flags(app);  // whose value may have been taken for another argument
     throw;
   } catch (const CLI::ParseError& error) {
-    if (arguments.empty()) fail("a command is needed\n\n{}", app.help());
+    if (arguments.empty()) {
+      console.own_text(app.help(), true);
+      fail("a command is needed");
+    }
     if (error.get_exit_code() != 0) {
       reject_unknown_flags(app);
       fail("{}; see --help", error.what());
     }
     std::ostringstream help;
     app.exit(error, help);
-    console.line("{}", help.str().substr(0, help.str().find_last_not_of('\n') + 1));
+    console.own_text(help.str().substr(0, help.str().find_last_not_of('\n') + 1));
     return std::nullopt;
   }
   if (command_line && own_end != arguments.end()) {
@@ -167,16 +212,32 @@ std::optional<Invocation> parse(const std::vector<std::string>& arguments, Conso
     command_line->assign(own_end + 1, arguments.end());
   }
   if (is_worker()) invocation.json_file = invocation.junit_file = "";  // its parent writes them
-  for (const std::string& file : files) {
-    require(!same_file(file, invocation.json_file), "{}: --json would overwrite it", file);
-    require(!same_file(file, invocation.junit_file), "{}: --junit would overwrite it", file);
+  require_distinct(files);
+  invocation.inputs = std::move(files.inputs);
+  invocation.action = actions[app.get_subcommands()[0]->get_name()];
+  return invocation;
+}
+
+}  // namespace
+
+std::optional<Invocation> parse(const std::vector<std::string>& arguments, Console& console) {
+  std::optional<Invocation> invocation{std::in_place};
+  try {
+    invocation = parse_or_throw(arguments, console);
+    if (!invocation) return std::nullopt;
+  } catch (const std::exception& error) {
+    invocation->usage_error = error.what();
   }
-  require(!same_file(invocation.json_file, invocation.junit_file),
-          "{}: --json and --junit name the same file", invocation.json_file);
-  invocation.command = app.get_subcommands()[0]->get_name();
-  invocation.reports_to_ci =
-      std::ranges::find(commands, invocation.command, &Command::name)->reports_to_ci;
-  invocation.action = actions[invocation.command];
+  invocation->command = arguments.empty() ? "" : arguments[0];
+  for (const Command& command : registered<Command>()) {
+    if (command.name != invocation->command) continue;
+    invocation->annotates = command.annotates;
+    invocation->own_result = command.own_result;
+  }
+  if (!invocation->usage_error.empty()) {
+    invocation->json_file = earlier_result(arguments, "--json", invocation->own_result().holds);
+    invocation->junit_file = earlier_result(arguments, "--junit", junit_file().holds);
+  }
   return invocation;
 }
 

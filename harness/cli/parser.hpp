@@ -11,11 +11,15 @@ struct Invocation {
   Action action;
   std::string json_file;
   std::string junit_file;
-  bool reports_to_ci = false;
+  bool annotates = false;
+  FileKind (*own_result)() = result_file;
+  std::vector<std::filesystem::path> inputs;
+  /// If there is one, the two files are set only where an earlier result would pass for this run's.
+  std::string usage_error;
   std::optional<int> threads;
 };
 
-/// Nothing, if the arguments asked for help and got it. Throws InputError for bad usage.
+/// Nothing, if the arguments asked for help and got it.
 std::optional<Invocation> parse(const std::vector<std::string>& arguments, Console& console);
 
 }  // namespace lockstep::cli

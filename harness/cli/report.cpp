@@ -83,7 +83,6 @@ struct ReportCommand {
     if (html.empty() && markdown.empty()) html = "lockstep-report.html";
     require_harmless("--html", html);
     require_harmless("--markdown", markdown);
-    require(!same_file(html, markdown), "{}: --html and --markdown name the same file", html);
     require(!files.empty(), "give the files that --json wrote; see --help");
 
     const Json answer = draw(files);
@@ -104,10 +103,10 @@ struct ReportCommand {
 Action define_report(Options& options) {
   auto command = std::make_shared<ReportCommand>();
   options.texts("FILE", command->files, "What any command wrote with --json, or a baseline");
-  options.file("--html", command->html,
-               "One page that works offline (default, without --markdown: lockstep-report.html)");
-  options.file("--markdown", command->markdown, "A short summary, for a pull request");
-  return [command](Console& console, Json& document) { return command->run(console, document); };
+  options.output("--html", command->html,
+                 "One page that works offline (default, without --markdown: lockstep-report.html)");
+  options.output("--markdown", command->markdown, "A short summary, for a pull request");
+  return action_of(command);
 }
 
 const Register<Command> report_command(Command{

@@ -214,7 +214,7 @@ Action define_selftest(Options& options) {
   options.text("--golden", command->catalog_options.golden, "Their goldens");
   options.texts("--plugin", command->catalog_options.plugins.libraries,
                 "Your own planted faults, in place of ours");
-  return [command](Console& console, Json& document) { return command->run(console, document); };
+  return action_of(command);
 }
 
 const Register<Command> selftest_command(Command{

@@ -145,10 +145,10 @@ Action define_train(Options& options) {
                  "Use at most so many training examples, and so many test examples");
   options.number("--seed", command->seed, 0, "Fixes the weights, batches and dropout (default: 0)");
   options.file("--plan", command->plan_file, plan_help);
-  options.file("--save", command->save_file, "Write a checkpoint here after each epoch");
+  options.output("--save", command->save_file, "Write a checkpoint here after each epoch");
   options.file("--resume", command->resume_file,
                "Go on from this checkpoint, up to --epochs in all");
-  return [command](Console& console, Json& document) { return command->run(console, document); };
+  return action_of(command);
 }
 
 const Register<Command> train_command(Command{"train", "Train a named network or a TOML file",

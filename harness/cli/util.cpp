@@ -198,8 +198,8 @@ Action define_util(Options& options) {
   options.file("--data", command->data_path, "What it trains on (default: the network's data)");
   options.text("--dtype", command->dtype, "f32, f16, bf16, or on cuda tf32");
   options.file("--plan", command->plan_file, plan_help);
-  options.file("--trace", command->trace_file, "Write a timeline that Perfetto opens");
-  return [command](Console& console, Json& document) { return command->run(console, document); };
+  options.output("--trace", command->trace_file, "Write a timeline that Perfetto opens");
+  return action_of(command);
 }
 
 const Register<Command> util_command(Command{

@@ -88,7 +88,7 @@ Action define_watch(Options& options) {
                "Seconds that it may compute without output (default: 20 stalls)");
   options.real("--min-gpu-util", command->min_gpu_util, 0, 1,
                "Fail unless its kernels run for this share of the time, from 0 to 1");
-  return [command](Console& console, Json& document) { return command->run(console, document); };
+  return action_of(command);
 }
 
 const Register<Command> watch_command(Command{

@@ -1,13 +1,12 @@
 // Reads the documents of shards, and sorts them into complete runs.
 #pragma once
 
-#include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
 
-namespace lockstep::merge {
+#include "harness/results/json.hpp"
 
-using Json = nlohmann::ordered_json;
+namespace lockstep::merge {
 
 /// One file. A run that was not sharded is part 1 of 1.
 struct Part {

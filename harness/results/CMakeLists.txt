@@ -1,5 +1,7 @@
+find_package(pugixml REQUIRED)
+
 lockstep_library(TEPID USES compare)
-target_link_libraries(lockstep_results PUBLIC nlohmann_json::nlohmann_json)
+target_link_libraries(lockstep_results PUBLIC nlohmann_json::nlohmann_json PRIVATE pugixml::pugixml)
 
 target_sources(lockstep_results PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/commit.cpp)
 add_custom_target(lockstep_commit

@@ -7,7 +7,6 @@
 namespace lockstep {
 namespace {
 
-using Json = nlohmann::json;
 using Words = std::vector<std::string>;
 
 Words operator+(Words words, const Words& more) {

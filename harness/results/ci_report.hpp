@@ -1,0 +1,16 @@
+// A checklist as CI systems read it.
+#pragma once
+
+#include "engine/base/output.hpp"
+#include "harness/results/checklist.hpp"
+
+namespace lockstep {
+
+std::string junit_xml(const std::string& command, const Checklist& list, double seconds);
+
+FileKind junit_file();
+
+/// A workflow command of GitHub Actions for each of the first items that keep the run from passing.
+std::vector<std::string> github_annotations(const std::string& command, const Checklist& list);
+
+}  // namespace lockstep
