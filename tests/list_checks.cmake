@@ -49,7 +49,7 @@ set_tests_properties(run/network PROPERTIES COST 2000) # the longest starts firs
 add_test(check/coverage ${lockstep} check --backend ref)
 set_tests_properties(check/coverage PROPERTIES LABELS "check;ref")
 
-foreach(script oclgrind hdf5_tools gpu_bundle check_op cuda_architectures)
+foreach(script oclgrind hdf5_tools gpu_bundle check_op cuda_architectures released)
   add_test(${script} bash ${source_dir}/harness/tests/${script}_test.sh ${source_dir} ${binary_dir})
   set_tests_properties(${script} PROPERTIES LABELS tools SKIP_RETURN_CODE 77)
 endforeach()

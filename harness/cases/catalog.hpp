@@ -9,6 +9,7 @@
 #include "engine/core/backend.hpp"
 #include "engine/graph/network.hpp"
 #include "harness/cases/known.hpp"
+#include "harness/run/call_check.hpp"
 
 namespace lockstep {
 
@@ -31,6 +32,7 @@ struct OpCase {
   /// How a pinned case's inputs are made. A golden with another signature is stale.
   std::string signature;
   std::function<Inputs()> make_inputs;
+  std::shared_ptr<const Stress> stress = std::make_shared<Stress>();
 };
 
 /// A few training steps of a network on seeded batches, and then one pass of inference.

@@ -90,7 +90,7 @@ GoldenFile read_golden(const CaseFile& file) {
 }
 
 GoldenReport verify_goldens(const Catalog& catalog, const std::vector<std::string>& filters,
-                            const Progress& progress) {
+                            const Progress& progress, Checklist& list) {
   GoldenReport report{.cases = std::ssize(golden_ids(catalog, filters))};
   int64_t done = 0;
   for (const CaseFile& file : catalog.files) {
@@ -101,10 +101,13 @@ GoldenReport verify_goldens(const Catalog& catalog, const std::vector<std::strin
       for (const Pin& pin : pins) {
         progress(pin.id, done++, report.cases);
         const Judgement judgement = pin.judge(golden);
+        Item& item = list.add("golden", pin.id).pass();
         if (!judgement.failed()) continue;
+        item.fail(judgement.details);
         report.findings.push_back({Kind::moved, file.golden, pin.id, judgement.details});
       }
     } catch (const InputError& error) {
+      list.add_error(error.what());
       report.findings.push_back({Kind::unusable, file.golden, "", {error.what()}});
     }
   }

@@ -8,6 +8,7 @@
 #include "engine/base/progress.hpp"
 #include "harness/cases/catalog.hpp"
 #include "harness/cases/golden_file.hpp"
+#include "harness/results/checklist.hpp"
 
 namespace lockstep {
 
@@ -41,7 +42,7 @@ GoldenFile read_golden(const CaseFile& file);
 
 /// Holds the reference to every selected golden.
 GoldenReport verify_goldens(const Catalog& catalog, const std::vector<std::string>& filters,
-                            const Progress& progress);
+                            const Progress& progress, Checklist& list);
 
 /// Records the selected cases that `verify_goldens` would object to. Other files are not touched.
 GoldenReport update_goldens(const Catalog& catalog, const std::vector<std::string>& filters,

@@ -22,17 +22,66 @@ std::vector<std::string> texts_of(const Setting& setting) {
   return texts;
 }
 
-bool covers(const KnownDeviation& known, const Result& result) {
-  return std::ranges::count(known.ops, result.op) > 0 &&
-         std::ranges::count(known.kernels, result.kernel) > 0 &&
-         (known.any_case || matches(result.case_id, known.cases));
+std::optional<double> number_of(const Setting& table, const char* key) {
+  const Setting* given = table.find(key);
+  return given ? std::optional(given->real()) : std::nullopt;
 }
 
-bool explains(const KnownDeviation& known, const Judgement& judgement) {
-  // A wrong value takes two lines. Any more are about something else, such as a stray write.
-  const size_t lines = judgement.mismatch ? 2 : 1;
-  return judgement.details.size() == lines && judgement.used <= known.ceiling &&
-         join(judgement.details, "\n").find(known.finding) != std::string::npos;
+bool is_about(const KnownDeviation& known, const Result& result) {
+  return std::ranges::count(known.ops, result.op) > 0 &&
+         std::ranges::count(known.kernels, result.kernel) > 0;
+}
+
+/// To the four digits that a report shows.
+bool is_value(std::optional<double> listed, double value) {
+  if (!listed || *listed == value) return true;
+  if (std::isnan(*listed)) return std::isnan(value);
+  return std::isfinite(*listed) && std::abs(value - *listed) <= 5e-4 * std::abs(*listed);
+}
+
+bool describes(const KnownDeviation& known, const Finding& finding) {
+  const bool of_values = known.expected || known.got || known.ceiling || known.absolute;
+  return (!of_values || finding.rule == Rule::values) &&
+         (known.output.empty() || known.output == finding.tensor) &&
+         is_value(known.expected, finding.expected) && is_value(known.got, finding.actual) &&
+         (!known.ceiling || finding.used <= *known.ceiling) &&
+         (!known.absolute || finding.excess <= *known.absolute) &&
+         finding.message.find(known.text) != std::string::npos;
+}
+
+bool is_over(const KnownDeviation& known, const std::vector<Result>& results) {
+  bool passes = false;
+  for (const Result& result : results) {
+    if (!is_about(known, result) || !matches(result.case_id, known.cases)) continue;
+    if (result.judgement.failed()) return false;
+    passes |= result.judgement.status == Status::pass;
+  }
+  return passes;
+}
+
+void excuse(const std::vector<const KnownDeviation*>& deviations, Result& result) {
+  Judgement& judgement = result.judgement;
+  std::vector<Finding> left = judgement.findings;
+  std::vector<std::string> reasons;
+  for (const KnownDeviation* known : deviations) {
+    if (!is_about(*known, result)) continue;
+    if (!known->any_case && !matches(result.case_id, known->cases)) continue;
+    const auto first =
+        std::ranges::find_if(left, [&](const auto& f) { return describes(*known, f); });
+    if (first == left.end()) continue;
+    // A second run may show it again, but another output or rule is another deviation.
+    std::erase_if(left, [&, one = *first](const Finding& finding) {
+      return finding.tensor == one.tensor && finding.rule == one.rule && describes(*known, finding);
+    });
+    reasons.push_back(fmt::format("known: {} ({})", known->reason, known->seen_with));
+  }
+  if (reasons.empty()) return;
+  judgement.details.insert(judgement.details.end(), reasons.begin(), reasons.end());
+  if (left.empty()) {
+    judgement.status = Status::known;
+  } else {
+    judgement.details.push_back("not known: " + join(split(left[0].message, "\n"), "; "));
+  }
 }
 
 }  // namespace
@@ -42,21 +91,30 @@ std::vector<KnownDeviation> load_known_deviations(const Setting& file) {
   std::vector<KnownDeviation> deviations;
   if (!file.find("deviation")) return deviations;
   for (const Setting& table : file.at("deviation").items()) {
-    table.allow_only(
-        {"op", "kernel", "case", "any_case", "finding", "ceiling", "reason", "seen_with"});
-    if (!table.find("finding") && !table.find("ceiling")) {
-      table.reject("give a 'finding' or a 'ceiling', or any failure would count as this one");
+    table.allow_only({"op", "kernel", "case", "any_case", "output", "expected", "got", "ceiling",
+                      "absolute", "finding", "reason", "seen_with"});
+    KnownDeviation known{.place = table.place,
+                         .ops = texts_of(table.at("op")),
+                         .kernels = texts_of(table.at("kernel")),
+                         .cases = texts_of(table.at("case")),
+                         .any_case = table.flag_or("any_case", false),
+                         .output = table.find("output") ? filled(table.at("output")) : "",
+                         .expected = number_of(table, "expected"),
+                         .got = number_of(table, "got"),
+                         .ceiling = number_of(table, "ceiling"),
+                         .absolute = number_of(table, "absolute"),
+                         .text = table.find("finding") ? filled(table.at("finding")) : "",
+                         .reason = filled(table.at("reason")),
+                         .seen_with = filled(table.at("seen_with"))};
+    if (!known.expected && !known.got && !known.ceiling && !known.absolute && known.text.empty()) {
+      table.reject(
+          "give one of 'expected', 'got', 'ceiling', 'absolute' and 'finding', or any failure "
+          "would count as this one");
     }
-    KnownDeviation known{
-        .place = table.place,
-        .ops = texts_of(table.at("op")),
-        .kernels = texts_of(table.at("kernel")),
-        .cases = texts_of(table.at("case")),
-        .any_case = table.flag_or("any_case", false),
-        .finding = table.find("finding") ? filled(table.at("finding")) : "times the tolerance",
-        .reason = filled(table.at("reason")),
-        .seen_with = filled(table.at("seen_with"))};
-    known.ceiling = table.real_or("ceiling", known.ceiling);
+    // Stored files may spell the word either way, as they do in JSON and goldens.
+    if (const size_t at = known.text.find("allowance"); at != std::string::npos) {
+      known.text.replace(at, 9, "tolerance");
+    }
     for (const std::string& op : known.ops) table.at("op").blame([&] { find_op(op); });
     deviations.push_back(std::move(known));
   }
@@ -66,22 +124,18 @@ std::vector<KnownDeviation> load_known_deviations(const Setting& file) {
 std::vector<std::string> apply_known_deviations(const std::vector<KnownDeviation>& deviations,
                                                 std::vector<Result>& results) {
   std::vector<std::string> warnings;
+  std::vector<const KnownDeviation*> current;
   for (const KnownDeviation& known : deviations) {
-    bool passes = false;
-    bool deviates = false;
-    for (Result& result : results) {
-      if (!covers(known, result)) continue;
-      Judgement& judgement = result.judgement;
-      passes |= judgement.status == Status::pass && matches(result.case_id, known.cases);
-      deviates |= judgement.failed() || judgement.status == Status::known;
-      if (!judgement.failed() || !explains(known, judgement)) continue;
-      judgement.status = Status::known;
-      judgement.details.push_back(fmt::format("known: {} ({})", known.reason, known.seen_with));
+    if (!is_over(known, results)) {
+      current.push_back(&known);
+      continue;
     }
-    if (!passes || deviates) continue;
     warnings.push_back(
         fmt::format("{}: the selected cases of this deviation, seen with {}, pass here",
                     known.place, known.seen_with));
+  }
+  for (Result& result : results) {
+    if (result.judgement.status == Status::fail) excuse(current, result);
   }
   return warnings;
 }

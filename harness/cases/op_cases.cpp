@@ -85,6 +85,29 @@ std::vector<int64_t> sweep_values(const Setting& sweep) {
   return values;
 }
 
+/// A case that says nothing gets every check, so that none can be lost by an oversight.
+Stress stress_of(const Setting& file, const Setting& table, bool pinned) {
+  Stress stress;
+  if (!table.flag_or("stress", file.flag_or("stress", true))) stress = Trial().stress;
+  stress.neighbours = table.flag_or("neighbours", pinned);
+  stress.reuse = table.flag_or("reuse", stress.reuse);
+  if (const Setting* threads = table.find("threads")) {
+    stress.threads.clear();
+    for (const Setting& count : threads->items())
+      stress.threads.push_back(int(count.integer(1, 256)));
+  }
+  stress.second_caller = std::chrono::milliseconds(
+      table.integer_or("second_caller_ms", stress.second_caller.count(), 0));
+  // That suite is for what takes all of the memory.
+  if (suite_of(table) == Suite::huge && stress.repeat_beyond > 0) {
+    stress.repeat_beyond = int64_t{1} << 31;
+  }
+  if (const Setting* size = table.find("repeat_beyond")) {
+    stress.repeat_beyond = size->integer(0, int64_t{1} << 40);
+  }
+  return stress;
+}
+
 class CaseReader {
  public:
   CaseReader(const Setting& file, const Setting& table, const std::string& name,
@@ -98,7 +121,8 @@ class CaseReader {
     family_->id = std::move(id);
   }
 
-  void append_to(std::vector<OpCase>& cases, bool pinned) {
+  void append_to(std::vector<OpCase>& cases, bool pinned,
+                 const std::shared_ptr<const Stress>& stress) {
     table_.blame([&] { build_graph(); });
     const Graph& graph = family_->graph;
     const bool narrow = storage_ != DType::f32;
@@ -119,6 +143,7 @@ class CaseReader {
                 thread_local InputMaker maker;
                 return maker.inputs_of(family, node);
               },
+          .stress = stress,
       });
     }
   }
@@ -215,21 +240,23 @@ class CaseReader {
 
 /// A `sample` has only the last value of each sweep, and only f32. So has a sweep beyond `suite`.
 std::vector<OpCase> read_cases(const Setting& file, bool sample, Suite suite) {
-  file.allow_only({"op", "defaults", "case"});
+  file.allow_only({"op", "defaults", "stress", "case"});
   std::vector<OpCase> cases;
   for (const Setting& table : file.at("case").items()) {
-    table.allow_only(
-        {"name", "inputs", "attributes", "data", "mean", "spread", "suite", "sweep", "golden"});
+    table.allow_only({"name", "inputs", "attributes", "data", "mean", "spread", "suite", "sweep",
+                      "golden", "stress", "neighbours", "reuse", "threads", "second_caller_ms",
+                      "repeat_beyond"});
     const std::string& name = table.at("name").identifier();
     const Setting* sweep = table.find("sweep");
     const bool pinned = table.flag_or("golden", sweep == nullptr);
+    const auto stress = std::make_shared<const Stress>(stress_of(file, table, pinned));
     const bool sampled = sample || (sweep && suite_of(table) > suite);
     const bool only_f32 = sampled || (sweep && !pinned && suite == Suite::quick);
     const auto append = [&](const Setting& instance, const std::string& own_name) {
       const auto id = std::make_shared<const std::string>(file.at("op").text() + "/" + own_name);
       for (const DType storage : {DType::f32, DType::f16, DType::bf16}) {
         if (only_f32 && storage != DType::f32) break;
-        CaseReader(file, instance, own_name, id, storage).append_to(cases, pinned);
+        CaseReader(file, instance, own_name, id, storage).append_to(cases, pinned, stress);
       }
     };
     if (!sweep) {

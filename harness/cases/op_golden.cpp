@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "harness/run/repeated_call.hpp"
 #include "harness/run/stress.hpp"
 
 namespace lockstep {
@@ -29,33 +28,6 @@ void check_tolerance(const std::string& name, const Tensor& stored, const Expect
   }
 }
 
-/// Fills in the further checks that the case gets.
-Trial with_stress_checks(const OpCase& test, Trial trial) {
-  if (test.suite == Suite::huge && matches(test.id, {"beyond_32_bits"})) {
-    trial.copies = copies_to_exceed(test.call, int64_t{1} << 31);
-  }
-  if (test.call.storage != DType::f32) return trial;
-  // Libraries differ on NaN and infinity, and those differences are listed case by case.
-  if (test.pinned && std::ranges::all_of(trial.inputs, &Tensor::finite)) {
-    trial.neighbours = neighbours_of(trial);
-  }
-  if (matches(test.id, {"aligned"})) {
-    const int64_t copies = copies_to_exceed(test.call, int64_t{1} << 20);
-    if (copies > 1 && copies_are_independent(trial)) trial.copies = copies;
-  }
-  if (matches(test.id, {"small"})) {
-    trial.after_other_inputs = true;
-    trial.thread_counts = {3};
-    trial.beside_another_caller = std::chrono::milliseconds(1);
-  } else if (matches(test.id, {"65537"})) {
-    trial.thread_counts = {1, 3, 8};
-    trial.beside_another_caller = std::chrono::milliseconds(40);
-  } else if (!test.pinned && matches(test.id, {"large", "collisions"})) {
-    trial.thread_counts = {3};
-  }
-  return trial;
-}
-
 Trial generated_trial(const OpCase& test) {
   try {
     return make_trial(test.call, test.make_inputs(), test.correlated);
@@ -67,7 +39,7 @@ Trial generated_trial(const OpCase& test) {
 }  // namespace
 
 Trial live_trial(const OpCase& test) {
-  return with_stress_checks(test, with_recurring_errors(generated_trial(test)));
+  return with_stress_checks(*test.stress, with_recurring_errors(generated_trial(test)));
 }
 
 Group record(const OpCase& test) {
@@ -105,7 +77,7 @@ PinnedTrial pinned_trial(const OpCase& test, const Group& entry) {
     if (pinned.reference.failed()) continue;
     check_tolerance(name, entry.tensor_in("allowance", name, {3}), expected, pinned.reference);
   }
-  pinned.trial = with_stress_checks(test, with_recurring_errors(std::move(pinned.trial)));
+  pinned.trial = with_stress_checks(*test.stress, with_recurring_errors(std::move(pinned.trial)));
   return pinned;
 }
 

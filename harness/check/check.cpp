@@ -68,6 +68,11 @@ class Checker {
     return idle;
   }
 
+  static bool uses_own_row(Backend& backend, const NetworkCase& test) {
+    return std::ranges::any_of(kernels_used(backend, test),
+                               [&](const Kernel* row) { return !is_borrowed(backend, *row); });
+  }
+
   static Judgement not_reached() {
     return {.status = Status::declined, .details = {"it accepts none of the network's calls"}};
   }
@@ -168,6 +173,10 @@ class Checker {
       for (Result& result : check_checkpoints(test, targets_)) {
         result.case_id = unit.id;
         result.op = whole_network;
+        // Borrowed kernels vouch for nothing.
+        const Target& loader = *std::ranges::find(targets_, result.backend, &Target::name);
+        if (result.judgement.status == Status::pass && idle(loader))
+          result.judgement = not_reached();
         results_.push_back(std::move(result));
       }
       return;
@@ -228,7 +237,13 @@ CheckReport conclude(const Catalog& catalog, const Selection& selection,
   for (const JobOutcome& outcome : outcomes) count += outcome.results.size();
   report.results.reserve(count);
   const CaseFile* blamed = nullptr;
+  std::vector<const CheckJob*> checked;
   for (size_t i = 0; i < units.size(); ++i) {
+    // The reference against its golden says nothing of the backends that were asked about.
+    const auto vouches = [&](const Result& result) {
+      return result.judgement.ran() && (result.backend != "ref" || targets.size() == 1);
+    };
+    if (std::ranges::any_of(outcomes[i].results, vouches)) checked.push_back(&units[i]);
     std::ranges::move(outcomes[i].results, std::back_inserter(report.results));
     outcomes[i].results = std::vector<Result>();
     // One bad golden would give an error for each of its file's cases.
@@ -236,11 +251,10 @@ CheckReport conclude(const Catalog& catalog, const Selection& selection,
       report.errors.push_back(outcomes[i].error);
     }
   }
-  for (Result& gap : coverage_gaps(catalog, selection, targets, report)) {
-    // A row that is idle in one shard may be busy in another.
-    if (selection.shard.count == 1 || gap.kernel.empty()) report.results.push_back(std::move(gap));
-  }
+  add_coverage_failures(catalog, selection, targets, report);
   report.warnings = apply_known_deviations(catalog.known, report.results);
+  apply_known_deviations(catalog.known, report.idle_kernels);
+  if (report.errors.empty()) add_unchecked(catalog, selection, targets, checked, report);
   return report;
 }
 
@@ -265,16 +279,6 @@ void validate(const Selection& selection, const std::vector<Target>& targets) {
     }
   }
   throw InputError(unknown_name("kernel", selection.kernel, paths));
-}
-
-int64_t CheckReport::count(Status status) const {
-  return std::ranges::count(results, status, [](const Result& r) { return r.judgement.status; });
-}
-
-Verdict CheckReport::verdict() const {
-  if (!errors.empty()) return Verdict::error;
-  if (count(Status::fail) > 0) return Verdict::fail;
-  return count(Status::pass) > 0 ? Verdict::pass : Verdict::inconclusive;
 }
 
 CheckReport run_check(const Catalog& catalog, const Selection& selection,

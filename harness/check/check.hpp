@@ -4,15 +4,11 @@
 #include <vector>
 
 #include "harness/cases/goldens.hpp"
-#include "harness/results/checklist.hpp"
-#include "harness/results/result.hpp"
+#include "harness/results/check_report.hpp"
 #include "harness/run/targets.hpp"
 #include "harness/run/worker_pool.hpp"
 
 namespace lockstep {
-
-/// Stands for the op in results that cover a whole network.
-constexpr std::string_view whole_network = "network";
 
 /// Part `index` of `count`, from 1.
 struct Shard {
@@ -25,25 +21,19 @@ struct Selection {
   Suite suite = Suite::quick;
   /// If not empty, only the cases of these ops. `whole_network` selects the networks.
   std::vector<std::string> ops;
+  /// Those of them that the user named. The rest are there to save time.
+  std::vector<std::string> named_ops;
   /// If not empty, only the cases in these precisions.
   std::vector<Precision> precisions;
   /// If not empty, op cases run on the row with this path alone, and networks prefer it.
   std::string kernel;
-  /// Backends that must be available.
+  /// Backends that the user named, or gave as plug-ins. One that checks nothing is not judged.
+  std::vector<std::string> named;
+  bool chose_backends = false;  ///< With --backend.
+  /// Backends that fail instead.
   std::vector<std::string> required;
   bool guard_zones = true;
   Shard shard;
-};
-
-struct CheckReport {
-  int64_t cases = 0;  ///< How many were selected.
-  std::vector<Result> results;
-  /// Goldens that are missing, stale or damaged. Their cases did not run.
-  std::vector<std::string> errors;
-  std::vector<std::string> warnings;
-
-  int64_t count(Status status) const;
-  Verdict verdict() const;
 };
 
 /// The ids that the selection matches, in the order in which they run.
@@ -51,9 +41,6 @@ std::vector<std::string> selected_ids(const Catalog& catalog, const Selection& s
 
 /// Throws InputError if it names an op or a row that does not exist.
 void validate(const Selection& selection, const std::vector<Target>& targets);
-
-/// In all of its tensors.
-int64_t elements_of(const Call& call);
 
 /// Crosses the selected cases with every kernel row of every target, in this process.
 CheckReport run_check(const Catalog& catalog, const Selection& selection,

@@ -5,63 +5,66 @@
 
 #include "engine/backends/backends.hpp"
 #include "engine/plugin/plugin.hpp"
-#include "harness/cases/network_run.hpp"
 
 namespace lockstep {
 namespace {
 
+using OpAndPath = std::pair<std::string, std::string>;
+
 Result gap(const std::string& op, const std::string& backend, const std::string& kernel,
            std::string detail) {
-  Result result{.case_id = "coverage", .op = op, .backend = backend, .kernel = kernel};
+  Result result{.case_id = coverage_case, .op = op, .backend = backend, .kernel = kernel};
   result.judgement.fail(std::move(detail));
   return result;
 }
 
-bool ran(const Result& result) {
-  return result.judgement.status == Status::pass || result.judgement.failed();
+bool has(const std::vector<std::string>& names, const std::string& name) {
+  return std::ranges::count(names, name) > 0;
 }
 
-void add_idle_backends(const Selection& selection, const std::vector<Target>& targets,
-                       const CheckReport& report, std::vector<Result>& gaps) {
-  for (const Target& target : targets) {
-    if (std::ranges::count(selection.required, target.name) == 0) continue;
-    const bool busy = std::ranges::any_of(report.results, [&](const Result& result) {
-      return result.backend == target.name && ran(result);
-    });
-    if (!target.backend) {
-      gaps.push_back(gap("", target.name, "", "it is required, but unavailable: " + target.reason));
-    } else if (!busy && report.cases > 0 && report.errors.empty()) {
-      gaps.push_back(
-          gap("", target.name, "", "it is required, but ran none of the selected cases"));
-    }
+bool was_judged(const std::string& backend, const CheckReport& report) {
+  if (report.fuzzed && report.fuzzed->backends.contains(backend)) {
+    const FuzzTotals::Tally& tally = report.fuzzed->backends.at(backend);
+    if (tally.checks > tally.known) return true;
   }
+  return std::ranges::any_of(report.results, [&](const Result& result) {
+    return result.backend == backend && result.judgement.judged();
+  });
 }
 
-bool ran_own_row(const Catalog& catalog, const Target& target, const CheckReport& report) {
-  std::set<std::string> networks;
+/// The targets' own kernels that have no result but `declined`.
+std::vector<std::pair<const Target*, const Kernel*>> idle_kernels(
+    const std::vector<Target>& targets, const CheckReport& report) {
+  std::set<OpAndPath> busy;
   for (const Result& result : report.results) {
-    if (result.backend != target.name || !ran(result)) continue;
-    if (result.judgement.failed() || result.kernel.starts_with(target.name + "/")) return true;
-    networks.insert(result.case_id.substr(0, result.case_id.rfind('/')));
+    if (result.judgement.ran()) busy.emplace(result.op, result.kernel);
   }
-  for (const CaseFile& file : catalog.files) {
-    for (const NetworkCase& test : file.networks) {
-      if (networks.contains(test.id) && uses_own_row(*target.backend, test)) return true;
+  std::vector<std::pair<const Target*, const Kernel*>> idle;
+  for (const Target& target : targets) {
+    if (!target.backend) continue;
+    for (const Kernel& kernel : target.backend->kernels()) {
+      if (busy.contains({kernel.op, kernel.path}) || is_borrowed(*target.backend, kernel)) continue;
+      idle.emplace_back(&target, &kernel);
     }
   }
-  return false;
+  return idle;
 }
 
-/// Neither built-in backends nor borrowed rows vouch for the plug-ins.
-void add_idle_plugins(const Catalog& catalog, const Selection& selection,
-                      const std::vector<Target>& targets, const CheckReport& report,
-                      std::vector<Result>& gaps) {
+void fail_idle_backends(const Selection& selection, const std::vector<Target>& targets,
+                        const CheckReport& report, std::vector<Result>& gaps) {
   bool selected = false;
   bool reached = selection.shard.count > 1;  // their cases may be in another shard
   for (const Target& target : targets) {
-    if (!is_plugin(target.name)) continue;
-    selected = true;
-    reached = reached || ran_own_row(catalog, target, report);
+    const bool judged = was_judged(target.name, report);
+    selected |= is_plugin(target.name);
+    reached |= is_plugin(target.name) && judged;
+    if (!has(selection.required, target.name)) continue;
+    if (!target.backend) {
+      gaps.push_back(gap("", target.name, "", "it is required, but unavailable: " + target.reason));
+    } else if (!judged && report.cases > 0 && report.errors.empty()) {
+      gaps.push_back(
+          gap("", target.name, "", "it is required, but ran none of the selected cases"));
+    }
   }
   // Where nothing else was asked for, the verdict is already that nothing was checked.
   const bool other_work = std::ranges::any_of(report.results, [](const Result& result) {
@@ -78,55 +81,144 @@ void add_idle_plugins(const Catalog& catalog, const Selection& selection,
   }
 }
 
-void add_idle_rows(const std::string& op, const std::vector<Target>& targets,
-                   const CheckReport& report, std::vector<Result>& gaps) {
-  std::set<std::string> busy;
-  for (const Result& result : report.results) {
-    if (result.op == op && ran(result)) busy.insert(result.kernel);
+bool demands_every_kernel(const Catalog& catalog, const Selection& selection) {
+  return catalog.complete && selection.filters.empty() && selection.kernel.empty() &&
+         selection.precisions.empty();
+}
+
+/// A flag that leaves out some of an op's cases may leave out all that a kernel takes.
+void add_idle_plugin_kernels(const Catalog& catalog, const Selection& selection,
+                             const std::vector<Target>& targets, CheckReport& report) {
+  std::map<std::string, std::pair<int64_t, int64_t>> selected_of_all;
+  for (const CaseFile& file : catalog.files) {
+    for (const OpCase& test : file.ops) {
+      auto& [selected, all] = selected_of_all[test.call.op];
+      all += int(test.suite <= selection.suite);
+      selected += int(selects(selection, test.id, test.call.op, test.suite, {test.call.storage}));
+    }
   }
-  for (const Target& target : targets) {
-    if (!target.backend) continue;
-    for (const Kernel& kernel : target.backend->kernels()) {
-      if (kernel.op != op || busy.contains(kernel.path)) continue;
-      if (is_borrowed(*target.backend, kernel)) continue;
-      gaps.push_back(gap(op, target.name, kernel.path,
-                         fmt::format("this row of {} ran no case: it declined them all", op)));
+  for (const auto& [target, kernel] : idle_kernels(targets, report)) {
+    if (!is_plugin(target->name)) continue;
+    const auto [selected, all] = selected_of_all[kernel->op];
+    Item item("kernel", fmt::format("{} ({})", kernel->path, kernel->op));
+    if (selected == 0 || selected < all || !selection.kernel.empty()) {
+      if (selection.shard.count == 1)
+        report.unchecked.push_back(item.waive("no selected case reaches it"));
+    } else if (!demands_every_kernel(catalog, selection)) {
+      add_idle(item,
+               {"it declined every case of its op",
+                "try: add a case that it takes, or choose another with --kernel"},
+               selection.shard, report);
     }
   }
 }
 
 }  // namespace
 
-bool uses_own_row(Backend& backend, const NetworkCase& test) {
-  return std::ranges::any_of(kernels_used(backend, test),
-                             [&](const Kernel* row) { return !is_borrowed(backend, *row); });
-}
-
-std::vector<Result> coverage_gaps(const Catalog& catalog, const Selection& selection,
-                                  const std::vector<Target>& targets, const CheckReport& report) {
+void add_coverage_failures(const Catalog& catalog, const Selection& selection,
+                           const std::vector<Target>& targets, CheckReport& report) {
   std::vector<Result> gaps;
-  add_idle_backends(selection, targets, report, gaps);
-  add_idle_plugins(catalog, selection, targets, report, gaps);
-  if (!catalog.complete || !selection.filters.empty() || !selection.kernel.empty() ||
-      !selection.precisions.empty() || !report.errors.empty()) {
-    return gaps;
-  }
-
-  std::set<std::string> ops_with_cases;
-  for (const CaseFile& file : catalog.files) {
-    for (const OpCase& test : file.ops) {
-      if (test.pinned && test.suite <= selection.suite) ops_with_cases.insert(test.call.op);
+  fail_idle_backends(selection, targets, report, gaps);
+  if (demands_every_kernel(catalog, selection) && report.errors.empty()) {
+    std::set<std::string> pinned;
+    for (const CaseFile& file : catalog.files) {
+      for (const OpCase& test : file.ops) {
+        if (test.pinned && test.suite <= selection.suite) pinned.insert(test.call.op);
+      }
     }
-  }
-  for (const std::string& op : op_names()) {
-    if (!selection.ops.empty() && std::ranges::count(selection.ops, op) == 0) continue;
-    if (ops_with_cases.contains(op)) {
-      add_idle_rows(op, targets, report, gaps);
-    } else {
+    const auto asked = [&](const std::string& op) {
+      return selection.ops.empty() || has(selection.ops, op);
+    };
+    for (const std::string& op : op_names()) {
+      if (!asked(op) || pinned.contains(op)) continue;
       gaps.push_back(gap(op, "", "", fmt::format("the op {} has no case with a golden", op)));
     }
+    for (const auto& [target, kernel] : idle_kernels(targets, report)) {
+      if (!asked(kernel->op) || !pinned.contains(kernel->op)) continue;
+      (selection.shard.count == 1 ? gaps : report.idle_kernels)
+          .push_back(
+              gap(kernel->op, target->name, kernel->path,
+                  fmt::format("this kernel of {} ran no case: it declined them all", kernel->op)));
+    }
   }
-  return gaps;
+  std::ranges::move(gaps, std::back_inserter(report.results));
+}
+
+void add_idle(Item item, std::vector<std::string> details, const Shard& shard,
+              CheckReport& report) {
+  (shard.count == 1 ? report.unchecked : report.idle)
+      .push_back(item.cannot_judge(std::move(details)));
+}
+
+void add_unchecked_backends(const Selection& selection, const std::vector<Target>& targets,
+                            CheckReport& report) {
+  for (const Target& target : targets) {
+    const bool left_out =
+        !selection.kernel.empty() && !selection.kernel.starts_with(target.name + "/");
+    if (left_out || target.name == "ref" || was_judged(target.name, report)) continue;
+    // A machine may lack a GPU, but cpu runs anywhere.
+    const bool wanted = has(selection.named, target.name) || !selection.kernel.empty();
+    Item item("backend", target.name);
+    if (target.backend) {
+      if (!wanted) continue;
+      add_idle(item, {"none of its own kernels was judged on the selected calls"}, selection.shard,
+               report);
+    } else if (wanted || target.name == "cpu") {
+      report.unchecked.push_back(item.cannot_judge(
+          {target.reason, "try: mend that, or name only the others with --backend"}));
+    } else {
+      report.unchecked.push_back(item.waive("this machine lacks it, and it was not named"));
+    }
+  }
+}
+
+void add_unchecked(const Catalog& catalog, const Selection& selection,
+                   const std::vector<Target>& targets, const std::vector<const CheckJob*>& checked,
+                   CheckReport& report) {
+  add_unchecked_backends(selection, targets, report);
+  add_idle_plugin_kernels(catalog, selection, targets, report);
+  const auto ask = [&](const char* kind, const std::string& name, const auto& includes) {
+    if (std::ranges::any_of(checked, includes)) return;
+    add_idle({kind, name}, {"no backend ran a case of it"}, selection.shard, report);
+  };
+  for (const std::string& filter : selection.filters) {
+    ask("filter", filter, [&](const CheckJob* job) { return matches(job->id, {filter}); });
+  }
+  for (const std::string& op : selection.named_ops) {
+    ask("op", op, [&](const CheckJob* job) { return job->op_name() == op; });
+  }
+  for (const Precision precision : selection.precisions) {
+    ask("dtype", std::string(precision.name()), [&](const CheckJob* job) {
+      return precision == (job->op ? Precision{job->op->call.storage} : job->network->precision);
+    });
+  }
+  std::ranges::move(stray_goldens(catalog, selection), std::back_inserter(report.unchecked));
+}
+
+std::vector<Item> stray_goldens(const Catalog& catalog, const Selection& selection) {
+  std::vector<Item> items;
+  for (const std::filesystem::path& file : catalog.orphans) {
+    const auto selected = [&](const std::string& id) {
+      const auto extends_id = [&](const std::string& f) { return f.starts_with(id + "/"); };
+      return (matches(id, selection.filters) ||
+              std::ranges::any_of(selection.filters, extends_id)) &&
+             (selection.named_ops.empty() || has(selection.named_ops, id.substr(0, id.find('/'))));
+    };
+    Item& item = items.emplace_back("golden", file.string());
+    try {
+      if (std::ranges::none_of(GoldenFile::read(file).ids(), selected)) {
+        item.waive("its case file is gone, but none of its cases is selected");
+        continue;
+      }
+      item.cannot_judge({"its case file is gone",
+                         "try: restore the .toml file of the same name, or delete the golden"});
+    } catch (const ForeignFile&) {
+      item.waive("it is another kind of HDF5 file");
+    } catch (const InputError& error) {
+      item.cannot_judge({error.what(), "try: delete it, since it has no case file either"});
+    }
+  }
+  return items;
 }
 
 }  // namespace lockstep

@@ -15,14 +15,6 @@ std::string id_of(const NetworkCase& test, NetworkCheckMode mode) {
   return fmt::format("{}/{}", test.id, mode_names[size_t(mode)]);
 }
 
-bool selects(const Selection& selection, std::string_view id, std::string_view op, Suite suite,
-             Precision precision) {
-  return suite <= selection.suite && matches(id, selection.filters) &&
-         (selection.precisions.empty() ||
-          std::ranges::count(selection.precisions, precision) > 0) &&
-         (selection.ops.empty() || std::ranges::count(selection.ops, op) > 0);
-}
-
 std::vector<NetworkCheckMode> selected_modes(const Selection& selection, const NetworkCase& test) {
   std::vector<NetworkCheckMode> modes{NetworkCheckMode::isolated, NetworkCheckMode::free,
                                       NetworkCheckMode::unobserved};
@@ -44,7 +36,7 @@ int64_t cost_of(const CheckJob& unit) {
   return elements * test.steps;
 }
 
-/// Deals the units, dearest first, each to the shard that has least.
+/// Deals the units, the most costly first, each to the shard that has least.
 std::vector<CheckJob> share_of(const std::vector<CheckJob>& units, const Shard& shard) {
   std::vector<int64_t> costs(units.size());
   std::ranges::transform(units, costs.begin(), cost_of);
@@ -66,11 +58,12 @@ std::vector<CheckJob> share_of(const std::vector<CheckJob>& units, const Shard& 
 
 }  // namespace
 
-int64_t elements_of(const Call& call) {
-  int64_t elements = 0;
-  for (const TensorType& type : call.inputs) elements += type.count();
-  for (const TensorType& type : call.outputs) elements += type.count();
-  return elements;
+bool selects(const Selection& selection, std::string_view id, std::string_view op, Suite suite,
+             Precision precision) {
+  return suite <= selection.suite && matches(id, selection.filters) &&
+         (selection.precisions.empty() ||
+          std::ranges::count(selection.precisions, precision) > 0) &&
+         (selection.ops.empty() || std::ranges::count(selection.ops, op) > 0);
 }
 
 std::vector<CheckJob> selected_jobs(const Catalog& catalog, const Selection& selection) {

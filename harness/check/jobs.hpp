@@ -20,6 +20,9 @@ struct CheckJob {
   std::string op_name() const { return op ? op->call.op : std::string(whole_network); }
 };
 
+bool selects(const Selection& selection, std::string_view id, std::string_view op, Suite suite,
+             Precision precision);
+
 /// In the catalog's order.
 std::vector<CheckJob> selected_jobs(const Catalog& catalog, const Selection& selection);
 

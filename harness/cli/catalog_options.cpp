@@ -40,29 +40,36 @@ void CatalogOptions::declare(Options& options) {
 
 Catalog CatalogOptions::load(Console& console, const std::vector<std::string>& ops) const {
   plugins.load(console);
-  return read(console, ops);
+  return read(ops);
 }
 
-Catalog CatalogOptions::read(Console& console, const std::vector<std::string>& ops) const {
+Catalog CatalogOptions::read(const std::vector<std::string>& ops) const {
   namespace fs = std::filesystem;
   const fs::path cases_folder = cases.empty() ? shipped("cases") : fs::path(cases);
   const fs::path beside = (cases_folder / ".." / "golden").lexically_normal();
   Catalog catalog = load_catalog(cases_folder, golden.empty() ? beside : fs::path(golden), ops,
                                  suite, with_inputs);
-  for (const fs::path& orphan : catalog.orphans) {
-    const std::string problem = fmt::format(
+  if (catalog.complete && !catalog.orphans.empty()) {
+    fail(
         "{}: this golden has no case file in {}, so it is not checked; restore that or delete this",
-        orphan.string(), cases_folder.string());
-    // A user's folder of goldens may also serve other folders of cases.
-    if (catalog.complete) throw InputError(problem);
-    console.warning(problem);
+        catalog.orphans[0].string(), cases_folder.string());
   }
   return catalog;
 }
 
+std::vector<std::string> CatalogOptions::arguments() const {
+  std::vector<std::string> words;
+  if (!cases.empty()) words.insert(words.end(), {"--cases", cases});
+  if (!golden.empty()) words.insert(words.end(), {"--golden", golden});
+  for (const std::string& library : plugins.libraries)
+    words.insert(words.end(), {"--plugin", library});
+  return words;
+}
+
 std::string CatalogOptions::flags() const {
-  return (cases.empty() ? "" : " --cases " + shell_word(cases)) +
-         (golden.empty() ? "" : " --golden " + shell_word(golden)) + plugins.flags();
+  std::string text;
+  for (const std::string& word : arguments()) text += " " + shell_word(word);
+  return text;
 }
 
 std::string unmatched_filter(const std::string& filter, const std::vector<std::string>& ids,

@@ -29,8 +29,10 @@ struct CatalogOptions {
   /// Loads the plug-ins too. See `load_catalog` for `ops`.
   Catalog load(Console& console, const std::vector<std::string>& ops = {}) const;
   /// The same, for a command that has already loaded the plug-ins.
-  Catalog read(Console& console, const std::vector<std::string>& ops) const;
-  /// The folder and plug-in flags as given, to repeat in a command that is printed.
+  Catalog read(const std::vector<std::string>& ops) const;
+  /// The folder and plug-in flags as given.
+  std::vector<std::string> arguments() const;
+  /// The same, to repeat in a command that is printed.
   std::string flags() const;
 };
 

@@ -4,9 +4,7 @@
 #include "engine/backends/backends.hpp"
 #include "engine/base/text.hpp"
 #include "engine/plugin/plugin.hpp"
-#include "harness/check/coverage.hpp"
 #include "harness/cli/catalog_options.hpp"
-#include "harness/cli/check_output.hpp"
 #include "harness/cli/shard_keys.hpp"
 #include "harness/cli/worker_options.hpp"
 #include "harness/run/saved_call.hpp"
@@ -46,15 +44,14 @@ struct CheckCommand {
   }
 
   /// A filter that matches nothing is a mistake even beside one that matches.
-  void require_matches(const Catalog& catalog, Console& console) {
+  void require_matches(const Catalog& catalog) {
     if (selection.filters.empty()) return;
     const std::vector<std::string> selected = selected_ids(catalog, selection);
     for (const std::string& filter : selection.filters) {
       const auto matching = [&](const std::string& id) { return matches(id, {filter}); };
       if (std::ranges::any_of(selected, matching)) continue;
       catalog_options.suite = Suite::huge;
-      const std::vector<std::string> all =
-          selected_ids(load_cases(console), {.suite = Suite::huge});
+      const std::vector<std::string> all = selected_ids(load_cases(), {.suite = Suite::huge});
       if (std::ranges::none_of(all, matching)) throw Unavailable(unmatched_filter(filter, all));
       fail<Unavailable>("the filter '{}' matches no case in the {} suite{}; try --suite {}", filter,
                         suite,
@@ -65,7 +62,7 @@ struct CheckCommand {
 
   std::string rerun(const std::string& program, const Result& result) const {
     std::string command = shell_word(program) + " check";
-    const bool gap = result.case_id == "coverage" || result.case_id == "startup";
+    const bool gap = result.case_id == coverage_case || result.case_id == startup_case;
     const bool network = result.case_id.starts_with(whole_network);
     if (!gap) command += " " + shell_word(result.case_id);
     if (gap && !result.op.empty()) command += " --op " + result.op;
@@ -73,7 +70,7 @@ struct CheckCommand {
     if (!result.saved_on.empty()) command += " --backend " + result.saved_on;
     if (gap && result.op.empty()) command += " --require " + result.backend;
     const std::string& kernel = network ? selection.kernel : result.kernel;
-    if (!gap && !kernel.empty()) command += " --kernel " + kernel;
+    if (!gap && !kernel.empty()) command += " --kernel " + shell_word(kernel);
     if (suite != usual_suite()) command += " --suite " + suite;
     CatalogOptions options = catalog_options;
     // A plug-in that is given but not run would fail the rerun.
@@ -81,8 +78,7 @@ struct CheckCommand {
     return command + options.flags() + workers.flags();
   }
 
-  void describe_shard(const Catalog& catalog, const CheckReport& report, const WorkerPool& pool,
-                      Json& document) const {
+  void describe_shard(const Catalog& catalog, Json& document) const {
     Selection whole = selection;
     whole.shard = {};
     add_shard_keys(document, selection.shard, catalog_options,
@@ -92,17 +88,10 @@ struct CheckCommand {
                     {"dtypes", sorted_set(dtypes)},
                     {"case_ids", digest(join(selected_ids(catalog, whole)))}},
                    {{"require", sorted_set(selection.required)}, {"kernel", selection.kernel}});
-    if (selection.shard.count == 1) return;
-    // Each of these fails in the merge, unless it has run in another shard.
-    CheckReport idle{.results = coverage_gaps(catalog, selection, pool.targets(), report)};
-    std::erase_if(idle.results, [](const Result& gap) { return gap.kernel.empty(); });
-    Json rows;
-    add_to_json(rows, idle, {}, [&](const Result& gap) { return rerun("lockstep", gap); });
-    document["shard"]["idle_rows"] = std::move(rows["results"]);
   }
 
-  Catalog load_cases(Console& console) const {
-    Catalog catalog = catalog_options.read(console, selection.ops);
+  Catalog load_cases() const {
+    Catalog catalog = catalog_options.read(selection.ops);
     const std::string& folder = catalog_options.cases;
     add_saved_calls(folder.empty() ? shipped("cases").string() : folder, catalog);
     return catalog;
@@ -115,7 +104,7 @@ struct CheckCommand {
     return {backends, workers.pool(), check_work(selection)};
   }
 
-  Exit run(Console& console, Json& document) {
+  void run(Console& console, Json& document, Checklist& items) {
     document["results"] = Json::array();
     selection.filters = catalog_options.filters;
     if (suite.empty()) suite = usual_suite();
@@ -125,17 +114,19 @@ struct CheckCommand {
     catalog_options.with_inputs = false;  // whoever runs a case reads its file again
     selection.guard_zones = !exact_buffers;
     catalog_options.plugins.load(console);
-    if (backends.empty()) backends = backend_names();
+    name_backends(backends, selection);
+    selection.named_ops = ops;
     backends.insert(backends.end(), selection.required.begin(), selection.required.end());
     selection.ops = ops_to_load();
     if (is_worker()) start_pool();
-    const Catalog catalog = load_cases(console);
-    require_matches(catalog, console);
+    const Catalog catalog = load_cases();
+    require_matches(catalog);
     if (!shard.empty()) selection.shard = parse_shard(shard);
     if (list) {
       document["cases"] = selected_ids(catalog, selection);
       for (const std::string& id : selected_ids(catalog, selection)) console.line("{}", id);
-      return Exit::good;
+      items.add("list", "cases").pass();
+      return;
     }
 
     WorkerPool pool = start_pool();
@@ -143,14 +134,14 @@ struct CheckCommand {
     // A program that only embeds this command has not asked for files in its working folder.
     if (save.empty() && !own_program().empty()) save = failures_folder;
     if (!save.empty()) save_calls(report.results, save, catalog_options.plugins, console);
-    const Rerun command = [&](const Result& result) { return rerun(console.program, result); };
-    print_report(console, report, pool.targets(), command);
-    if (!console.document_is_read) return Exit(report.verdict());
-    // The results go last, since each key that is added to a document may copy it.
-    describe_shard(catalog, report, pool, document);
-    add_to_json(document, report, pool.targets(), command);
-    name_crashes(report.results, document);
-    return Exit(report.verdict());
+    for (auto* results : {&report.results, &report.idle_kernels}) {
+      for (Result& result : *results) {
+        if (console.document_is_read || result.judgement.failed())
+          result.rerun = rerun(console.program, result);
+      }
+    }
+    if (console.document_is_read) describe_shard(catalog, document);
+    present(report, pool, console, document, items);
   }
 };
 

@@ -1,21 +1,16 @@
+// Prints the reports of check, fuzz, replay and merge.
 #pragma once
 
-#include "harness/check/check.hpp"
 #include "harness/cli/command.hpp"
+#include "harness/results/check_report.hpp"
 
 namespace lockstep::cli {
 
-/// The command that runs one result again.
-using Rerun = std::function<std::string(const Result&)>;
+/// The verdict of the list, which must hold the report's items, and then the failures.
+void print_report(Console& console, const CheckReport& report, const Checklist& list);
 
-/// The verdict, then the failures, then a line for each backend.
-void print_report(Console& console, const CheckReport& report, const std::vector<Target>& targets,
-                  const Rerun& rerun);
-
-void add_to_json(Json& document, const CheckReport& report, const std::vector<Target>& targets,
-                 const Rerun& rerun);
-
-/// A judgement's details, with its cause and the advice for that after the worst element.
-std::vector<std::string> details_with_cause(const Judgement& judgement);
+/// A line for each of `environment.backends`. In a merge, `device` chooses the results.
+void print_backends(Console& console, const CheckReport& report, const Json& backends,
+                    const std::string& device = "");
 
 }  // namespace lockstep::cli

@@ -105,7 +105,7 @@ struct EvalCommand {
       // Short of a mismatch, a probe fails only for values that are not finite.
       const Cause cause = probe.mismatch ? probe.mismatch->diagnosis.cause : Cause::non_finite;
       document.update({{"first", probe.tensor}, {"cause", to_string(cause)}});
-      const std::vector<std::string> details = details_with_cause(probe);
+      const std::vector<std::string> details = probe.details;
       console.verdict("FAIL", details[0], {details.begin() + 1, details.end()});
     }
     try {

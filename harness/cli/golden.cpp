@@ -3,35 +3,15 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "harness/check/coverage.hpp"
 #include "harness/cli/catalog_options.hpp"
 
 namespace lockstep::cli {
 namespace {
 
-using Kind = GoldenFinding::Kind;
 constexpr std::array kind_names{"unusable", "moved", "added", "redefined", "removed"};
 
-Exit print_verification(Console& console, const GoldenReport& report) {
-  if (report.findings.empty()) {
-    console.verdict("PASS", fmt::format("the reference agrees with {} goldens", report.cases));
-    return Exit::good;
-  }
-  Exit exit = Exit::mismatch;
-  for (const GoldenFinding& finding : report.findings) {
-    if (finding.kind == Kind::unusable) {
-      console.verdict("ERROR", finding.details[0]);
-      exit = Exit::bad_input;
-    } else {
-      console.verdict("FAIL",
-                      fmt::format("{}: the reference no longer agrees with {}", finding.case_id,
-                                  finding.file.string()),
-                      finding.details);
-    }
-  }
-  return exit;
-}
-
-Exit print_update(Console& console, const GoldenReport& report) {
+void print_update(Console& console, const GoldenReport& report) {
   std::set<std::filesystem::path> files;
   for (const GoldenFinding& finding : report.findings) {
     if (files.insert(finding.file).second) console.line("wrote {}", finding.file.string());
@@ -39,14 +19,13 @@ Exit print_update(Console& console, const GoldenReport& report) {
     for (const std::string& detail : finding.details) console.line("      {}", detail);
   }
   console.line("{} goldens are up to date; {} files written", report.cases, files.size());
-  return Exit::good;
 }
 
 struct GoldenCommand {
   std::string action;
   CatalogOptions catalog_options;
 
-  Exit run(Console& console, Json& document) const {
+  void run(Console& console, Json& document, Checklist& list) const {
     const Catalog catalog = catalog_options.load(console);
     const std::vector<std::string>& filters = catalog_options.filters;
     for (const std::string& filter : filters) {
@@ -54,8 +33,9 @@ struct GoldenCommand {
       throw Unavailable(unmatched_filter(filter, golden_ids(catalog, {})));
     }
     const bool update = action == "update";
-    const GoldenReport report =
-        (update ? update_goldens : verify_goldens)(catalog, filters, progress_on(console));
+    const GoldenReport report = update
+                                    ? update_goldens(catalog, filters, progress_on(console))
+                                    : verify_goldens(catalog, filters, progress_on(console), list);
     if (report.cases == 0) fail<Unavailable>("none of the cases has a golden");
 
     document["findings"] = Json::array();
@@ -65,7 +45,23 @@ struct GoldenCommand {
                                       {"case", finding.case_id},
                                       {"details", finding.details}});
     }
-    return update ? print_update(console, report) : print_verification(console, report);
+    for (const Item& stray : stray_goldens(catalog, {filters})) {
+      if (update) console.warning(stray.name + ": " + stray.details()[0]);
+      if (!update) list.add(stray.kind, stray.name) = stray;
+    }
+    if (update) {
+      list.add("goldens", "update").pass();
+      return print_update(console, report);
+    }
+    console.conclude(list, {fmt::format("the reference agrees with {} goldens", report.cases)});
+    for (const GoldenFinding& finding : report.findings) {
+      if (finding.kind != GoldenFinding::Kind::moved) continue;
+      console.verdict("FAIL",
+                      fmt::format("{}: the reference no longer agrees with {}", finding.case_id,
+                                  finding.file.string()),
+                      finding.details);
+    }
+    console.list_waived(list);
   }
 };
 

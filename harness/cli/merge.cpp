@@ -3,20 +3,17 @@
 #include <set>
 
 #include "engine/base/error.hpp"
+#include "harness/cli/check_output.hpp"
 #include "harness/cli/gate_output.hpp"
-#include "harness/cli/merge_output.hpp"
 #include "harness/merge/gates.hpp"
 #include "harness/merge/results.hpp"
 
 namespace lockstep::cli {
 namespace {
 
-using Runs = std::vector<merge::Run>;
+using Runs = std::vector<merge::Shards>;
 
-/// In the order of the exit codes.
-constexpr std::array verdicts{"pass", "fail", "error", "inconclusive"};
-
-void add_sources(const merge::Run& run, const std::string& verdict, Json& document) {
+void add_sources(const merge::Shards& run, const std::string& verdict, Json& document) {
   std::set<std::string> listed;
   for (const merge::Part& part : run) {
     document["shards"].push_back({{"file", part.file},
@@ -31,22 +28,28 @@ void add_sources(const merge::Run& run, const std::string& verdict, Json& docume
   }
 }
 
-Exit merge_results(const Runs& runs, bool labelled, Console& console, Json& document) {
-  Json all;
-  for (const merge::Run& run : runs) {
-    Json joined = merge::join_results(run, labelled);
-    add_sources(run, joined["verdict"], document);
-    if (all.is_null()) {
-      all = std::move(joined);
-    } else {
-      merge::add_results(all, joined);
+void merge_results(const Runs& runs, bool labelled, Console& console, Json& document,
+                   Checklist& list) {
+  CheckReport all;
+  for (const merge::Shards& run : runs) {
+    CheckReport joined = merge::join_shards(run, labelled);
+    Checklist own;
+    list_items(joined, own);
+    add_sources(run, std::string(to_string(own.verdict())), document);
+    // One device's passes, and its calls of an op, do not stand for another's.
+    if (runs.size() > 1 && own.verdict() == Verdict::inconclusive) {
+      joined.unchecked.emplace_back("device", run[0].device)
+          .cannot_judge({"its own run has no verdict"});
     }
+    merge::append(all, std::move(joined));
   }
-  const std::string verdict = all["verdict"];
-  all.erase("verdict");  // it follows from the exit code, and must not outlast an error
-  document.update(all);
-  print_merged(console, document, verdict);
-  return Exit(std::ranges::find(verdicts, verdict) - verdicts.begin());
+  list_items(all, list);
+  print_report(console, all, list);
+  for (const Json& device : document["devices"]) {
+    console.line("{}: {}", device.value("label", ""), device.value("verdict", ""));
+    print_backends(console, all, device["environment"].at("backends"), device["label"]);
+  }
+  write_report(all, document);
 }
 
 std::string verdict_of(const gate::Comparisons& comparisons) {
@@ -65,7 +68,7 @@ void add_record(gate::Record& all, const gate::Record& more, const std::string& 
 
 Exit merge_gates(const Runs& runs, bool labelled, Console& console, Json& document) {
   merge::JoinedGate all;
-  for (const merge::Run& run : runs) {
+  for (const merge::Shards& run : runs) {
     merge::JoinedGate joined = merge::join_gate(run);
     add_sources(run, verdict_of(joined.comparisons), document);
     if (joined.comparisons.empty() && runs.size() > 1) {
@@ -95,7 +98,7 @@ struct MergeCommand {
   std::vector<std::string> files;
   bool any_device = false;
 
-  Exit run(Console& console, Json& document) const {
+  void run(Console& console, Json& document, Checklist& list) const {
     const Runs runs = merge::read_runs(files, any_device);
     const merge::Part& first = runs[0][0];
     const bool labelled = runs.size() > 1 || std::ranges::any_of(runs[0], [&](const auto& part) {
@@ -106,18 +109,28 @@ struct MergeCommand {
     for (const char* key : {"command", "environment", "selection", "setup"}) {
       merged[key] = first.document[key];
     }
-    try {
-      const auto join = merged["command"] == "gate" ? merge_gates : merge_results;
-      const Exit exit = join(runs, labelled, console, merged);
-      document.update(merged);
-      return exit;
-    } catch (const Json::exception& error) {
-      const std::string_view message = error.what();
-      fail("{}{} is damaged: {}", first.file, files.size() > 1 ? " or a file beside it" : "",
-           message.substr(message.find(' ') + 1));
-    }
+    reading_json(first.file,
+                 files.size() > 1 ? "it or a file beside it is damaged" : "the file is damaged",
+                 [&] {
+                   if (merged["command"] != "gate")
+                     return merge_results(runs, labelled, console, merged, list);
+                   const Exit exit = merge_gates(runs, labelled, console, merged);
+                   Item& item = list.add("gate", "all");
+                   if (exit == Exit::good) item.pass();
+                   if (exit == Exit::mismatch) item.fail({});
+                 });
+    document.update(merged);
   }
 };
+
+/// `--json *.json` would take the first result for the output.
+FileKind merged_file() {
+  const auto holds = [](const std::filesystem::path& file) {
+    const Json top = top_level_of(file);
+    return top.contains("shards") || (top.contains("command") && top["command"] == "merge");
+  };
+  return {.name = "a result of `merge`", .holds = holds, .states_verdict = true};
+}
 
 Action define_merge(Options& options) {
   auto command = std::make_shared<MergeCommand>();
@@ -129,7 +142,7 @@ Action define_merge(Options& options) {
 
 const Register<Command> merge_command(Command{
     "merge", "Join the shards of a run, or the results of several devices",
-    "lockstep merge shard-1.json shard-2.json --json all.json", define_merge, true});
+    "lockstep merge shard-1.json shard-2.json --json all.json", define_merge, true, merged_file});
 
 }  // namespace
 }  // namespace lockstep::cli

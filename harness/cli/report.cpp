@@ -58,11 +58,46 @@ Json draw(const std::vector<std::string>& files) {
       join(refusals, "; "));
 }
 
-bool holds_json(const std::string& file) {
-  if (is_stream(file) || !fs::is_regular_file(file)) return false;
-  const std::string text = read_file(file);
-  const size_t start = text.find_first_not_of("\xEF\xBB\xBF\xFF\xFE");  // a byte order mark
-  return start != std::string::npos && text[start] == '{';
+/// `--json *.json` would take the first result for the output.
+FileKind report_result() {
+  const auto holds = [](const fs::path& file) {
+    const Json top = top_level_of(file);
+    return top.contains("command") && top["command"] == "report";
+  };
+  return {.name = "a result of `report`", .holds = holds, .states_verdict = true};
+}
+
+FileKind page_file() {
+  const auto holds = [](const fs::path& file) {
+    return file_starts_with(file, "<!doctype html>") &&
+           read_file(file).find(R"(<p class="origin">Lockstep)") != std::string::npos;
+  };
+  return {.name = "a page of `report`", .holds = holds, .states_verdict = true};
+}
+
+FileKind summary_file() {
+  const auto holds = [](const fs::path& file) { return file_starts_with(file, "### Lockstep "); };
+  return {.name = "a summary of `report`", .holds = holds, .states_verdict = true};
+}
+
+/// A failure is the worst of them, and so outranks a file that cannot be read.
+void list_inputs(const Json& inputs, Checklist& list) {
+  const auto fails = [](const Json& input) { return input.at("verdict") == "fail"; };
+  const bool any_fails = std::any_of(inputs.begin(), inputs.end(), fails);
+  for (const Json& input : inputs) {
+    const std::string verdict = input.at("verdict");
+    const std::string summary = input.at("summary");
+    Item& item = list.add("file", input.at("file"));
+    item.reported = true;
+    if (verdict == "pass" || verdict == "found") {
+      item.pass();
+    } else if (verdict == "data") {
+      item.waive("it holds only measurements");
+    } else {
+      fails(input) ? item.fail({summary}) : item.cannot_judge({summary});
+    }
+    if (verdict == "error" && !any_fails) list.add_error(item.name + ": " + summary);
+  }
 }
 
 struct ReportCommand {
@@ -70,33 +105,32 @@ struct ReportCommand {
   std::string html;
   std::string markdown;
 
-  void require_harmless(const std::string& option, const std::string& output) const {
-    if (output.empty()) return;
-    require_writable(output);
-    // `--html *.json` takes the first result for the output.
-    const auto is_output = [&](const std::string& file) { return same_file(file, output); };
-    require(!holds_json(output) && std::ranges::none_of(files, is_output),
-            "{}: {} would overwrite these results", output, option);
-  }
-
-  Exit run(Console& console, Json& document) {
+  void run(Console& console, Json& document, Checklist& list) {
     if (html.empty() && markdown.empty()) html = "lockstep-report.html";
-    require_harmless("--html", html);
-    require_harmless("--markdown", markdown);
-    require(!files.empty(), "give the files that --json wrote; see --help");
-
-    const Json answer = draw(files);
-    if (!html.empty()) write_file(html, answer.at("html").get<std::string>());
-    if (!markdown.empty()) write_file(markdown, answer.at("markdown").get<std::string>());
-    document["verdict"] = answer.at("verdict");
-    document["inputs"] = answer.at("inputs");
-    console.verdict(answer.at("label").get<std::string>(), answer.at("headline").get<std::string>(),
-                    answer.at("details").get<std::vector<std::string>>());
-    for (const Json& problem : answer.at("unreadable")) console.error(problem.get<std::string>());
-    for (const std::string& output : {html, markdown}) {
-      if (!output.empty() && !is_stream(output)) console.line("wrote {}", output);
+    const std::array outputs{std::tuple{html, page_file(), "html"},
+                             std::tuple{markdown, summary_file(), "markdown"}};
+    for (const auto& [file, kind, key] : outputs) {
+      if (file.empty()) continue;
+      require_replaceable(file, kind);
+      if (!is_stream(file) && fs::exists(file)) write_output(file, kind, "");  // an earlier pass
     }
-    return Exit(answer.at("exit").get<int>());
+    require(!files.empty(), "give the files that --json wrote; see --help");
+    const Json answer = draw(files);
+    for (const auto& [file, kind, key] : outputs) {
+      if (!file.empty()) write_output(file, kind, answer.at(key).get<std::string>());
+    }
+    list_inputs(answer.at("inputs"), list);
+    if (answer.at("verdict") == "found") document["verdict"] = "found";
+    document["inputs"] = answer.at("inputs");
+    const std::string headline = answer.at("headline");
+    const std::string label = list.verdict() == Verdict::pass
+                                  ? answer.at("label").get<std::string>()
+                                  : summarize(list, {})[0].label;
+    console.verdict(label, headline, answer.at("details"));
+    for (const Json& problem : answer.at("unreadable")) console.error(problem.get<std::string>());
+    for (const auto& [file, kind, key] : outputs) {
+      if (!file.empty() && !is_stream(file)) console.line("wrote {}", file);
+    }
   }
 };
 
@@ -111,8 +145,8 @@ Action define_report(Options& options) {
 
 const Register<Command> report_command(Command{
     "report", "Draw results as one HTML page; the exit code is that of the worst of them",
-    "lockstep report check.json gate.json --html report.html --markdown summary.md",
-    define_report});
+    "lockstep report check.json gate.json --html report.html --markdown summary.md", define_report,
+    false, report_result});
 
 }  // namespace
 }  // namespace lockstep::cli

@@ -6,6 +6,9 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "engine/backends/backends.hpp"
+#include "engine/plugin/plugin.hpp"
+#include "harness/cli/check_output.hpp"
 #include "harness/run/saved_call.hpp"
 
 namespace lockstep::cli {
@@ -47,33 +50,40 @@ Shard parse_shard(const std::string& text) {
   return shard;
 }
 
-std::vector<std::string> save_calls(std::vector<Result>& results, const std::string& folder,
-                                    const PluginOptions& plugins, Console& console) {
-  std::vector<std::string> files;
+void save_calls(std::vector<Result>& results, const std::string& folder,
+                const PluginOptions& plugins, Console& console) {
   for (Result& result : results) {
-    std::string& file = files.emplace_back();
     if (!result.call || !result.judgement.failed()) continue;
     SavedCall saved = *result.call;
     saved.case_id = result.case_id;
     saved.kernel = result.kernel;
     saved.finding = result.judgement.details[0];
     try {
-      file = save_call(folder, saved);
+      const std::string file = save_call(folder, saved);
+      result.judgement.details.push_back(fmt::format(
+          "saved: {} replay {}{}", shell_word(console.program), shell_word(file), plugins.flags()));
+      if (result.fuzzed) result.fuzzed->file = file;
     } catch (const InputError& error) {
       console.warning(error.what());  // the verdict matters more
-      continue;
     }
-    result.judgement.details.push_back(fmt::format(
-        "saved: {} replay {}{}", shell_word(console.program), shell_word(file), plugins.flags()));
   }
-  return files;
 }
 
-void name_crashes(const std::vector<Result>& results, Json& document) {
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (!results[i].crash_or_hang.empty())
-      document["results"][i]["status"] = results[i].crash_or_hang;
+void name_backends(std::vector<std::string>& backends, Selection& selection) {
+  selection.chose_backends = !backends.empty();
+  if (backends.empty()) backends = backend_names();
+  for (const std::string& name : backends) {
+    if (selection.chose_backends || is_plugin(name)) selection.named.push_back(name);
   }
+}
+
+void present(const CheckReport& report, const WorkerPool& pool, Console& console, Json& document,
+             Checklist& list) {
+  list_items(report, list);
+  document["environment"]["backends"] = describe(pool.targets());
+  print_report(console, report, list);
+  print_backends(console, report, document["environment"]["backends"]);
+  if (console.document_is_read) write_report(report, document);
 }
 
 }  // namespace lockstep::cli

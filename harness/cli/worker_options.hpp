@@ -22,11 +22,15 @@ Shard parse_shard(const std::string& text);
 constexpr const char* failures_folder = "lockstep-failures";
 
 /// Saves the call of each failure that has one, and adds the command that replays it to its
-/// details. Returns the files, with "" for the other results.
-std::vector<std::string> save_calls(std::vector<Result>& results, const std::string& folder,
-                                    const PluginOptions& plugins, Console& console);
+/// details.
+void save_calls(std::vector<Result>& results, const std::string& folder,
+                const PluginOptions& plugins, Console& console);
 
-/// Gives `crashed` and `hung` as the status of the document's results, which are these.
-void name_crashes(const std::vector<Result>& results, Json& document);
+/// Notes which backends the user asked for, and puts the default in place of none.
+void name_backends(std::vector<std::string>& backends, Selection& selection);
+
+/// Lists, prints and writes the report.
+void present(const CheckReport& report, const WorkerPool& pool, Console& console, Json& document,
+             Checklist& list);
 
 }  // namespace lockstep::cli

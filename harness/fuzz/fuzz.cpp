@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/plugin/plugin.hpp"
+#include "harness/check/coverage.hpp"
 #include "harness/fuzz/call_source.hpp"
 #include "harness/run/call_check.hpp"
 
@@ -41,53 +42,71 @@ Job job_for(const SavedCall& saved, const Paths& rows, int64_t ticket = 0) {
 }
 
 /// The kind of failure and its tensor, without the numbers and the pattern that change with size.
-std::string cause_of(const Result& result) {
+std::tuple<Status, Rule, std::string, bool> cause_of(const Result& result) {
   const Judgement& judgement = result.judgement;
-  if (!judgement.failed()) return "";
-  if (result.crash_or_hang == "hung") return result.crash_or_hang;
-  const auto& mismatch = judgement.mismatch;
-  if (mismatch && judgement.details[0].starts_with(judgement.tensor + ": " + mismatch->finding)) {
-    const bool finite = std::isfinite(mismatch->expected) && std::isfinite(mismatch->actual);
-    return fmt::format("{} {}", judgement.tensor, finite ? "values" : "not finite");
-  }
-  std::string words = judgement.details[0];
-  std::erase_if(words, [](unsigned char c) { return std::isdigit(c); });
-  return words;
+  const Finding first = judgement.findings.empty() ? Finding() : judgement.findings[0];
+  return {judgement.status, first.rule, first.tensor,
+          std::isfinite(first.expected) && std::isfinite(first.actual)};
+}
+
+JobOutcome run_alone(WorkerPool& pool, const SavedCall& saved, const std::string& kernel) {
+  std::vector<Job> jobs{job_for(saved, rows_of(pool, saved.call.op, kernel))};
+  JobOutcome outcome;
+  pool.run([&] { return std::exchange(jobs, {}); },
+           [&](const Job&, JobOutcome finished) { outcome = std::move(finished); });
+  return outcome;
 }
 
 class Fuzzer {
  public:
   Fuzzer(const Catalog& catalog, const FuzzPlan& plan, WorkerPool& pool, const Progress& progress)
       : catalog_(catalog), plan_(plan), pool_(pool), progress_(progress), source_(catalog, plan) {
-    for (const std::string& op : plan.ops.empty() ? op_names() : plan.ops) {
-      const Paths rows = rows_of(pool, find_op(op).name, plan.kernel);
+    for (const std::string& op : plan.selection.ops.empty() ? op_names() : plan.selection.ops) {
+      const Paths rows = rows_of(pool, find_op(op).name, plan.selection.kernel);
       if (rows.empty() || !source_.covers(op)) {
-        if (!plan.ops.empty()) report_.calls_of_op[op] = 0;
+        if (!plan.selection.ops.empty()) totals_.ops[op] = 0;
       } else if (rows_.emplace(op, rows).second) {
         ops_.push_back(op);
-        report_.calls_of_op[op] = 0;
+        totals_.ops[op] = 0;
       }
     }
   }
 
-  FuzzReport run() {
+  CheckReport run() {
     // The last calls may turn out not to count.
     while (!finished()) {
       pool_.run([this] { return next(); },
                 [this](const Job& job, JobOutcome outcome) { record(job, std::move(outcome)); });
     }
     pool_.never_give_up();
+    CheckReport report{.fuzzed = totals_};
     for (auto& [row, found] : found_) {
-      progress_("shrinking " + row.first, std::ssize(report_.failures), std::ssize(found_));
-      report_.failures.push_back(shrink(std::move(found.first), std::move(found.second)));
+      progress_("shrinking " + row.first, std::ssize(report.results), std::ssize(found_));
+      report.results.push_back(shrink(std::move(found.first), std::move(found.second)));
     }
-    return report_;
+    std::ranges::copy(pool_.false_starts(), std::back_inserter(report.results));
+    add_unchecked_backends(plan_.selection, pool_.targets(), report);
+    add_unreached_plugin_kernels(report);
+    return report;
   }
 
  private:
+  void add_unreached_plugin_kernels(CheckReport& report) const {
+    for (const std::string& op : plan_.selection.ops) {
+      for (const std::string& path : rows_of(pool_, op, plan_.selection.kernel)) {
+        if (reached_.contains({op, path}) || !is_plugin(path.substr(0, path.find('/')))) continue;
+        add_idle({"kernel", fmt::format("{} ({})", path, op)},
+                 {"it declined every call", "try: more --calls, or choose another with --kernel"},
+                 plan_.selection.shard, report);
+      }
+    }
+  }
+
   bool finished() const {
     if (plan_.seconds && seconds_since(start_) >= *plan_.seconds) return true;
-    if (plan_.calls && issued_ * plan_.shard.count + plan_.shard.index > *plan_.calls) return true;
+    if (plan_.calls &&
+        issued_ * plan_.selection.shard.count + plan_.selection.shard.index > *plan_.calls)
+      return true;
     // No row is left, or none accepts anything.
     return idle_draws_ >= idle_draws_per_op * std::ssize(ops_);
   }
@@ -95,9 +114,11 @@ class Fuzzer {
   std::vector<Job> next() {
     while (!finished()) {
       // Each shard takes whole rounds, so that it meets every op.
-      const int64_t round = draws_ / std::ssize(ops_) * plan_.shard.count + plan_.shard.index - 1;
+      const int64_t round =
+          draws_ / std::ssize(ops_) * plan_.selection.shard.count + plan_.selection.shard.index - 1;
       // Each starts at another op, or a few calls would all go to the first ones.
-      const int64_t first = std::ssize(ops_) * (plan_.shard.index - 1) / plan_.shard.count;
+      const int64_t first =
+          std::ssize(ops_) * (plan_.selection.shard.index - 1) / plan_.selection.shard.count;
       const int64_t place = (first + draws_++) % std::ssize(ops_);
       const int64_t number = round * std::ssize(ops_) + place;
       const std::string& op = ops_[place];
@@ -120,13 +141,14 @@ class Fuzzer {
     std::set<std::string> busy;
     for (Result& result : outcome.results) {
       const Status status = result.judgement.status;
-      if (status == Status::declined || status == Status::unavailable) continue;
-      FuzzReport::Tally& tally = report_.backends[result.backend];
+      if (!result.judgement.ran()) continue;
+      reached_.emplace(job.op, result.kernel);
+      FuzzTotals::Tally& tally = totals_.backends[result.backend];
       tally.calls += int(busy.insert(result.backend).second);
       tally.checks += 1;
       tally.known += int(status == Status::known);
       if (status == Status::pass) tally.used = std::max(tally.used, result.judgement.used);
-      if (status != Status::fail) continue;
+      if (!result.judgement.failed()) continue;
       std::erase(rows_[job.op], result.kernel);
       found_.emplace(std::pair(job.op, result.kernel), std::pair(draw, result));
     }
@@ -135,19 +157,20 @@ class Fuzzer {
       return;
     }
     idle_draws_ = 0;
-    ++report_.calls;
-    ++report_.calls_of_op[job.op];
+    ++totals_.calls;
+    ++totals_.ops[job.op];
     if (plan_.calls) {
-      return progress_("calls", report_.calls, (*plan_.calls - 1) / plan_.shard.count + 1);
+      return progress_("calls", totals_.calls,
+                       (*plan_.calls - 1) / plan_.selection.shard.count + 1);
     }
     const auto seconds = int64_t(std::ceil(plan_.seconds.value_or(1)));
-    progress_(fmt::format("seconds, {} calls", report_.calls),
+    progress_(fmt::format("seconds, {} calls", totals_.calls),
               std::min(int64_t(seconds_since(start_)), seconds), seconds);
   }
 
   /// The result, if the call fails on that row in the same way.
   std::optional<Result> fails_like(const Result& first, const Draw& draw) {
-    JobOutcome outcome = replay(pool_, draw.saved, first.kernel);
+    JobOutcome outcome = run_alone(pool_, draw.saved, first.kernel);
     apply_known_deviations(catalog_.known, outcome.results);
     for (Result& result : outcome.results) {
       if (cause_of(result) == cause_of(first)) return std::move(result);
@@ -155,10 +178,11 @@ class Fuzzer {
     return std::nullopt;
   }
 
-  FuzzFailure shrink(Draw draw, Result result) {
+  Result shrink(Draw draw, Result result) {
     const Clock::time_point start = Clock::now();
-    FuzzFailure failure{.drawn = draw.saved.call, .recurs = fails_like(result, draw).has_value()};
-    for (bool shrank = failure.recurs; shrank;) {
+    const Call drawn = draw.saved.call;
+    const bool recurs = fails_like(result, draw).has_value();
+    for (bool shrank = recurs; shrank;) {
       shrank = false;
       for (const CallSpec& spec : simpler_than(draw.spec)) {
         if (seconds_since(start) > seconds_to_shrink) break;
@@ -171,9 +195,13 @@ class Fuzzer {
         break;
       }
     }
+    std::vector<std::string>& details = result.judgement.details;
+    if (!recurs) details.emplace_back("it did not fail like this again: look for a race");
+    if (draw.saved.call != drawn) details.push_back("shrunk from " + to_string(drawn));
+    result.fuzzed = std::make_shared<Result::Fuzzed>(
+        Result::Fuzzed{to_string(draw.saved.call), to_string(drawn)});
     result.call = std::make_shared<SavedCall>(std::move(draw.saved));
-    failure.result = std::move(result);
-    return failure;
+    return result;
   }
 
   const Catalog& catalog_;
@@ -189,7 +217,8 @@ class Fuzzer {
   int64_t issued_ = 0;
   std::map<int64_t, Draw> under_way_;
   std::map<std::pair<std::string, std::string>, std::pair<Draw, Result>> found_;
-  FuzzReport report_;
+  FuzzTotals totals_{.seed = plan_.seed, .named_ops = plan_.selection.ops};
+  std::set<std::pair<std::string, std::string>> reached_;
 };
 
 }  // namespace
@@ -217,17 +246,38 @@ std::vector<Result> check_sent_call(const std::vector<Target>& targets, Packet& 
   return results;
 }
 
-JobOutcome replay(WorkerPool& pool, const SavedCall& saved, const std::string& kernel) {
-  std::vector<Job> jobs{job_for(saved, rows_of(pool, saved.call.op, kernel))};
-  JobOutcome outcome;
-  pool.run([&] { return std::exchange(jobs, {}); },
-           [&](const Job&, JobOutcome finished) { outcome = std::move(finished); });
-  return outcome;
+CheckReport replay(const SavedCall& saved, const Catalog& catalog, const Selection& selection,
+                   WorkerPool& pool) {
+  validate(selection, pool.targets());
+  JobOutcome outcome = run_alone(pool, saved, selection.kernel);
+  require(outcome.error.empty(), "the saved call is refused: {}", outcome.error);
+  CheckReport report{.cases = 1, .results = pool.false_starts()};
+  std::ranges::move(outcome.results, std::back_inserter(report.results));
+  apply_known_deviations(catalog.known, report.results);
+  add_unchecked_backends(selection, pool.targets(), report);
+  // Other kernels passing says nothing of the one that failed.
+  const auto ran_it = [&](const Result& r) {
+    return r.kernel == saved.kernel && r.judgement.ran();
+  };
+  if (std::ranges::any_of(report.results, ran_it)) return report;
+  const std::string backend = saved.kernel.substr(0, saved.kernel.find('/'));
+  const bool chose_others =
+      selection.kernel.empty()
+          ? selection.chose_backends && std::ranges::count(selection.named, backend) == 0
+          : selection.kernel != saved.kernel;
+  Item& item = report.unchecked.emplace_back("kernel", saved.kernel);
+  if (chose_others) {
+    item.waive("the call was saved for it, but others were chosen");
+  } else {
+    item.cannot_judge({"the call was saved for it, and it did not run",
+                       "try: give its --plugin, or choose others with --backend or --kernel"});
+  }
+  return report;
 }
 
-FuzzReport fuzz(const Catalog& catalog, const FuzzPlan& plan, WorkerPool& pool,
-                const Progress& progress) {
-  validate({.kernel = plan.kernel}, pool.targets());
+CheckReport fuzz(const Catalog& catalog, const FuzzPlan& plan, WorkerPool& pool,
+                 const Progress& progress) {
+  validate(plan.selection, pool.targets());
   return Fuzzer(catalog, plan, pool, progress).run();
 }
 

@@ -54,7 +54,7 @@ void add_side(const Part& part, const char* key, gate::Record& record, Curves& c
   }
 }
 
-gate::Side side_of(const Run& run, const char* key) {
+gate::Side side_of(const Shards& run, const char* key) {
   gate::Side side;
   Curves curves;
   for (const Part& part : run) add_side(part, key, side.record, curves);
@@ -91,7 +91,7 @@ gate::Comparisons judge_seeds(const Part& first, gate::Side& base, gate::Side& h
 
 }  // namespace
 
-JoinedGate join_gate(const Run& run) {
+JoinedGate join_gate(const Shards& run) {
   JoinedGate joined;
   std::set<std::string> seen;
   std::set<std::string> untrained;

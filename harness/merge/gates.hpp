@@ -15,6 +15,6 @@ struct JoinedGate {
 };
 
 /// Keeps what the shards have compared, and judges their seeds together.
-JoinedGate join_gate(const Run& run);
+JoinedGate join_gate(const Shards& run);
 
 }  // namespace lockstep::merge

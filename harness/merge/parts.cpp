@@ -6,7 +6,6 @@
 
 #include "engine/base/error.hpp"
 #include "engine/base/text.hpp"
-#include "engine/io/unicode.hpp"
 
 namespace lockstep::merge {
 namespace {
@@ -73,12 +72,11 @@ Part part_of(const std::string& file, Json document) {
 }
 
 Part read_part(const std::string& file) {
-  const std::string text = to_utf8(read_text(file));
+  Json document = read_json(file);
   try {
-    return part_of(file, Json::parse(text));
+    return part_of(file, std::move(document));
   } catch (const Json::exception& error) {
-    const std::string_view message = error.what();
-    fail("{}: it is damaged: {}", file, message.substr(message.find(' ') + 1));
+    fail("{}: the file is damaged: {}", file, reason_of(error));
   } catch (const InputError& error) {
     fail("{}: {}", file, error.what());
   }
@@ -132,7 +130,7 @@ void label_devices(std::vector<Part>& parts) {
   }
 }
 
-void require_complete(const Run& run, bool others) {
+void require_complete(const Shards& run, bool others) {
   const std::string where = others ? " of " + run[0].device : "";
   for (size_t i = 1; i < run.size(); ++i) {
     require(run[i].index != run[i - 1].index, "{} and {} are both shard {}/{}{}", run[i - 1].file,
@@ -153,16 +151,16 @@ void require_complete(const Run& run, bool others) {
 
 }  // namespace
 
-std::vector<Run> read_runs(const Names& files, bool any_device) {
+std::vector<Shards> read_runs(const Names& files, bool any_device) {
   require(!files.empty(), "name the files to merge");
   std::vector<Part> parts(files.size());
   std::ranges::transform(files, parts.begin(), read_part);
   require_alike(parts, common_facts);
   label_devices(parts);
 
-  std::map<std::string, Run> by_device;
+  std::map<std::string, Shards> by_device;
   for (Part& part : parts) by_device[any_device ? "" : part.device].push_back(std::move(part));
-  std::vector<Run> runs;
+  std::vector<Shards> runs;
   for (auto& [device, run] : by_device) {
     std::ranges::stable_sort(run, {}, &Part::index);
     require_alike(run, facts_of_run);

@@ -20,10 +20,10 @@ struct Part {
 };
 
 /// Every shard of one run, in order.
-using Run = std::vector<Part>;
+using Shards = std::vector<Part>;
 
 /// One run for each device, or a single one with `any_device`. Throws InputError, naming the file,
 /// for a shard that is missing, repeated, unfinished or of another run.
-std::vector<Run> read_runs(const std::vector<std::string>& files, bool any_device);
+std::vector<Shards> read_runs(const std::vector<std::string>& files, bool any_device);
 
 }  // namespace lockstep::merge

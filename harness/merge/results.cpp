@@ -1,129 +1,85 @@
 #include "harness/merge/results.hpp"
 
 #include <algorithm>
-#include <array>
 
 namespace lockstep::merge {
 namespace {
 
-bool is_gap(const Json& result) { return result.at("case") == "coverage"; }
+bool is_gap(const Result& result) { return result.case_id == coverage_case; }
 
-bool ran(const Json& result) {
-  return !is_gap(result) && result.at("status") != "declined" && result["status"] != "unavailable";
-}
-
-void add_once(Json& list, const Json& item) {
-  if (std::find(list.begin(), list.end(), item) == list.end()) list.push_back(item);
+bool same_gap(const Result& a, const Result& b) {
+  return is_gap(a) && is_gap(b) && a.op == b.op && a.backend == b.backend && a.kernel == b.kernel;
 }
 
 /// A gap in one shard's coverage is none if another shard fills it.
-bool fills(const Part& part, const Json& gap) {
-  const Json& results = part.document["results"];
-  if (!gap.at("kernel").get<std::string>().empty()) {
-    return std::any_of(results.begin(), results.end(), [&](const Json& result) {
-      return result.at("kernel") == gap["kernel"] && result.at("op") == gap.at("op") && ran(result);
-    });
-  }
-  bool busy = false;
-  for (const Json& result : results) {
-    if (result.at("backend") != gap.at("backend")) continue;
-    if (is_gap(result) && result.at("kernel").get<std::string>().empty()) return false;
-    busy |= ran(result);
-  }
-  return busy;
+bool fills(const CheckReport& shard, const Result& gap) {
+  const auto closes = [&](const Result& result) {
+    if (is_gap(result) || !result.judgement.ran() || result.backend != gap.backend) return false;
+    return gap.kernel.empty() || (result.kernel == gap.kernel && result.op == gap.op);
+  };
+  const auto repeats = [&](const Result& result) { return same_gap(result, gap); };
+  return std::ranges::any_of(shard.results, closes) && std::ranges::none_of(shard.results, repeats);
 }
 
-void add_gaps(const Run& run, Json& joined) {
-  Json gaps = Json::array();
-  for (const Part& part : run) {
-    for (const Json& result : part.document["results"]) {
-      if (is_gap(result)) add_once(gaps, result);
-    }
-    // Cases that could not be checked leave their rows idle, and are reported already.
-    if (part.count == 1 || !joined["errors"].empty()) continue;
-    for (const Json& row : part.document["shard"].value("idle_rows", Json::array())) {
-      add_once(gaps, row);
-    }
+std::vector<Result> lasting_gaps(const std::vector<CheckReport>& shards) {
+  // Cases that could not be checked leave their kernels idle, and are reported already.
+  const bool whole = std::ranges::all_of(shards, [](const auto& s) { return s.errors.empty(); });
+  std::vector<Result> gaps;
+  const auto consider = [&](const Result& gap) {
+    if (!is_gap(gap) || std::ranges::any_of(gaps, [&](auto& g) { return same_gap(g, gap); }))
+      return;
+    if (std::ranges::none_of(shards, [&](auto& s) { return fills(s, gap); })) gaps.push_back(gap);
+  };
+  for (const CheckReport& shard : shards) {
+    std::ranges::for_each(shard.results, consider);
+    if (whole) std::ranges::for_each(shard.idle_kernels, consider);
   }
-  for (const Json& gap : gaps) {
-    const auto filling = [&](const Part& part) { return fills(part, gap); };
-    if (run.size() == 1 || std::ranges::none_of(run, filling)) joined["results"].push_back(gap);
-  }
+  return gaps;
 }
 
-void add_count(Json& sum, const Json& count) {
-  sum = (sum.is_null() ? 0 : sum.get<int64_t>()) + count.get<int64_t>();
+bool lists(const std::vector<Item>& items, const Item& item) {
+  return std::ranges::any_of(items, [&](const Item& other) { return other.is(item); });
 }
 
-void add_tallies(Json& all, const Json& fuzzed) {
-  all["seed"] = fuzzed.at("seed");
-  add_count(all["calls"], fuzzed.at("calls"));
-  for (const auto& [op, calls] : fuzzed.at("ops").items()) add_count(all["ops"][op], calls);
-  const Json backends = fuzzed.value("backends", Json::object());
-  for (const auto& [name, tally] : backends.items()) {
-    Json& sum = all["backends"][name];
-    for (const char* key : {"calls", "checks", "known"}) add_count(sum[key], tally.at(key));
-    sum["used"] = std::max(sum.value("used", 0.0), tally.at("used").get<double>());
+void add_once(std::vector<std::string>& all, const std::vector<std::string>& more) {
+  for (const std::string& line : more) {
+    if (std::ranges::count(all, line) == 0) all.push_back(line);
   }
-}
-
-void add_notes(Json& all, const Json& more) {
-  for (const char* key : {"errors", "warnings"}) {
-    for (const Json& note : more.at(key)) add_once(all[key], note.get<std::string>());
-  }
-  if (more.contains("calls")) add_tallies(all, more);
-}
-
-const char* verdict_of(const Json& joined, const Json& selection) {
-  const Json& results = joined["results"];
-  if (!joined["errors"].empty()) return "error";
-  if (std::any_of(results.begin(), results.end(), failed)) return "fail";
-  if (!joined.contains("calls")) {
-    const auto passed = [](const Json& result) { return result["status"] == "pass"; };
-    return std::any_of(results.begin(), results.end(), passed) ? "pass" : "inconclusive";
-  }
-  for (const Json& op : selection.at("ops")) {
-    if (joined.at("ops").value(op.get<std::string>(), 0) == 0) return "inconclusive";
-  }
-  return joined["calls"] > 0 ? "pass" : "inconclusive";
 }
 
 }  // namespace
 
-bool failed(const Json& result) {
-  // A status that this program does not know is no pass.
-  constexpr std::array harmless{"pass", "declined", "unavailable", "known"};
-  return std::ranges::count(harmless, result.at("status").get<std::string>()) == 0;
+void append(CheckReport& all, CheckReport more) {
+  add_once(all.errors, more.errors);
+  add_once(all.warnings, more.warnings);
+  std::ranges::move(more.results, std::back_inserter(all.results));
+  for (const Item& item : more.unchecked) {
+    if (!lists(all.unchecked, item)) all.unchecked.push_back(item);
+  }
+  if (all.fuzzed && more.fuzzed) all.fuzzed->add(*more.fuzzed);
+  if (!all.fuzzed) all.fuzzed = more.fuzzed;
 }
 
-Json join_results(const Run& run, bool labelled) {
-  Json joined{{"errors", Json::array()}, {"warnings", Json::array()}};
-  Json results = Json::array();
-  for (const Part& part : run) {
-    add_notes(joined, part.document);
-    for (const Json& result : part.document["results"]) {
-      if (is_gap(result)) continue;
-      results.push_back(result);
-      if (labelled) results.back()["device"] = part.device;
-    }
+CheckReport join_shards(const Shards& shards, bool labelled) {
+  std::vector<CheckReport> reports;
+  for (const Part& part : shards) {
+    reports.push_back(
+        reading_json(part.file, "the file is damaged", [&] { return read_report(part.document); }));
+    for (Result& result : reports.back().results) result.device = labelled ? part.device : "";
   }
-  joined["results"] = std::move(results);
-  add_gaps(run, joined);
-  for (Json& result : joined["results"]) {
-    if (labelled && is_gap(result)) result["device"] = run[0].device;
+  CheckReport gaps{.results = lasting_gaps(reports)};
+  for (Result& gap : gaps.results) gap.device = labelled ? shards[0].device : "";
+  for (const Item& item : reports[0].idle) {
+    const auto idles = [&](const CheckReport& report) { return lists(report.idle, item); };
+    if (std::ranges::all_of(reports, idles)) gaps.unchecked.push_back(item);
   }
-  joined["verdict"] = verdict_of(joined, run[0].document["selection"]);
+  CheckReport joined;
+  for (CheckReport& report : reports) {
+    std::erase_if(report.results, is_gap);
+    append(joined, std::move(report));
+  }
+  append(joined, std::move(gaps));
   return joined;
-}
-
-void add_results(Json& all, const Json& more) {
-  add_notes(all, more);
-  for (const Json& result : more["results"]) all["results"].push_back(result);
-  for (const char* verdict : {"error", "fail", "inconclusive"}) {
-    if (all["verdict"] != verdict && more["verdict"] != verdict) continue;
-    all["verdict"] = verdict;
-    return;
-  }
 }
 
 }  // namespace lockstep::merge

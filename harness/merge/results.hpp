@@ -2,17 +2,14 @@
 #pragma once
 
 #include "harness/merge/parts.hpp"
+#include "harness/results/check_report.hpp"
 
 namespace lockstep::merge {
 
-/// Whether a result has the status fail, crashed or hung.
-bool failed(const Json& result);
+/// What one `check` or `fuzz` would have reported. With `labelled`, each result says its device.
+CheckReport join_shards(const Shards& shards, bool labelled);
 
-/// The keys that one `check` or `fuzz` would have written, with its `verdict`.
-/// With `labelled`, each result says its `device`.
-Json join_results(const Run& run, bool labelled);
-
-/// Adds another device's keys, from `join_results`. The verdict is the worse of the two.
-void add_results(Json& all, const Json& more);
+/// Adds the report of another device, or of another shard.
+void append(CheckReport& all, CheckReport more);
 
 }  // namespace lockstep::merge

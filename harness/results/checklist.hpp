@@ -45,6 +45,7 @@ class Item {
     return become(State::not_judged, std::move(lines));
   }
 
+  bool is(const Item& other) const { return kind == other.kind && name == other.name; }
   State state() const { return state_; }
   /// Never empty, unless it passed.
   const std::vector<std::string>& details() const { return details_; }

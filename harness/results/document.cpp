@@ -31,9 +31,12 @@ void add_verdict(Json& document, const Checklist& list) {
   for (const Item& item : list.items()) {
     const bool waived = item.state() == State::waived;
     if (item.reported || (!waived && item.state() != State::not_judged)) continue;
-    document[waived ? "waived" : "not_judged"].push_back(
-        {{"kind", item.kind}, {"name", item.name}, {"details", item.details()}});
+    document[waived ? "waived" : "not_judged"].push_back(to_entry(item));
   }
+}
+
+Json to_entry(const Item& item) {
+  return {{"kind", item.kind}, {"name", item.name}, {"details", item.details()}};
 }
 
 FileKind result_file() {

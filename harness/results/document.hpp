@@ -14,6 +14,9 @@ Json new_document(const std::string& command);
 /// bisect does, may have put a `verdict` of its own there, which stays if the list passes.
 void add_verdict(Json& document, const Checklist& list);
 
+/// As `not_judged` and `waived` list it.
+Json to_entry(const Item& item);
+
 /// The result of any command.
 FileKind result_file();
 

@@ -1,20 +1,80 @@
 #include "harness/results/result.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "engine/base/text.hpp"
 
 namespace lockstep {
+namespace {
 
-void Judgement::fail(std::string detail) {
-  status = Status::fail;
-  if (std::ranges::count(details, detail) == 0) details.push_back(std::move(detail));
+constexpr std::array<std::string_view, 7> status_names{
+    "pass", "fail", "declined", "unavailable", "known", "crashed", "hung"};
+
+/// NaN, each infinity, and all finite numbers are a class each.
+bool same_class(double a, double b) {
+  return std::isnan(a) ? std::isnan(b) : a == b || (std::isfinite(a) && std::isfinite(b));
 }
 
-void Judgement::add(const std::string& tensor_name, const Comparison& comparison) {
+}  // namespace
+
+std::string_view to_string(Status status) { return status_names[size_t(status)]; }
+
+Status status_named(std::string_view name) {
+  const auto* found = std::ranges::find(status_names, name);
+  return found == status_names.end() ? Status::fail : Status(found - status_names.begin());
+}
+
+bool Judgement::breaks(Rule rule) const {
+  return std::ranges::count(findings, rule, &Finding::rule) > 0;
+}
+
+void Judgement::fail(std::string message, Rule rule, const std::string& tensor_name) {
+  status = Status::fail;
+  if (std::ranges::count(details, message) > 0) return;
+  details.push_back(message);
+  findings.push_back({rule, tensor_name, std::move(message)});
+}
+
+void Judgement::add(const std::string& tensor_name, const Comparison& comparison,
+                    std::string_view when) {
+  constexpr size_t most_lines = 8;
   used = std::max(used, comparison.used);
-  if (comparison.passed() || mismatch) return;
-  tensor = tensor_name;
+  if (comparison.passed()) return;
+  status = Status::fail;
+  const std::vector<std::string> lines = comparison.explain(tensor_name + std::string(when));
+  const double error = std::abs(comparison.actual - comparison.expected);
+  findings.push_back({Rule::values, tensor_name, join(lines, "\n"), comparison.used,
+                      comparison.expected, comparison.actual,
+                      comparison.worst_used <= 1 ? 0 : error * (1 - 1 / comparison.worst_used)});
+  if (mismatch) {
+    if (details.size() < most_lines) details.push_back("also " + join(lines, "; "));
+    return;
+  }
+  tensor = tensor_name + std::string(when);
   mismatch = comparison;
-  for (std::string& line : comparison.explain(tensor_name)) fail(std::move(line));
+  details.insert(details.end(), lines.begin(), lines.end());
+  const Diagnosis& diagnosis = comparison.diagnosis;
+  if (diagnosis.finding.empty()) return;
+  details.push_back(diagnosis.headline());
+  if (!diagnosis.advice.empty()) details.push_back("try: " + diagnosis.advice);
+}
+
+void Judgement::add(const std::string& tensor_name, const Expected& expected, const Tensor& actual,
+                    const Numerics& numerics, Regime regime, std::string_view when) {
+  const Comparison found = compare(expected, actual, numerics, regime);
+  add(tensor_name, found, when);
+  if (found.passed() || same_class(found.expected, found.actual)) return;
+  Tensor rest = actual;
+  bool mended = false;
+  for (int64_t i = 0; i < rest.count(); ++i) {
+    if (!same_class(found.expected, expected[i].value) || !same_class(found.actual, rest[i]))
+      continue;
+    rest[i] = expected[i].value;
+    mended = true;
+  }
+  if (mended) add(tensor_name, expected, rest, numerics, regime, when);
 }
 
 void FirstDivergence::add(std::string_view pass, const NamedTensor& named, Judgement judgement) {

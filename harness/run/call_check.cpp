@@ -29,18 +29,18 @@ std::vector<Tensor> decode_outputs(const Call& call, const Stored& outputs) {
   return tensors;
 }
 
-/// One row on one trial. `when` is added to a tensor's name, to say under what circumstances.
+/// One row on one trial. `when` is added to a tensor's name, to say in which stress check.
 class CallCheck {
  public:
   CallCheck(Backend& backend, const Kernel& kernel, const Trial& trial, bool guard_zones)
       : backend_(backend), kernel_(kernel), trial_(trial), guard_zones_(guard_zones) {}
 
   Judgement run() {
-    try {
+    const Judgement thrown = guarded([&] {
       run_checks();
-    } catch (const BackendError& error) {
-      judgement_.fail(error.what());
-    }
+      return Judgement{};
+    });
+    for (const Finding& finding : thrown.findings) judgement_.fail(finding.message, finding.rule);
     return std::move(judgement_);
   }
 
@@ -63,15 +63,15 @@ class CallCheck {
       return wanted && guard_zones_ && !judgement_.failed();
     };
     const bool on_host = dynamic_cast<HostBackend*>(&backend_) != nullptr;
-    if (further(trial_.after_other_inputs)) check_after_other_inputs();
+    if (further(trial_.stress.reuse)) check_after_other_inputs();
     for (const Trial& neighbour : trial_.neighbours) {
       if (further(true)) check_neighbour(neighbour);
     }
-    for (const int threads : trial_.thread_counts) {
+    for (const int threads : trial_.stress.threads) {
       if (further(on_host)) check_on_threads(threads);
     }
-    if (further(on_host && trial_.beside_another_caller > 0ms)) check_beside_another_caller();
-    if (further(trial_.copies > 1)) judgement_ = check_repeated(backend_, kernel_, trial_);
+    if (further(on_host && trial_.stress.second_caller > 0ms)) check_beside_another_caller();
+    if (further(trial_.copies > 1)) check_repeated(backend_, kernel_, trial_, judgement_);
   }
 
   /// Nothing, if the row declines the call.
@@ -84,8 +84,8 @@ class CallCheck {
 
   void judge(const Trial& trial, const std::vector<Tensor>& outputs, const std::string& when) {
     for (size_t i = 0; i < outputs.size(); ++i) {
-      judgement_.add(find_op(trial.call.op).outputs[i].name + when,
-                     compare(trial.expected[i], outputs[i], kernel_.numerics, trial.regime));
+      judgement_.add(find_op(trial.call.op).outputs[i].name, trial.expected[i], outputs[i],
+                     kernel_.numerics, trial.regime, when);
     }
   }
 
@@ -100,9 +100,10 @@ class CallCheck {
     judge_if_new(later, when);
     for (size_t i = 0; i < later.size() && kernel_.numerics.deterministic; ++i) {
       if (same_bytes(earlier[i], later[i])) continue;
+      const std::string& name = find_op(trial_.call.op).outputs[i].name;
       judgement_.fail(
-          fmt::format("{}{}: two runs differ, though the kernel is declared deterministic",
-                      find_op(trial_.call.op).outputs[i].name, when));
+          name + when + ": two runs differ, though the kernel is declared deterministic",
+          Rule::repeat, name);
     }
   }
 
@@ -160,7 +161,7 @@ class CallCheck {
     });
     const auto start = std::chrono::steady_clock::now();
     for (int meetings = 0; !judgement_.failed();) {
-      const auto limit = meetings < enough_meetings ? trial_.beside_another_caller : 1ms;
+      const auto limit = meetings < enough_meetings ? trial_.stress.second_caller : 1ms;
       if (std::chrono::steady_clock::now() - start > limit) break;
       own->load(inputs_, Garbage::nan);
       const int64_t before = other_runs;
@@ -196,6 +197,13 @@ Trial with_recurring_errors(Trial trial) {
     allow_for_few_values(trial.call, trial.inputs, trial.expected);
   }
   return trial;
+}
+
+int64_t elements_of(const Call& call) {
+  int64_t elements = 0;
+  for (const TensorType& type : call.inputs) elements += type.count();
+  for (const TensorType& type : call.outputs) elements += type.count();
+  return elements;
 }
 
 Judgement check_call(Backend& backend, const Kernel& kernel, const Trial& trial, bool guard_zones) {

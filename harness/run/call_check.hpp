@@ -8,6 +8,16 @@
 
 namespace lockstep {
 
+/// Some faults show only after another call, on other threads or at an enormous size. These are the
+/// keys with which a case asks for such checks, and their defaults.
+struct Stress {
+  bool neighbours = true;
+  bool reuse = true;  ///< Run on a plan and memory that have served other values.
+  std::vector<int> threads{1, 3, 8};
+  std::chrono::milliseconds second_caller{40};  ///< For at most this long.
+  int64_t repeat_beyond = int64_t{1} << 20;     ///< In elements. 0 is off.
+};
+
 /// A call, its inputs, and what the oracle expects of them.
 struct Trial {
   Call call;
@@ -15,18 +25,19 @@ struct Trial {
   Outputs expected;
   Regime regime = Regime::independent;
 
-  // The checks that only some cases get. See circumstances.hpp.
+  // None, until `with_stress_checks` fills them in.
+  Stress stress{false, false, {}, {}, 0};
   /// The same inputs with one attribute changed, each to be run straight after this call.
   std::vector<Trial> neighbours;
-  bool after_other_inputs = false;  ///< Run on a plan and memory that have served other values.
-  std::vector<int> thread_counts;
-  std::chrono::milliseconds beside_another_caller{0};  ///< For at most this long.
   int64_t copies = 1;  ///< Also run as one call that repeats its first axis this many times.
 };
 
 Trial make_trial(const Call& call, Inputs inputs, bool correlated = false);
 /// Completes the tolerances from what the data shows. A golden pins those from before this.
 Trial with_recurring_errors(Trial trial);
+
+/// In all of its tensors.
+int64_t elements_of(const Call& call);
 
 /// Runs one row twice, on outputs and workspace full of garbage. Beside the values it checks that
 /// the inputs are unchanged and that a deterministic row repeats its bits. With `guard_zones` it

@@ -100,7 +100,8 @@ Stored GuardedCall::collect(const Stored& inputs, Judgement& judgement) {
     }
     const auto report = [&](std::span<std::byte> now, const void* sent, std::string_view finding) {
       if (std::memcmp(now.data(), sent, now.size()) == 0) return;
-      judgement.fail(fmt::format("{}: the kernel {}", watched.name, finding));
+      judgement.fail(fmt::format("{}: the kernel {}", watched.name, finding), Rule::stray_write,
+                     watched.name);
     };
     const std::span<std::byte> contents = view.subspan(before_, watched.size);
     report(view.first(before_), guard_for(watched.writable), "wrote before its start");

@@ -66,11 +66,10 @@ void judge_copies(std::span<const std::byte> all, const Kernel& kernel, const Tr
       return std::memcmp(other, &all[at], size) == 0;
     };
     if (std::ranges::any_of(passed, same)) continue;
-    judgement.add(fmt::format("{} in {} copies of the call, from element {} on",
-                              find_op(trial.call.op).outputs[port].name, trial.copies,
-                              at / info(type.dtype).bytes),
-                  compare(trial.expected[port], Tensor::decode(type, &all[at]), kernel.numerics,
-                          trial.regime));
+    judgement.add(find_op(trial.call.op).outputs[port].name, trial.expected[port],
+                  Tensor::decode(type, &all[at]), kernel.numerics, trial.regime,
+                  fmt::format(" in {} copies of the call, from element {} on", trial.copies,
+                              at / info(type.dtype).bytes));
     if (passed.size() < remembered) passed.push_back(&all[at]);
   }
 }
@@ -111,17 +110,23 @@ bool copies_are_independent(const Trial& trial) {
       const Approx& copy = outputs[port][i];
       const Approx& original = alone[i % alone.count()];
       // A scale may be estimated from a sample, which moves with the size.
-      if (copy.value != original.value || copy.variance > 1.5 * original.variance) return false;
+      const bool same =
+          copy.value == original.value || (std::isnan(copy.value) && std::isnan(original.value));
+      if (!same || copy.variance > 1.5 * original.variance) return false;
     }
   }
   return true;
 }
 
-Judgement check_repeated(Backend& backend, const Kernel& kernel, const Trial& trial) {
+void check_repeated(Backend& backend, const Kernel& kernel, const Trial& trial,
+                    Judgement& judgement) {
   const Call call = repeated(trial.call, trial.copies);
   const Prepared prepared = backend.prepare(kernel, call);
   if (const auto* declined = std::get_if<Declined>(&prepared)) {
-    return {.status = Status::declined, .details = {declined->reason}};
+    // A case beyond 32 bits is there for its size alone. Any other has been judged as it is.
+    if (trial.stress.repeat_beyond > INT32_MAX)
+      judgement = {Status::declined, 0, {declined->reason}};
+    return;
   }
   const Plan& plan = std::get<Plan>(prepared);
   const OpDef& op = find_op(call.op);
@@ -131,9 +136,11 @@ Judgement check_repeated(Backend& backend, const Kernel& kernel, const Trial& tr
     if (op.updated_input(i) < 0) needed += call.outputs[i].bytes();
   }
   if (const size_t available = available_memory(); needed > available / 10 * 9) {
-    return {.status = Status::unavailable,
-            .details = {fmt::format("it needs {} GiB of memory, and {} are free", needed >> 30,
-                                    available >> 30)}};
+    judgement = {
+        Status::unavailable,
+        0,
+        {fmt::format("it needs {} GiB of memory, and {} are free", needed >> 30, available >> 30)}};
+    return;
   }
 
   std::vector<Buffer> buffers;
@@ -156,13 +163,11 @@ Judgement check_repeated(Backend& backend, const Kernel& kernel, const Trial& tr
   plan.run({inputs, outputs, workspace.get()});
   backend.synchronize();
 
-  Judgement judgement;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (call.outputs[i] == trial.call.outputs[i]) continue;
     judge_copies(Window(backend, outputs[i], call.outputs[i].bytes()).read(), kernel, trial, i,
                  judgement);
   }
-  return judgement;
 }
 
 }  // namespace lockstep

@@ -15,6 +15,7 @@ int64_t copies_to_exceed(const Call& call, int64_t elements);
 bool copies_are_independent(const Trial& trial);
 
 /// Runs `trial.copies` copies as one call, and judges every copy of each output that grows.
-Judgement check_repeated(Backend& backend, const Kernel& kernel, const Trial& trial);
+void check_repeated(Backend& backend, const Kernel& kernel, const Trial& trial,
+                    Judgement& judgement);
 
 }  // namespace lockstep

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "harness/run/repeated_call.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -75,8 +77,6 @@ bool same_results(const Trial& a, const Trial& b) {
   });
 }
 
-}  // namespace
-
 std::vector<Trial> neighbours_of(const Trial& trial) {
   std::vector<Trial> neighbours;
   for (const auto& [name, current] : trial.call.attributes) {
@@ -91,6 +91,22 @@ std::vector<Trial> neighbours_of(const Trial& trial) {
   }
   if (auto shorter = without_optional_input(trial)) neighbours.push_back(std::move(*shorter));
   return neighbours;
+}
+
+}  // namespace
+
+Trial with_stress_checks(const Stress& stress, Trial trial) {
+  trial.stress = stress;
+  // Libraries differ on NaN and infinity, and those differences are listed case by case.
+  if (stress.neighbours && std::ranges::all_of(trial.inputs, &Tensor::finite)) {
+    trial.neighbours = neighbours_of(trial);
+  }
+  // The oracle has to hold two copies, and a call of that size needs none.
+  if (stress.repeat_beyond > 0 && elements_of(trial.call) < 1 << 22) {
+    const int64_t copies = copies_to_exceed(trial.call, stress.repeat_beyond);
+    if (copies > 1 && copies_are_independent(trial)) trial.copies = copies;
+  }
+  return trial;
 }
 
 Inputs other_inputs(const Trial& trial) {

@@ -1,13 +1,12 @@
-// Some faults show only after another call, on other threads or at an enormous size. This decides
-// which cases are also run in such circumstances. docs/cases.md lists the rules.
+// The further calls and inputs of the stress checks. docs/cases.md lists them.
 #pragma once
 
 #include "harness/run/call_check.hpp"
 
 namespace lockstep {
 
-/// The same inputs with one attribute changed, or an optional input left out.
-std::vector<Trial> neighbours_of(const Trial& trial);
+/// Fills in those of the checks that suit the trial.
+Trial with_stress_checks(const Stress& stress, Trial trial);
 
 /// Valid inputs for the same call that give other results.
 Inputs other_inputs(const Trial& trial);

@@ -23,6 +23,15 @@ std::vector<Target> open_targets(const std::vector<std::string>& names) {
   return targets;
 }
 
+Json describe(const std::vector<Target>& targets) {
+  Json backends = Json::object();
+  for (const Target& target : targets) {
+    backends[target.name] =
+        target.backend ? Json(target.backend->describe()) : Json{{"unavailable", target.reason}};
+  }
+  return backends;
+}
+
 std::unique_ptr<Backend> require_backend(const std::string& name) {
   Target target = std::move(open_targets({name})[0]);
   if (!target.backend) fail<Unavailable>("{} is unavailable: {}", name, target.reason);

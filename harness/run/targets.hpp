@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/core/backend.hpp"
+#include "harness/results/json.hpp"
 
 namespace lockstep {
 
@@ -17,6 +18,9 @@ struct Target {
 
 /// Opens each name once. Throws InputError for an unknown one.
 std::vector<Target> open_targets(const std::vector<std::string>& names);
+
+/// For a document's `environment.backends`: what each says of itself, or why it is `unavailable`.
+Json describe(const std::vector<Target>& targets);
 
 /// For a command that needs this one backend. Throws Unavailable, naming it and the reason.
 std::unique_ptr<Backend> require_backend(const std::string& name);

@@ -16,14 +16,7 @@ class Described final : public HostBackend {
       survey.get(facts_[key]);
     }
     std::vector<Kernel> rows(survey.take<size_t>());
-    for (size_t i = 0; i < rows.size(); ++i) {
-      survey.get(rows[i].op, rows[i].path, rows[i].numerics, rows[i].types);
-      // Coverage may ask, once everything has passed, whether a row would accept a call.
-      rows[i].prepare = [this, i](const Call& call) {
-        if (!opened_) opened_ = require_backend(this->name());
-        return opened_->kernels().at(i).prepare(call);
-      };
-    }
+    for (Kernel& row : rows) survey.get(row.op, row.path, row.numerics, row.types);
     add_kernels(rows);
   }
 
@@ -31,7 +24,6 @@ class Described final : public HostBackend {
 
  private:
   std::map<std::string, std::string> facts_;
-  std::unique_ptr<Backend> opened_;
 };
 
 void put_target(Packet& survey, const Target& target) {
@@ -52,6 +44,9 @@ void visit_fields(AnyResult& result, Visit visit) {
   auto& judgement = result.judgement;
   visit(result.case_id, result.op, result.backend, result.kernel, result.layer, result.saved_on,
         judgement.status, judgement.used, judgement.details, judgement.tensor);
+  for (auto& [rule, tensor, message, used, expected, actual, excess] : judgement.findings) {
+    visit(rule, tensor, message, used, expected, actual, excess);
+  }
   if (!judgement.mismatch) return;
   // A binding stops compiling when a comparison gains a field, which would otherwise be lost.
   auto& [used, finding, worst, expected, actual, worst_used, diagnosis] = *judgement.mismatch;
@@ -61,7 +56,8 @@ void visit_fields(AnyResult& result, Visit visit) {
 }
 
 void put_result(Packet& reply, const Result& result) {
-  reply.put(result.judgement.mismatch.has_value(), result.call != nullptr);
+  reply.put(result.judgement.mismatch.has_value(), result.call != nullptr,
+            result.judgement.findings.size());
   visit_fields(result, [&](const auto&... fields) { reply.put(fields...); });
   if (result.call) put_call(reply, *result.call);
 }
@@ -70,6 +66,7 @@ Result take_result(Packet& reply) {
   Result result;
   if (reply.take<bool>()) result.judgement.mismatch.emplace();
   const bool has_call = reply.take<bool>();
+  result.judgement.findings.resize(reply.take<size_t>());
   visit_fields(result, [&](auto&... fields) { reply.get(fields...); });
   if (has_call) result.call = std::make_shared<SavedCall>(take_call(reply));
   return result;
@@ -137,7 +134,7 @@ class WorkerLoop {
         if (std::ranges::count(barred_, row) +
                 std::ranges::count(barred_, KernelIndex{row.target}) >
             0) {
-          throw BackendError(barred_message);
+          throw KernelBarred();
         }
         mark(row);
         Prepared prepared = plain(call);

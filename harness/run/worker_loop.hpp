@@ -28,10 +28,6 @@ struct KernelIndex {
 enum class Opening : uint8_t { attempt, skip, require };
 enum class RequestKind : uint8_t { survey, job };
 
-/// A row that is barred fails with this message instead of running.
-constexpr const char* barred_message =
-    "not run: this row crashed or hung in too many cases in a row";
-
 /// Blames a crash from now on on this backend, until one of its rows is called.
 void turn_to(const std::vector<Target>& targets, const Target& target);
 

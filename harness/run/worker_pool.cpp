@@ -17,11 +17,7 @@ constexpr int strikes_to_give_up = 24;
 constexpr int strikes_for_a_hang = 8;
 constexpr size_t most_jobs_ahead = 128;
 
-bool was_barred(const Result& result) {
-  return std::ranges::any_of(result.judgement.details, [](const std::string& detail) {
-    return detail.find(barred_message) != std::string::npos;
-  });
-}
+bool was_barred(const Result& result) { return result.judgement.breaks(Rule::barred); }
 
 }  // namespace
 
@@ -49,7 +45,7 @@ void WorkerPool::survey() {
   const Clock::time_point start = Clock::now();
   openings_.assign(targets_.size(), Opening::attempt);
   Slot& slot = slots_.emplace_back();
-  slot.jobs.push_back({"startup"});
+  slot.jobs.push_back({startup_case});
   for (;;) {
     send(slot, RequestKind::survey);
     std::vector<std::pair<Slot*, Reply>> replies;
@@ -133,8 +129,7 @@ std::vector<std::pair<WorkerPool::Slot*, Reply>> WorkerPool::wait() {
 Result WorkerPool::result_of(const Job& job, const Reply& reply) const {
   Result result{.case_id = job.case_id,
                 .op = job.op,
-                .judgement = {.status = Status::fail, .details = reply.details},
-                .crash_or_hang = reply.crash_or_hang};
+                .judgement = {status_named(reply.crash_or_hang), 0, reply.details}};
   if (reply.target < 0) return result;
   result.backend = targets_.at(reply.target).name;
   if (reply.row < 0) return result;
@@ -183,7 +178,7 @@ std::optional<JobOutcome> WorkerPool::settle(Slot& slot, const Reply& reply) {
            });
   });
   for (Result& result : outcome.results) {
-    if (was_barred(result)) result.judgement = {Status::unavailable, 0, {barred_message}};
+    if (was_barred(result)) result.judgement.status = Status::unavailable;
   }
   for (auto& [row, result] : slot.crashes) outcome.results.push_back(std::move(result));
   slot.crashes.clear();

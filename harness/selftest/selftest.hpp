@@ -39,18 +39,25 @@ struct PlantedKernel {
 /// Reads each backend's kind from its description, "KIND: text". The correct ones come first.
 std::vector<PlantedKernel> planted_kernels_of(const std::vector<std::string>& backends);
 
-/// Checks a fatal planted in another process.
-using CheckApart = std::function<std::vector<Result>(const PlantedKernel&)>;
+/// Those whose name, kind or op holds a filter, with the correct twins for their ops.
+std::vector<PlantedKernel> select_planted(std::vector<PlantedKernel> planted_kernels,
+                                          const std::vector<std::string>& filters);
 
 struct Extent {
   Suite suite = Suite::quick;
-  /// A planted gets at most this many of the networks that use its ops, the smallest first.
+  /// A kernel gets at most this many of the networks that use its ops, the smallest first.
   int64_t networks = std::numeric_limits<int64_t>::max();
 };
 
-/// Runs the cases of each planted's ops, and the networks that use them. An op that has a fault
-/// left uncaught by the quick suite then gets the full one. Throws InputError for a bad golden.
+/// Runs the cases of each kernel's ops, and the networks that use them. An op that has a fault
+/// left uncaught by the quick suite then gets the full one. Throws InputError for a bad golden. A
+/// fatal fault is checked in another process, to which `flags` give the cases and plug-ins.
 void examine(std::vector<PlantedKernel>& planted_kernels, const Catalog& catalog,
-             const Extent& extent, const CheckApart& check_apart, const Progress& progress);
+             const Extent& extent, const std::vector<std::string>& flags, const Progress& progress);
+
+/// Such as "was not caught".
+std::string outcome_of(const PlantedKernel& planted);
+
+void report_on(const std::vector<PlantedKernel>& planted_kernels, Json& document, Checklist& list);
 
 }  // namespace lockstep

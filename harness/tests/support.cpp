@@ -21,6 +21,9 @@ class PlantedBackend final : public HostBackend {
 const Register<BackendDef> backend(BackendDef{
     "planted", []() -> std::unique_ptr<Backend> { return std::make_unique<PlantedBackend>(); }});
 
+const Register<BackendDef> unplugged(BackendDef{
+    "unplugged", []() -> std::unique_ptr<Backend> { throw Unavailable("there is no device"); }});
+
 }  // namespace
 
 Outcome lockstep(const std::vector<std::string>& arguments) {

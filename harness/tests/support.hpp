@@ -18,6 +18,15 @@ struct Outcome {
 /// Runs the command line in this process, so that a test can plant a fault first.
 Outcome lockstep(const std::vector<std::string>& arguments);
 
+/// The same, for arguments that hold no spaces.
+inline Outcome lockstep_line(const std::string& line) { return lockstep(split(line, " ")); }
+
+/// Matches an outcome with this exit code, and with the text in either stream.
+MATCHER_P2(Ends, exit, text, "") {
+  *result_listener << "it exited with " << arg.exit << ":\n" << arg.out << arg.err;
+  return arg.exit == exit && (arg.out + arg.err).find(text) != std::string::npos;
+}
+
 /// Whether the environment's LOCKSTEP_REQUIRE forbids skipping the tests that need this.
 inline bool is_required(std::string_view what) {
   const char* required = std::getenv("LOCKSTEP_REQUIRE");

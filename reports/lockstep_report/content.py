@@ -8,17 +8,16 @@ from enum import Enum
 class Verdict(Enum):
     """From the worst on. A report takes the worst of its files'."""
 
-    FAIL = ("fail", "FAIL", 1)
-    ERROR = ("error", "ERROR", 2)
-    NONE = ("inconclusive", "NONE", 3)
-    FOUND = ("found", "FOUND", 0)
-    PASS = ("pass", "PASS", 0)
-    DATA = ("data", "DATA", 3)  # such as a baseline, which judges nothing
+    FAIL = ("fail", "FAIL")
+    ERROR = ("error", "ERROR")
+    NONE = ("inconclusive", "NONE")
+    FOUND = ("found", "FOUND")
+    PASS = ("pass", "PASS")
+    DATA = ("data", "DATA")  # such as a baseline, which judges nothing
 
-    def __init__(self, word: str, label: str, exit_code: int) -> None:
+    def __init__(self, word: str, label: str) -> None:
         self.word = word
         self.label = label
-        self.exit_code = exit_code
 
     @property
     def rank(self) -> int:

@@ -92,7 +92,6 @@ def answer(report: Report) -> dict[str, object]:
     return {
         "verdict": report.verdict.word,
         "label": report.verdict.label,
-        "exit": report.verdict.exit_code,
         "headline": report.sentence,
         "details": [f"{r.verdict.label:<5} {r.file}: {r.sentence}" for r in readings]
         if len(readings) > 1

@@ -112,7 +112,23 @@ TEST_F(KnownDeviations, ExcuseOnlyTheFailureThatIsDescribed) {
   EXPECT_EQ(check("ceiling = 1e4", off_by(1e-5F, 9)).exit, 1) << "it also wrote past the end";
   EXPECT_EQ(check("finding = 'got nan'", off_by(NAN)).exit, 0);
   EXPECT_EQ(check("finding = 'got nan'", off_by(INFINITY)).exit, 1);
-  EXPECT_THAT(check("", off_by(1)).err, HasSubstr("give a 'finding' or a 'ceiling'"));
+  EXPECT_THAT(check("", off_by(1)).err, HasSubstr("any failure would count as this one"));
+  EXPECT_EQ(check("got = nan", off_by(NAN)).exit, 0);
+  EXPECT_EQ(check("got = nan\noutput = 'x'", off_by(NAN)).exit, 1);
+  EXPECT_EQ(check("absolute = 2e-5", off_by(1e-5F)).exit, 0);
+  EXPECT_EQ(check("absolute = 2e-5", off_by(4e-5F)).exit, 1);
+  EXPECT_THAT(check("got = nan", off_by(NAN, 5)), Ends(1, "not known: y: 1 of 9"));
+}
+
+TEST_F(KnownDeviations, ExcuseOneOutputEach) {
+  std::vector<Result> results(1, {"one", "layer_norm", "own", "own/k"});
+  for (const char* output : {"y", "mean"}) results[0].judgement.add(output, Comparison{.used = 2});
+  const KnownDeviation known{
+      .ops = {"layer_norm"}, .kernels = {"own/k"}, .cases = {"one"}, .ceiling = 3};
+  apply_known_deviations({known}, results);
+  EXPECT_EQ(results[0].judgement.status, Status::fail);
+  apply_known_deviations({known, known}, results);
+  EXPECT_EQ(results[0].judgement.status, Status::known);
 }
 
 TEST_F(KnownDeviations, ExcuseOtherCasesOnlyIfTheySaySo) {

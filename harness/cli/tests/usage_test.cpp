@@ -60,6 +60,46 @@ TEST(Usage, ANameCannotReorderTheLineThatShowsIt) {
   EXPECT_THAT(lockstep({"train", reversing}).err, HasSubstr("a\\u202eb"));
 }
 
+TEST(Usage, ANameCannotForgeALine) {
+  for (const char* name : {"a\nPASS  all agree\n::error::x", "a\r##[error]x\u2028PASS"}) {
+    EXPECT_THAT(lockstep({"train", name}).err,
+                Not(testing::ContainsRegex("[\r\n] *(PASS|::)|##\\[|\u2028")));
+  }
+  std::ostringstream out;
+  cli::Console(out, out).verdict("FAIL", "a", {"::error::x", "PASS  b"});
+  EXPECT_EQ(out.str(), "FAIL  a\n      | ::error::x\n      | PASS  b\n");
+}
+
+TEST(Usage, NoOutputReplacesAFileOfAnotherKindOrLeavesAnEarlierPass) {
+  const Scratch scratch;
+  const std::string check = "check relu/small --op relu --backend cpu";
+  const std::string result = scratch / "r.json";
+  ASSERT_EQ(lockstep_line(check + " --json " + result).exit, 0);
+  const std::string notes = scratch.write("notes", "{\"mine\": 1}");
+  for (const auto& [line, file] : std::map<std::string, std::string>{{check + " --junit", notes},
+                                                                     {"train xor --json", notes},
+                                                                     {"report a --html", notes},
+                                                                     {"report a --markdown", notes},
+                                                                     {"report a --json", result},
+                                                                     {"merge a --json", result}}) {
+    const std::string before = read_file(file);
+    EXPECT_THAT(lockstep_line(line + " " + file), Ends(2, "so it is not overwritten")) << line;
+    EXPECT_EQ(read_file(file), before) << line;
+  }
+  EXPECT_EQ(lockstep_line(check + " --json " + result + " --junit /dev/full").exit, 2);
+  EXPECT_EQ(read_json(result)["verdict"], "error");
+  // A folder in the draft's place makes the write fail, as a full disk would.
+  std::filesystem::create_directories(fmt::format("{}.{}.tmp/x", result, getpid()));
+  EXPECT_EQ(lockstep_line(check + " --json " + result).exit, 2);
+  EXPECT_EQ(read_file(result), "");
+}
+
+TEST(Usage, AnInternalErrorIsNoRegression) {
+  plant("relu", [](auto&&...) { throw std::out_of_range("map::at"); });
+  EXPECT_THAT(lockstep_line("check relu/small --op relu --backend planted"),
+              Ends(2, "internal error"));
+}
+
 TEST(Usage, AMistypedNameSuggestsTheNearest) {
   for (const auto& [line, meant] : std::map<std::string, std::string>{
            {"mrege", "merge"},

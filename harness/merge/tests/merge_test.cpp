@@ -1,6 +1,5 @@
 #include <nlohmann/json.hpp>
 
-#include "engine/backends/backends.hpp"
 #include "harness/cases/catalog.hpp"
 #include "harness/tests/support.hpp"
 
@@ -13,9 +12,6 @@ Words operator+(Words words, const Words& more) {
   words.insert(words.end(), more.begin(), more.end());
   return words;
 }
-
-const Register<BackendDef> unplugged(BackendDef{
-    "unplugged", []() -> std::unique_ptr<Backend> { throw Unavailable("there is no device"); }});
 
 class Merge : public testing::Test {
  protected:
@@ -96,13 +92,19 @@ TEST_F(Merge, ARowFailsOnlyIfItIsIdleInEveryShard) {
   const Words check{"check", "--op", "relu", "--backend", "planted"};
   plant_row(false);
   expect_like_one_check(check, 3, 1);
-  EXPECT_THAT(outcome.out, HasSubstr("this row of relu ran no case"));
+  EXPECT_THAT(outcome.out, HasSubstr("this kernel of relu ran no case"));
   plant_row(true);
   expect_like_one_check(check, 6, 0);
 }
 
 TEST_F(Merge, ARequiredBackendThatIsAbsentFailsOnce) {
   expect_like_one_check(relu + Words{"--require", "unplugged"}, 2, 1);
+}
+
+TEST_F(Merge, WhatNoShardJudgedIsNotJudged) {
+  expect_like_one_check(relu + Words{"--backend", "unplugged"}, 2, 3);
+  expect_like_one_check(relu + Words{"--dtype", "f16", "--dtype", "tf32"}, 2, 3);
+  expect_like_one_check(relu + Words{"relu/small.f16", "relu/small.bf16"}, 2, 0);
 }
 
 TEST_F(Merge, RefusesAShardThatIsMissingRepeatedOrUnfinished) {
@@ -115,7 +117,7 @@ TEST_F(Merge, RefusesAShardThatIsMissingRepeatedOrUnfinished) {
   expect_refusal({all[0], all[1], changed(all[2], "/shard/index", 4)}, "no shard 4/3");
   expect_refusal({all[0], all[1], changed(all[2], "/results/0", 7)}, "is damaged");
   expect_refusal({scratch.write("cut.json", read_file(all[0]).substr(0, 400))},
-                 "cut.json: it is dam");
+                 "cut.json: it is not JSON");
   expect_refusal({changed(all[0], "/schema", 2)}, "version 2");
   expect_refusal({saved(relu + Words{"--list"})}, "no results to merge");
   expect_refusal({saved({"train", "xor", "--epochs", "1"})}, "a result of `train`");

@@ -77,6 +77,12 @@ def _hold_to_contents(document: Record, reading: Reading) -> None:
     if errors := document.texts("errors"):
         reading.lower(Verdict.ERROR, "some cases could not be checked")
         reading.notes += errors
+    for key, title in (("not_judged", "not judged"), ("waived", "waived")):
+        for item in document.records(key):
+            details = "; ".join(item.texts("details"))
+            reading.notes.append(f"{title}: {item.text('kind')} {item.text('name')}: {details}")
+    if unjudged := document.records("not_judged"):
+        reading.lower(Verdict.NONE, counted(len(unjudged), "item") + " could not be judged")
     if "open" in tones and reading.verdict is not Verdict.FOUND:
         reading.lower(Verdict.NONE, "no verdict on " + counted(tones.count("open"), "result"))
 
@@ -85,7 +91,7 @@ def _interpret(document: Record, reading: Reading) -> None:
     reading.command, reading.verdict = _identify(document)
     reading.environment = list(document.record("environment").flattened())
     if "error" in document:
-        if reading.verdict.exit_code == 0:
+        if reading.verdict in (Verdict.PASS, Verdict.FOUND):
             reading.verdict = Verdict.ERROR
         reading.headline, reading.subject = "it stopped early", document.text("error")
     elif document.text("verdict") == "incomplete":

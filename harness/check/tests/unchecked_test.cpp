@@ -1,0 +1,106 @@
+// What was asked about and not checked keeps a run from passing.
+
+#include "engine/core/machine.hpp"
+#include "engine/plugin/plugin.hpp"
+#include "harness/run/saved_call.hpp"
+#include "harness/tests/support.hpp"
+#include "lockstep/plugin.h"
+
+namespace lockstep {
+namespace {
+
+class Unchecked : public testing::Test {
+ protected:
+  /// A folder of cases with one of `op`, which has these further keys.
+  void write_case(const std::string& op, const std::string& keys) const {
+    scratch.write(
+        "cases/" + op + ".toml",
+        fmt::format("op = '{}'\n[[case]]\nname = 'a'\ninputs = {{ x = [9] }}\n{}", op, keys));
+  }
+  Outcome own(const std::string& line) const {
+    return lockstep_line(line + " --cases " + scratch / "cases");
+  }
+
+  Scratch scratch;
+};
+
+TEST_F(Unchecked, ABackendAFilterAnOpOrATypeThatGotNoCheck) {
+  plant([](std::vector<Kernel>&) {});
+  for (const auto& [line, item] : std::map<std::string, std::string>{
+           {"check relu/small --op relu --backend ref --backend unplugged", "backend unplugged"},
+           {"fuzz relu --calls 2 --backend cpu --backend unplugged", "backend unplugged"},
+           {"check relu/small --op relu --op tanh --backend cpu", "op tanh"},
+           {"check relu/small --op relu --dtype f32 --dtype tf32 --backend cpu", "dtype tf32"},
+           {"check xor.batch32/free tf32/free --op network --suite full --backend cpu --backend "
+            "ref",
+            "filter tf32/free"}}) {
+    EXPECT_THAT(lockstep_line(line), Ends(3, "OPEN  " + item)) << line;
+  }
+  EXPECT_THAT(lockstep_line("check relu/small --op relu"), Ends(0, "waived: backend"));
+}
+
+TEST_F(Unchecked, APluginsKernelThatDeclinesEveryCaseOfItsOp) {
+  const auto run = [](const LockstepRun* r) -> const char* {
+    const auto* x = static_cast<const float*>(r->inputs[0]);
+    std::transform(x, x + r->call->inputs[0].count, static_cast<float*>(r->outputs[0]),
+                   [](float value) { return std::abs(value); });
+    return nullptr;
+  };
+  static const std::array<LockstepKernel, 2> kernels{
+      {{.op = "abs", .op_version = 1, .name = "plain", .run = run},
+       {.op = "abs",
+        .op_version = 1,
+        .name = "picky",
+        .prepare = [](auto...) { return "not this one"; },
+        .run = run}}};
+  static const LockstepBackend table{.version = LOCKSTEP_PLUGIN_VERSION,
+                                     .name = "two",
+                                     .kernels = kernels.data(),
+                                     .kernel_count = 2};
+  add_plugin(table);
+  write_case("abs", "golden = false");
+  EXPECT_THAT(own("check --backend two"), Ends(3, "kernel two/picky (abs): it declined every"));
+  EXPECT_THAT(own("fuzz abs --calls 3 --backend two"), Ends(3, "kernel two/picky"));
+  EXPECT_EQ(own("check --backend two --kernel two/plain").exit, 0);
+  EXPECT_THAT(lockstep_line("check abs/small --op abs --backend two"), Ends(0, "waived: kernel"));
+}
+
+TEST_F(Unchecked, AGoldenWhoseCaseFileIsGone) {
+  write_case("abs", "");
+  write_case("exp", "");
+  ASSERT_EQ(own("golden update").exit, 0);
+  std::filesystem::rename(scratch / "cases/exp.toml", scratch / "cases/exp.toml.txt");
+  for (const std::string command : {"check --backend cpu", "golden verify"}) {
+    EXPECT_THAT(own(command), Ends(3, "exp.h5: its case file is gone"));
+    EXPECT_EQ(own(command + " abs/a").exit, 0);
+  }
+}
+
+TEST_F(Unchecked, TheKernelThatACallWasSavedFor) {
+  const Call call = parse_call("abs(f32[1])");
+  const std::string replay =
+      "replay " +
+      save_call(scratch.path(), {call, {{call.inputs[0], {1}}}, false, "a", "gone/k"}).string();
+  EXPECT_THAT(lockstep_line(replay), Ends(3, "kernel gone/k"));
+  EXPECT_EQ(lockstep_line(replay + " --backend cpu").exit, 0);
+}
+
+TEST_F(Unchecked, StressChecksComeInEveryTypeUnlessACaseDeclinesThem) {
+  const Fault loses_work = [](const Call&, const Arguments& a, const Plan& correct) {
+    if (thread_count() != 8) correct.run(a);
+  };
+  for (const DType type : {DType::f32, DType::bf16}) {
+    plant("abs", loses_work, type);
+    for (const auto& [keys, exit] :
+         std::map<std::string, int>{{"", 1},
+                                    {"stress = false", 0},
+                                    {"threads = [3]", 0},
+                                    {"stress = false\nthreads = [8]", 1}}) {
+      write_case("abs", "golden = false\n" + keys);
+      EXPECT_EQ(own("check --backend planted --suite full --threads 2").exit, exit) << keys;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace lockstep
