@@ -66,7 +66,7 @@ struct Catalog {
   std::vector<CaseFile> files;
   /// HDF5 files among the goldens whose case file is gone, so that nothing checks them.
   std::vector<std::filesystem::path> orphans;
-  /// Must exercise every op and every kernel row, as the shipped cases do and a user's need not.
+  /// Must exercise every op and every kernel, as the shipped cases do and a user's need not.
   bool complete = false;
   std::vector<KnownDeviation> known;
 };

@@ -26,10 +26,10 @@ Model model_of(const NetworkCase& test, Mode mode, Precision precision) {
   return build_model(*test.network, {mode, test.batch, precision, test.seed});
 }
 
-void add_rows_of(const Model& model, const Backend& backend, std::string_view preferred_path,
-                 std::vector<const Kernel*>& rows) {
+void add_kernels_of(const Model& model, const Backend& backend, std::string_view preferred_path,
+                 std::vector<const Kernel*>& kernels) {
   for (const Node& node : model.graph.nodes()) {
-    rows.push_back(
+    kernels.push_back(
         choose_kernel(backend, node, model.graph.precision().tf32, preferred_path).first);
   }
 }
@@ -85,20 +85,20 @@ std::vector<Snapshot> NetworkRun::run_all() {
 
 std::vector<const Kernel*> kernels_used(const Backend& backend, const NetworkCase& test,
                                         std::string_view preferred_path) {
-  std::vector<const Kernel*> rows;
+  std::vector<const Kernel*> kernels;
   for (const Mode mode : {Mode::training, Mode::inference}) {
-    add_rows_of(model_of(test, mode, test.precision_on(backend)), backend, preferred_path, rows);
+    add_kernels_of(model_of(test, mode, test.precision_on(backend)), backend, preferred_path, kernels);
   }
-  return rows;
+  return kernels;
 }
 
 std::vector<const Kernel*> kernels_used_by_sample(const Backend& backend, const NetworkCase& test) {
-  std::vector<const Kernel*> rows;
+  std::vector<const Kernel*> kernels;
   const int64_t batch = std::min(Checkpoint::max_probe_batch, test.batch);
   for (const Precision precision : {test.precision_on(backend), Precision{backend.real_type()}}) {
-    add_rows_of(build_model(*test.network, {Mode::inference, batch, precision}), backend, "", rows);
+    add_kernels_of(build_model(*test.network, {Mode::inference, batch, precision}), backend, "", kernels);
   }
-  return rows;
+  return kernels;
 }
 
 std::string signature_of(const NetworkCase& test) {

@@ -50,7 +50,7 @@ class NetworkRun {
   Executor predict_;
 };
 
-/// The rows that a run would get, found without the memory for one.
+/// The kernels that a run would get, found without the memory for one.
 std::vector<const Kernel*> kernels_used(const Backend& backend, const NetworkCase& test,
                                         std::string_view preferred_path = "");
 

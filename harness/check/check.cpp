@@ -18,10 +18,10 @@ namespace {
 
 bool is_reference(const Target& target) { return target.name == "ref"; }
 
-/// Whether it has a row of its own for the op. A plug-in often has only a few.
+/// Whether it has a kernel of its own for the op. A plug-in often has only a few.
 bool computes(const Target& target, const std::string& op) {
-  return std::ranges::any_of(target.backend->kernels(), [&](const Kernel& row) {
-    return row.op == op && !is_borrowed(*target.backend, row);
+  return std::ranges::any_of(target.backend->kernels(), [&](const Kernel& kernel) {
+    return kernel.op == op && !is_borrowed(*target.backend, kernel);
   });
 }
 
@@ -31,10 +31,10 @@ class Checker {
       : selection_(selection), targets_(targets) {}
 
   /// Throws InputError if its golden cannot be used.
-  std::vector<Result> check(const CheckJob& unit) {
+  std::vector<Result> check(const CheckJob& job) {
     results_.clear();
-    if (unit.op) check_op(*unit.file, *unit.op);
-    if (unit.network) check_network(unit, *unit.network);
+    if (job.op) check_op(*job.file, *job.op);
+    if (job.network) check_network(job, *job.network);
     return std::move(results_);
   }
 
@@ -51,16 +51,16 @@ class Checker {
     return signatures_.at(test.id);
   }
 
-  /// Whether the network would run on borrowed rows alone.
+  /// Whether the network would run on borrowed kernels alone.
   bool is_idle_plugin(const Target& target, const NetworkCase& test, NetworkCheckMode mode) const {
     if (!target.backend || !is_plugin(target.name)) return false;
     if (!target.backend->objection_to(test.precision).empty()) return false;
     turn_to(targets_, target);
-    // A row that cannot even be planned is for the checks to report.
+    // A kernel that cannot even be planned is for the checks to report.
     bool idle = false;
     guarded([&] {
-      const auto borrowed = [&](const Kernel* row) { return is_borrowed(*target.backend, *row); };
-      idle = !uses_own_row(*target.backend, test) &&
+      const auto borrowed = [&](const Kernel* kernel) { return is_borrowed(*target.backend, *kernel); };
+      idle = !uses_own_kernel(*target.backend, test) &&
              (mode != NetworkCheckMode::checkpoint ||
               std::ranges::all_of(kernels_used_by_sample(*target.backend, test), borrowed));
       return Judgement{};
@@ -68,16 +68,16 @@ class Checker {
     return idle;
   }
 
-  static bool uses_own_row(Backend& backend, const NetworkCase& test) {
+  static bool uses_own_kernel(Backend& backend, const NetworkCase& test) {
     return std::ranges::any_of(kernels_used(backend, test),
-                               [&](const Kernel* row) { return !is_borrowed(backend, *row); });
+                               [&](const Kernel* kernel) { return !is_borrowed(backend, *kernel); });
   }
 
   static Judgement not_reached() {
     return {.status = Status::declined, .details = {"it accepts none of the network's calls"}};
   }
 
-  std::string row_name() const { return selection_.kernel.empty() ? "default" : selection_.kernel; }
+  std::string kernel_name() const { return selection_.kernel.empty() ? "default" : selection_.kernel; }
 
   bool wants(const Target& target) const {
     return selection_.kernel.empty() || selection_.kernel.starts_with(target.name + "/");
@@ -132,12 +132,12 @@ class Checker {
     } else if (std::ranges::any_of(present, [&](auto* t) { return computes(*t, test.call.op); })) {
       trial = live_trial(test);
     }
-    for (const Target* target : present) check_rows(*target, test, trial);
+    for (const Target* target : present) check_kernels(*target, test, trial);
   }
 
-  void check_rows(const Target& target, const OpCase& test, const Trial& trial) {
+  void check_kernels(const Target& target, const OpCase& test, const Trial& trial) {
     Judgement refusals;
-    refusals.fail(fmt::format("no row of {} accepts {}", target.name, to_string(test.call)));
+    refusals.fail(fmt::format("no kernel of {} accepts {}", target.name, to_string(test.call)));
     bool ran = false;
     for (const Kernel& kernel : target.backend->kernels()) {
       if (kernel.op != test.call.op) continue;
@@ -157,21 +157,21 @@ class Checker {
     if (!ran && selection_.kernel.empty()) add(test.id, test.call.op, target, "", refusals);
   }
 
-  void check_network(const CheckJob& unit, const NetworkCase& test) {
-    const std::vector<const Target*> present = begin_case(unit.id, whole_network);
-    const auto idle = [&](const Target& target) { return is_idle_plugin(target, test, unit.mode); };
+  void check_network(const CheckJob& job, const NetworkCase& test) {
+    const std::vector<const Target*> present = begin_case(job.id, whole_network);
+    const auto idle = [&](const Target& target) { return is_idle_plugin(target, test, job.mode); };
     if (std::ranges::all_of(targets_, idle)) {
       for (const Target* target : present) {
-        add(unit.id, whole_network, *target, row_name(), not_reached());
-        if (unit.mode == NetworkCheckMode::checkpoint) results_.back().saved_on = target->name;
+        add(job.id, whole_network, *target, kernel_name(), not_reached());
+        if (job.mode == NetworkCheckMode::checkpoint) results_.back().saved_on = target->name;
       }
       return;
     }
-    const GoldenFile& golden = golden_of(*unit.file);
+    const GoldenFile& golden = golden_of(*job.file);
     const Group& entry = golden.current(test.id, signature(test));
-    if (unit.mode == NetworkCheckMode::checkpoint) {
+    if (job.mode == NetworkCheckMode::checkpoint) {
       for (Result& result : check_checkpoints(test, targets_)) {
-        result.case_id = unit.id;
+        result.case_id = job.id;
         result.op = whole_network;
         // Borrowed kernels vouch for nothing.
         const Target& loader = *std::ranges::find(targets_, result.backend, &Target::name);
@@ -183,12 +183,12 @@ class Checker {
     }
     golden.blame(test.id, [&] {
       // The other modes would compare the reference with itself.
-      if (unit.mode == NetworkCheckMode::free && reference_selected()) {
-        add_reference(unit.id, whole_network, *unit.file, judge_reference(test, entry));
+      if (job.mode == NetworkCheckMode::free && reference_selected()) {
+        add_reference(job.id, whole_network, *job.file, judge_reference(test, entry));
       }
       for (const Target* target : present) {
         turn_to(targets_, *target);
-        check_in_mode(unit.id, unit.mode, *target,
+        check_in_mode(job.id, job.mode, *target,
                       {*target->backend, test, entry, selection_.kernel});
       }
     });
@@ -202,7 +202,7 @@ class Checker {
           !objection.empty()) {
         return {.status = Status::declined, .details = {std::move(objection)}};
       }
-      if (is_idle_plugin(target, trial.test, mode) || !exercises_preferred_row(trial)) {
+      if (is_idle_plugin(target, trial.test, mode) || !exercises_preferred_kernel(trial)) {
         return not_reached();
       }
       if (mode != NetworkCheckMode::isolated) {
@@ -217,7 +217,7 @@ class Checker {
       results_.push_back(std::move(result));
     }
     if (!calls.empty()) return;
-    add(id, whole_network, target, row_name(), std::move(judgement));
+    add(id, whole_network, target, kernel_name(), std::move(judgement));
   }
 
   const Selection& selection_;
@@ -228,9 +228,9 @@ class Checker {
   std::map<std::string, std::string> signatures_;
 };
 
-/// Puts the outcomes in the units' order, whichever finished first.
+/// Puts the outcomes in the jobs' order, whichever finished first.
 CheckReport conclude(const Catalog& catalog, const Selection& selection,
-                     const std::vector<Target>& targets, const std::vector<CheckJob>& units,
+                     const std::vector<Target>& targets, const std::vector<CheckJob>& jobs,
                      std::vector<JobOutcome> outcomes, std::vector<Result> false_starts) {
   CheckReport report{.cases = std::ssize(outcomes), .results = std::move(false_starts)};
   size_t count = report.results.size();
@@ -238,16 +238,16 @@ CheckReport conclude(const Catalog& catalog, const Selection& selection,
   report.results.reserve(count);
   const CaseFile* blamed = nullptr;
   std::vector<const CheckJob*> checked;
-  for (size_t i = 0; i < units.size(); ++i) {
+  for (size_t i = 0; i < jobs.size(); ++i) {
     // The reference against its golden says nothing of the backends that were asked about.
     const auto vouches = [&](const Result& result) {
       return result.judgement.ran() && (result.backend != "ref" || targets.size() == 1);
     };
-    if (std::ranges::any_of(outcomes[i].results, vouches)) checked.push_back(&units[i]);
+    if (std::ranges::any_of(outcomes[i].results, vouches)) checked.push_back(&jobs[i]);
     std::ranges::move(outcomes[i].results, std::back_inserter(report.results));
     outcomes[i].results = std::vector<Result>();
     // One bad golden would give an error for each of its file's cases.
-    if (!outcomes[i].error.empty() && std::exchange(blamed, units[i].file) != units[i].file) {
+    if (!outcomes[i].error.empty() && std::exchange(blamed, jobs[i].file) != jobs[i].file) {
       report.errors.push_back(outcomes[i].error);
     }
   }
@@ -270,7 +270,7 @@ void validate(const Selection& selection, const std::vector<Target>& targets) {
   std::vector<std::string> paths;
   for (const Target& target : targets) {
     if (!target.backend) {
-      if (selection.kernel.starts_with(target.name + "/")) return;  // its rows are unknown
+      if (selection.kernel.starts_with(target.name + "/")) return;  // its kernels are unknown
       continue;
     }
     for (const Kernel& kernel : target.backend->kernels()) {
@@ -284,14 +284,14 @@ void validate(const Selection& selection, const std::vector<Target>& targets) {
 CheckReport run_check(const Catalog& catalog, const Selection& selection,
                       const std::vector<Target>& targets, const Progress& progress) {
   validate(selection, targets);
-  const std::vector<CheckJob> units = selected_jobs(catalog, selection);
+  const std::vector<CheckJob> jobs = selected_jobs(catalog, selection);
   Checker checker(selection, targets);
   std::vector<JobOutcome> outcomes;
-  for (const CheckJob& unit : units) {
-    progress(unit.id, std::ssize(outcomes), std::ssize(units));
-    outcomes.push_back(perform([&](auto&&...) { return checker.check(unit); }, targets, {}));
+  for (const CheckJob& job : jobs) {
+    progress(job.id, std::ssize(outcomes), std::ssize(jobs));
+    outcomes.push_back(perform([&](auto&&...) { return checker.check(job); }, targets, {}));
   }
-  return conclude(catalog, selection, targets, units, std::move(outcomes), {});
+  return conclude(catalog, selection, targets, jobs, std::move(outcomes), {});
 }
 
 JobRunner check_work(const Selection& selection) {
@@ -306,32 +306,32 @@ JobRunner check_work(const Selection& selection) {
 CheckReport run_check(const Catalog& catalog, const Selection& selection, WorkerPool& pool,
                       const Progress& progress) {
   validate(selection, pool.targets());
-  const std::vector<CheckJob> units = selected_jobs(catalog, selection);
-  std::vector<JobOutcome> outcomes(units.size());
+  const std::vector<CheckJob> jobs = selected_jobs(catalog, selection);
+  std::vector<JobOutcome> outcomes(jobs.size());
   size_t started = 0;
   int64_t finished = 0;
   const auto next_file = [&] {
-    std::vector<Job> jobs;
+    std::vector<Job> batch;
     // A worker reads a file's cases and goldens once, so they go together.
-    const auto joins = [&](size_t i) { return jobs.empty() || units[i].file == units[i - 1].file; };
-    for (; started < units.size() && joins(started); ++started) {
-      const CheckJob& unit = units[started];
+    const auto joins = [&](size_t i) { return batch.empty() || jobs[i].file == jobs[i - 1].file; };
+    for (; started < jobs.size() && joins(started); ++started) {
+      const CheckJob& job = jobs[started];
       constexpr int64_t few_elements = 20'000;
-      jobs.push_back(
-          {.case_id = unit.id,
-           .op = unit.op_name(),
-           .request = CheckJobFinder::request_for(unit),
+      batch.push_back(
+          {.case_id = job.id,
+           .op = job.op_name(),
+           .request = CheckJobFinder::request_for(job),
            .ticket = int64_t(started),
-           .brief = unit.op && elements_of(unit.op->call) < few_elements,
-           .follows = unit.network && !jobs.empty() && unit.network == units[started - 1].network});
+           .brief = job.op && elements_of(job.op->call) < few_elements,
+           .follows = job.network && !batch.empty() && job.network == jobs[started - 1].network});
     }
-    return jobs;
+    return batch;
   };
   pool.run(next_file, [&](const Job& job, JobOutcome outcome) {
     outcomes[job.ticket] = std::move(outcome);
-    progress(job.case_id, ++finished, std::ssize(units));
+    progress(job.case_id, ++finished, std::ssize(jobs));
   });
-  return conclude(catalog, selection, pool.targets(), units, std::move(outcomes),
+  return conclude(catalog, selection, pool.targets(), jobs, std::move(outcomes),
                   pool.false_starts());
 }
 

@@ -25,7 +25,7 @@ struct Selection {
   std::vector<std::string> named_ops;
   /// If not empty, only the cases in these precisions.
   std::vector<Precision> precisions;
-  /// If not empty, op cases run on the row with this path alone, and networks prefer it.
+  /// If not empty, op cases run on the kernel with this path alone, and networks prefer it.
   std::string kernel;
   /// Backends that the user named, or gave as plug-ins. One that checks nothing is not judged.
   std::vector<std::string> named;
@@ -39,10 +39,10 @@ struct Selection {
 /// The ids that the selection matches, in the order in which they run.
 std::vector<std::string> selected_ids(const Catalog& catalog, const Selection& selection);
 
-/// Throws InputError if it names an op or a row that does not exist.
+/// Throws InputError if it names an op or a kernel that does not exist.
 void validate(const Selection& selection, const std::vector<Target>& targets);
 
-/// Crosses the selected cases with every kernel row of every target, in this process.
+/// Crosses the selected cases with every kernel of every target, in this process.
 CheckReport run_check(const Catalog& catalog, const Selection& selection,
                       const std::vector<Target>& targets, const Progress& progress);
 

@@ -26,24 +26,24 @@ std::vector<NetworkCheckMode> selected_modes(const Selection& selection, const N
 }
 
 /// Only a guess, which has to be the same on every machine.
-int64_t cost_of(const CheckJob& unit) {
+int64_t cost_of(const CheckJob& job) {
   constexpr int64_t any_case = 2000;
-  if (unit.op) return any_case + elements_of(unit.op->call);
-  const NetworkCase& test = *unit.network;
+  if (job.op) return any_case + elements_of(job.op->call);
+  const NetworkCase& test = *job.network;
   int64_t elements = any_case;
   const Model model = build_model(*test.network, {.batch = test.batch});
   for (const Node& node : model.graph.nodes()) elements += elements_of(node.call);
   return elements * test.steps;
 }
 
-/// Deals the units, the most costly first, each to the shard that has least.
-std::vector<CheckJob> share_of(const std::vector<CheckJob>& units, const Shard& shard) {
-  std::vector<int64_t> costs(units.size());
-  std::ranges::transform(units, costs.begin(), cost_of);
-  std::vector<size_t> order(units.size());
+/// Deals the jobs, the most costly first, each to the shard that has least.
+std::vector<CheckJob> share_of(const std::vector<CheckJob>& jobs, const Shard& shard) {
+  std::vector<int64_t> costs(jobs.size());
+  std::ranges::transform(jobs, costs.begin(), cost_of);
+  std::vector<size_t> order(jobs.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return costs[i]; });
-  std::vector<int64_t> loads(std::min(shard.count, std::ssize(units)));
+  std::vector<int64_t> loads(std::min(shard.count, std::ssize(jobs)));
   std::vector<size_t> own;
   for (const size_t i : order) {
     const auto least = std::ranges::min_element(loads);
@@ -52,7 +52,7 @@ std::vector<CheckJob> share_of(const std::vector<CheckJob>& units, const Shard& 
   }
   std::ranges::sort(own);
   std::vector<CheckJob> share(own.size());
-  std::ranges::transform(own, share.begin(), [&](size_t i) { return units[i]; });
+  std::ranges::transform(own, share.begin(), [&](size_t i) { return jobs[i]; });
   return share;
 }
 
@@ -67,25 +67,25 @@ bool selects(const Selection& selection, std::string_view id, std::string_view o
 }
 
 std::vector<CheckJob> selected_jobs(const Catalog& catalog, const Selection& selection) {
-  std::vector<CheckJob> units;
+  std::vector<CheckJob> jobs;
   for (const CaseFile& file : catalog.files) {
     for (const OpCase& test : file.ops) {
       if (selects(selection, test.id, test.call.op, test.suite, {test.call.storage})) {
-        units.push_back({test.id, &file, &test});
+        jobs.push_back({test.id, &file, &test});
       }
     }
     for (const NetworkCase& test : file.networks) {
       for (const NetworkCheckMode mode : selected_modes(selection, test)) {
-        units.push_back({id_of(test, mode), &file, nullptr, &test, mode});
+        jobs.push_back({id_of(test, mode), &file, nullptr, &test, mode});
       }
     }
   }
-  return selection.shard.count == 1 ? units : share_of(units, selection.shard);
+  return selection.shard.count == 1 ? jobs : share_of(jobs, selection.shard);
 }
 
 std::vector<std::string> selected_ids(const Catalog& catalog, const Selection& selection) {
   std::vector<std::string> ids;
-  for (CheckJob& unit : selected_jobs(catalog, selection)) ids.push_back(std::move(unit.id));
+  for (CheckJob& job : selected_jobs(catalog, selection)) ids.push_back(std::move(job.id));
   return ids;
 }
 
@@ -93,9 +93,9 @@ CheckJobFinder::CheckJobFinder(Selection selection) : selection_(std::move(selec
   selection_.shard = {};
 }
 
-Packet CheckJobFinder::request_for(const CheckJob& unit) {
+Packet CheckJobFinder::request_for(const CheckJob& job) {
   Packet request;
-  request.put(unit.id, unit.file->source.native(), unit.file->golden.native());
+  request.put(job.id, job.file->source.native(), job.file->golden.native());
   return request;
 }
 
@@ -106,15 +106,15 @@ const CheckJob& CheckJobFinder::find(Packet& request) {
   request.get(id, source, golden);
   if (source != source_) {
     source_.clear();
-    units_.clear();
+    jobs_.clear();
     catalog_.files.clear();
     catalog_.files.push_back(golden.empty() ? saved_case(source, id)
                                             : load_case_file(source, golden, {}, selection_.suite));
-    for (CheckJob& unit : selected_jobs(catalog_, selection_)) units_.emplace(unit.id, unit);
+    for (CheckJob& job : selected_jobs(catalog_, selection_)) jobs_.emplace(job.id, job);
     source_ = source;
   }
-  const auto found = units_.find(id);
-  require(found != units_.end(), "{}: it changed during the run", source);
+  const auto found = jobs_.find(id);
+  require(found != jobs_.end(), "{}: it changed during the run", source);
   return found->second;
 }
 

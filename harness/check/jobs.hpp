@@ -26,13 +26,13 @@ bool selects(const Selection& selection, std::string_view id, std::string_view o
 /// In the catalog's order.
 std::vector<CheckJob> selected_jobs(const Catalog& catalog, const Selection& selection);
 
-/// Finds a unit again in a worker. Reading every case takes longer than many a check, so it reads
-/// only the unit's file.
+/// Finds a job again in a worker. Reading every case takes longer than many a check, so it reads
+/// only the job's file.
 class CheckJobFinder {
  public:
   explicit CheckJobFinder(Selection selection);
 
-  static Packet request_for(const CheckJob& unit);
+  static Packet request_for(const CheckJob& job);
   /// It lasts until the next call.
   const CheckJob& find(Packet& request);
 
@@ -40,7 +40,7 @@ class CheckJobFinder {
   Selection selection_;
   std::string source_;
   Catalog catalog_;
-  std::unordered_map<std::string, CheckJob> units_;
+  std::unordered_map<std::string, CheckJob> jobs_;
 };
 
 }  // namespace lockstep

@@ -64,10 +64,10 @@ size_t hash_of(std::span<const std::byte> bytes) {
 
 }  // namespace
 
-bool exercises_preferred_row(const NetworkTrial& trial) {
+bool exercises_preferred_kernel(const NetworkTrial& trial) {
   if (trial.preferred_path.empty()) return true;
   return std::ranges::any_of(kernels_used(trial.backend, trial.test, trial.preferred_path),
-                             [&](const Kernel* row) { return row->path == trial.preferred_path; });
+                             [&](const Kernel* kernel) { return kernel->path == trial.preferred_path; });
 }
 
 std::vector<Result> check_isolated(const NetworkTrial& trial) {
@@ -82,11 +82,11 @@ std::vector<Result> check_isolated(const NetworkTrial& trial) {
       }
       Result& result = results[result_of[&node]];
       judge_call(run, pass, node, kernel, issue, result);
-      // One layer is enough to show a row's fault, and a large network's tensors fill a disk.
-      const auto same_row = [&](const Result& other) {
+      // One layer is enough to show a kernel's fault, and a large network's tensors fill a disk.
+      const auto same_kernel = [&](const Result& other) {
         return other.call && other.op == result.op && other.kernel == result.kernel;
       };
-      if (result.call && std::ranges::count_if(results, same_row) > 1) result.call.reset();
+      if (result.call && std::ranges::count_if(results, same_kernel) > 1) result.call.reset();
     });
   }
   return results;

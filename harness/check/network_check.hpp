@@ -17,8 +17,8 @@ struct NetworkTrial {
   std::string preferred_path;
 };
 
-/// False if a row is preferred and no call of the network would run on it.
-bool exercises_preferred_row(const NetworkTrial& trial);
+/// False if a kernel is preferred and no call of the network would run on it.
+bool exercises_preferred_kernel(const NetworkTrial& trial);
 
 /// Judges each call against the oracle on the inputs that the backend really had, which tells a
 /// layer's own error from inherited error. Gives one result for each call of a step, but for

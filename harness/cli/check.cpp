@@ -155,7 +155,7 @@ Action define_check(Options& options) {
                suite_names());
   options.texts("--op", command->ops, "Only this op's cases, or 'network'");
   options.texts("--dtype", command->dtypes, "Only the cases in f32, f16, bf16 or tf32");
-  options.text("--kernel", command->selection.kernel, "Only this row, such as cpu/im2col");
+  options.text("--kernel", command->selection.kernel, "Only this kernel, such as cpu/im2col");
   options.text("--shard", command->shard, "Only part I of N equal parts, given as I/N");
   options.text("--save", command->save,
                "The folder for networks' failing calls (default: lockstep-failures)");

@@ -21,7 +21,7 @@ struct KernelOptions {
 
   void declare(Options& options) {
     options.texts("--backend", backends, "cpu, opencl, cuda or a plug-in's (default: all)");
-    options.text("--kernel", selection.kernel, "Only this row, such as cpu/im2col");
+    options.text("--kernel", selection.kernel, "Only this kernel, such as cpu/im2col");
     catalog.plugins.declare(options);
     options.text("--cases", catalog.cases, "A folder of your own cases and known deviations");
     workers.declare(options);

@@ -23,7 +23,7 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-Paths rows_of(const WorkerPool& pool, const std::string& op, const std::string& only) {
+Paths kernels_of(const WorkerPool& pool, const std::string& op, const std::string& only) {
   Paths paths;
   for (const Target& target : pool.targets()) {
     if (!target.backend || target.name == "ref") continue;
@@ -35,9 +35,9 @@ Paths rows_of(const WorkerPool& pool, const std::string& op, const std::string& 
   return paths;
 }
 
-Job job_for(const SavedCall& saved, const Paths& rows, int64_t ticket = 0) {
+Job job_for(const SavedCall& saved, const Paths& paths, int64_t ticket = 0) {
   Job job{.case_id = saved.case_id, .op = saved.call.op, .ticket = ticket};
-  put_call(job.request.put(rows), saved);
+  put_call(job.request.put(paths), saved);
   return job;
 }
 
@@ -50,7 +50,7 @@ std::tuple<Status, Rule, std::string, bool> cause_of(const Result& result) {
 }
 
 JobOutcome run_alone(WorkerPool& pool, const SavedCall& saved, const std::string& kernel) {
-  std::vector<Job> jobs{job_for(saved, rows_of(pool, saved.call.op, kernel))};
+  std::vector<Job> jobs{job_for(saved, kernels_of(pool, saved.call.op, kernel))};
   JobOutcome outcome;
   pool.run([&] { return std::exchange(jobs, {}); },
            [&](const Job&, JobOutcome finished) { outcome = std::move(finished); });
@@ -62,10 +62,10 @@ class Fuzzer {
   Fuzzer(const Catalog& catalog, const FuzzPlan& plan, WorkerPool& pool, const Progress& progress)
       : catalog_(catalog), plan_(plan), pool_(pool), progress_(progress), source_(catalog, plan) {
     for (const std::string& op : plan.selection.ops.empty() ? op_names() : plan.selection.ops) {
-      const Paths rows = rows_of(pool, find_op(op).name, plan.selection.kernel);
-      if (rows.empty() || !source_.covers(op)) {
+      const Paths paths = kernels_of(pool, find_op(op).name, plan.selection.kernel);
+      if (paths.empty() || !source_.covers(op)) {
         if (!plan.selection.ops.empty()) totals_.ops[op] = 0;
-      } else if (rows_.emplace(op, rows).second) {
+      } else if (paths_.emplace(op, paths).second) {
         ops_.push_back(op);
         totals_.ops[op] = 0;
       }
@@ -80,8 +80,8 @@ class Fuzzer {
     }
     pool_.never_give_up();
     CheckReport report{.fuzzed = totals_};
-    for (auto& [row, found] : found_) {
-      progress_("shrinking " + row.first, std::ssize(report.results), std::ssize(found_));
+    for (auto& [key, found] : found_) {
+      progress_("shrinking " + key.first, std::ssize(report.results), std::ssize(found_));
       report.results.push_back(shrink(std::move(found.first), std::move(found.second)));
     }
     std::ranges::copy(pool_.false_starts(), std::back_inserter(report.results));
@@ -93,7 +93,7 @@ class Fuzzer {
  private:
   void add_unreached_plugin_kernels(CheckReport& report) const {
     for (const std::string& op : plan_.selection.ops) {
-      for (const std::string& path : rows_of(pool_, op, plan_.selection.kernel)) {
+      for (const std::string& path : kernels_of(pool_, op, plan_.selection.kernel)) {
         if (reached_.contains({op, path}) || !is_plugin(path.substr(0, path.find('/')))) continue;
         add_idle({"kernel", fmt::format("{} ({})", path, op)},
                  {"it declined every call", "try: more --calls, or choose another with --kernel"},
@@ -107,7 +107,7 @@ class Fuzzer {
     if (plan_.calls &&
         issued_ * plan_.selection.shard.count + plan_.selection.shard.index > *plan_.calls)
       return true;
-    // No row is left, or none accepts anything.
+    // No kernel is left, or none accepts anything.
     return idle_draws_ >= idle_draws_per_op * std::ssize(ops_);
   }
 
@@ -123,12 +123,12 @@ class Fuzzer {
       const int64_t number = round * std::ssize(ops_) + place;
       const std::string& op = ops_[place];
       ++idle_draws_;
-      if (rows_[op].empty()) continue;
+      if (paths_[op].empty()) continue;
       std::optional<Draw> draw = source_.draw(op, number);
       if (!draw) continue;
       ++issued_;
       std::vector<Job> jobs;
-      jobs.push_back(job_for(draw->saved, rows_[op], number));
+      jobs.push_back(job_for(draw->saved, paths_[op], number));
       under_way_.emplace(number, std::move(*draw));
       return jobs;
     }
@@ -149,11 +149,11 @@ class Fuzzer {
       tally.known += int(status == Status::known);
       if (status == Status::pass) tally.used = std::max(tally.used, result.judgement.used);
       if (!result.judgement.failed()) continue;
-      std::erase(rows_[job.op], result.kernel);
+      std::erase(paths_[job.op], result.kernel);
       found_.emplace(std::pair(job.op, result.kernel), std::pair(draw, result));
     }
     if (busy.empty()) {
-      --issued_;  // the reference refused its values, or every row declined
+      --issued_;  // the reference refused its values, or every kernel declined
       return;
     }
     idle_draws_ = 0;
@@ -168,7 +168,7 @@ class Fuzzer {
               std::min(int64_t(seconds_since(start_)), seconds), seconds);
   }
 
-  /// The result, if the call fails on that row in the same way.
+  /// The result, if the call fails on that kernel in the same way.
   std::optional<Result> fails_like(const Result& first, const Draw& draw) {
     JobOutcome outcome = run_alone(pool_, draw.saved, first.kernel);
     apply_known_deviations(catalog_.known, outcome.results);
@@ -211,7 +211,7 @@ class Fuzzer {
   const CallSource source_;
   const Clock::time_point start_ = Clock::now();
   std::vector<std::string> ops_;
-  std::map<std::string, Paths> rows_;  ///< For each op, those that have not failed.
+  std::map<std::string, Paths> paths_;  ///< For each op, those that have not failed.
   int64_t draws_ = 0;
   int64_t idle_draws_ = 0;
   int64_t issued_ = 0;
@@ -224,7 +224,7 @@ class Fuzzer {
 }  // namespace
 
 std::vector<Result> check_sent_call(const std::vector<Target>& targets, Packet& request) {
-  const auto rows = request.take<Paths>();
+  const auto paths = request.take<Paths>();
   SavedCall saved = take_call(request);
   const Trial trial =
       with_recurring_errors(make_trial(saved.call, std::move(saved.inputs), saved.correlated));
@@ -232,7 +232,7 @@ std::vector<Result> check_sent_call(const std::vector<Target>& targets, Packet& 
   for (const Target& target : targets) {
     if (!target.backend) continue;
     for (const Kernel& kernel : target.backend->kernels()) {
-      if (kernel.op != saved.call.op || std::ranges::count(rows, kernel.path) == 0) continue;
+      if (kernel.op != saved.call.op || std::ranges::count(paths, kernel.path) == 0) continue;
       if (is_borrowed(*target.backend, kernel)) continue;
       results.push_back({saved.case_id, kernel.op, target.name, kernel.path});
       try {

@@ -29,7 +29,7 @@ std::vector<Tensor> decode_outputs(const Call& call, const Stored& outputs) {
   return tensors;
 }
 
-/// One row on one trial. `when` is added to a tensor's name, to say in which stress check.
+/// One kernel on one trial. `when` is added to a tensor's name, to say in which stress check.
 class CallCheck {
  public:
   CallCheck(Backend& backend, const Kernel& kernel, const Trial& trial, bool guard_zones)
@@ -74,7 +74,7 @@ class CallCheck {
     if (further(trial_.copies > 1)) check_repeated(backend_, kernel_, trial_, judgement_);
   }
 
-  /// Nothing, if the row declines the call.
+  /// Nothing, if the kernel declines the call.
   std::optional<GuardedCall> fresh_call(const Call& call) const {
     Prepared prepared = backend_.prepare(kernel_, call);
     auto* plan = std::get_if<Plan>(&prepared);

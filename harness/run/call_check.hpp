@@ -39,8 +39,8 @@ Trial with_recurring_errors(Trial trial);
 /// In all of its tensors.
 int64_t elements_of(const Call& call);
 
-/// Runs one row twice, on outputs and workspace full of garbage. Beside the values it checks that
-/// the inputs are unchanged and that a deterministic row repeats its bits. With `guard_zones` it
+/// Runs one kernel twice, on outputs and workspace full of garbage. Beside the values it checks that
+/// the inputs are unchanged and that a deterministic kernel repeats its bits. With `guard_zones` it
 /// checks that nothing is written outside a buffer, and makes the trial's further checks, which a
 /// memory checker would only be slowed by.
 Judgement check_call(Backend& backend, const Kernel& kernel, const Trial& trial,

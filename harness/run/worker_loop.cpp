@@ -15,9 +15,9 @@ class Described final : public HostBackend {
       const auto key = survey.take<std::string>();
       survey.get(facts_[key]);
     }
-    std::vector<Kernel> rows(survey.take<size_t>());
-    for (Kernel& row : rows) survey.get(row.op, row.path, row.numerics, row.types);
-    add_kernels(rows);
+    std::vector<Kernel> kernels(survey.take<size_t>());
+    for (Kernel& kernel : kernels) survey.get(kernel.op, kernel.path, kernel.numerics, kernel.types);
+    add_kernels(kernels);
   }
 
   std::map<std::string, std::string> describe() const override { return facts_; }
@@ -33,8 +33,8 @@ void put_target(Packet& survey, const Target& target) {
   survey.put(target.backend->real_type(), facts.size());
   for (const auto& [key, value] : facts) survey.put(key, value);
   survey.put(target.backend->kernels().size());
-  for (const Kernel& row : target.backend->kernels()) {
-    survey.put(row.op, row.path, row.numerics, row.types);
+  for (const Kernel& kernel : target.backend->kernels()) {
+    survey.put(kernel.op, kernel.path, kernel.numerics, kernel.types);
   }
 }
 
@@ -72,9 +72,9 @@ Result take_result(Packet& reply) {
   return result;
 }
 
-void mark(KernelIndex row) {
-  beacon().target = row.target;
-  beacon().row = row.index;
+void mark(KernelIndex at) {
+  beacon().target = at.target;
+  beacon().row = at.index;
   ++beacon().beats;
 }
 
@@ -116,7 +116,7 @@ class WorkerLoop {
                                                  ? Target{backends_[i]}
                                                  : std::move(open_targets({backends_[i]})[0]));
       if (target.backend) {
-        observe_rows(*target.backend, i);
+        observe_kernels(*target.backend, i);
       } else if (openings[i] == Opening::require) {
         // Its checks must not turn into skipped ones halfway through a run.
         fail<BackendError>("{} opened in one worker, but not in another: {}; try --jobs 1",
@@ -125,22 +125,22 @@ class WorkerLoop {
     }
   }
 
-  /// The rows are changed in place, so that every check leaves marks without knowing of them.
-  void observe_rows(Backend& backend, int target) {
-    auto& rows = const_cast<std::vector<Kernel>&>(backend.kernels());
-    for (KernelIndex row{target, 0}; row.index < std::ssize(rows); ++row.index) {
-      auto& prepare = rows[row.index].prepare;
-      prepare = [this, row, plain = prepare](const Call& call) {
-        if (std::ranges::count(barred_, row) +
-                std::ranges::count(barred_, KernelIndex{row.target}) >
+  /// The kernels are changed in place, so that every check leaves marks without knowing of them.
+  void observe_kernels(Backend& backend, int target) {
+    auto& kernels = const_cast<std::vector<Kernel>&>(backend.kernels());
+    for (KernelIndex at{target, 0}; at.index < std::ssize(kernels); ++at.index) {
+      auto& prepare = kernels[at.index].prepare;
+      prepare = [this, at, plain = prepare](const Call& call) {
+        if (std::ranges::count(barred_, at) +
+                std::ranges::count(barred_, KernelIndex{at.target}) >
             0) {
           throw KernelBarred();
         }
-        mark(row);
+        mark(at);
         Prepared prepared = plain(call);
         if (auto* plan = std::get_if<Plan>(&prepared)) {
-          plan->run = [row, run = plan->run](const Arguments& arguments) {
-            mark(row);
+          plan->run = [at, run = plan->run](const Arguments& arguments) {
+            mark(at);
             run(arguments);
           };
         }
@@ -149,7 +149,7 @@ class WorkerLoop {
     }
   }
 
-  /// After one illegal access a CUDA context fails everything, which would blame innocent rows.
+  /// After one illegal access a CUDA context fails everything, which would blame innocent kernels.
   bool lost_a_device() const {
     return std::ranges::any_of(targets_, [](const Target& target) {
       return target.backend && guarded([&] {

@@ -18,7 +18,7 @@ struct JobOutcome {
 
 JobOutcome perform(const JobRunner& work, const std::vector<Target>& targets, Packet request);
 
-/// A row, by its place among the targets and then in that backend's table, or all of them at -1.
+/// A kernel, by its place among the targets and then in that backend's table, or all of them at -1.
 struct KernelIndex {
   int target = -1;
   int index = -1;
@@ -28,10 +28,10 @@ struct KernelIndex {
 enum class Opening : uint8_t { attempt, skip, require };
 enum class RequestKind : uint8_t { survey, job };
 
-/// Blames a crash from now on on this backend, until one of its rows is called.
+/// Blames a crash from now on on this backend, until one of its kernels is called.
 void turn_to(const std::vector<Target>& targets, const Target& target);
 
-/// A request is its kind, an Opening for each backend, the barred rows, and the job's own bytes.
+/// A request is its kind, an Opening for each backend, the barred kernels, and the job's own bytes.
 [[noreturn]] void serve_pool(const std::vector<std::string>& backends, const JobRunner& work);
 
 /// The reply to a survey.

@@ -12,7 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-// A row that never works would cost a new worker, or a whole stall, for each of hundreds of cases.
+// A kernel that never works would cost a new worker, or a whole stall, for each of hundreds of cases.
 constexpr int strikes_to_give_up = 24;
 constexpr int strikes_for_a_hang = 8;
 constexpr size_t most_jobs_ahead = 128;
@@ -74,9 +74,9 @@ void WorkerPool::survey() {
 void WorkerPool::send(Slot& slot, RequestKind kind) {
   std::vector<KernelIndex> barred;
   barred.reserve(slot.crashes.size() + strikes_.size());
-  for (const auto& [row, result] : slot.crashes) barred.push_back(row);
-  for (const auto& [row, count] : strikes_) {
-    if (count >= strikes_to_give_up) barred.push_back(row);
+  for (const auto& [at, result] : slot.crashes) barred.push_back(at);
+  for (const auto& [at, count] : strikes_) {
+    if (count >= strikes_to_give_up) barred.push_back(at);
   }
   if (!slot.worker) slot.worker = std::make_unique<Worker>(options_.patience, options_.jobs > 1);
   const Job& job = slot.jobs[slot.sent++];
@@ -142,12 +142,12 @@ Result WorkerPool::result_of(const Job& job, const Reply& reply) const {
 
 void WorkerPool::forgive(const std::vector<Result>& results) {
   std::erase_if(strikes_, [&](const auto& entry) {
-    const KernelIndex row = entry.first;
-    const Target& target = targets_[row.target];
+    const KernelIndex at = entry.first;
+    const Target& target = targets_[at.target];
     return std::ranges::any_of(results, [&](const Result& result) {
       if (result.judgement.status != Status::pass || result.backend != target.name) return false;
-      if (row.index < 0) return true;
-      const Kernel& kernel = target.backend->kernels()[row.index];
+      if (at.index < 0) return true;
+      const Kernel& kernel = target.backend->kernels()[at.index];
       return result.op == kernel.op && result.kernel == kernel.path;
     });
   });
@@ -163,11 +163,11 @@ std::optional<JobOutcome> WorkerPool::settle(Slot& slot, const Reply& reply) {
     if (spoiled) slot.dismiss();
   } else {
     slot.dismiss();
-    const KernelIndex row{reply.target, reply.row};
-    const bool fresh = slot.crashes.emplace(row, result_of(slot.jobs[0], reply)).second;
-    if (fresh && row.target >= 0) {
-      if (gives_up_) strikes_[row] += reply.crash_or_hang == "hung" ? strikes_for_a_hang : 1;
-      return std::nullopt;  // the job's other rows still deserve their results
+    const KernelIndex at{reply.target, reply.row};
+    const bool fresh = slot.crashes.emplace(at, result_of(slot.jobs[0], reply)).second;
+    if (fresh && at.target >= 0) {
+      if (gives_up_) strikes_[at] += reply.crash_or_hang == "hung" ? strikes_for_a_hang : 1;
+      return std::nullopt;  // the job's other kernels still deserve their results
     }
   }
 
@@ -180,7 +180,7 @@ std::optional<JobOutcome> WorkerPool::settle(Slot& slot, const Reply& reply) {
   for (Result& result : outcome.results) {
     if (was_barred(result)) result.judgement.status = Status::unavailable;
   }
-  for (auto& [row, result] : slot.crashes) outcome.results.push_back(std::move(result));
+  for (auto& [at, result] : slot.crashes) outcome.results.push_back(std::move(result));
   slot.crashes.clear();
   return outcome;
 }

@@ -30,7 +30,7 @@ class WorkerPool {
   WorkerPool(const std::vector<std::string>& backends, const WorkerPoolOptions& options,
              JobRunner work);
 
-  /// With workers these only describe the backends and list their rows, and can run nothing.
+  /// With workers these only describe the backends and list their kernels, and can run nothing.
   const std::vector<Target>& targets() const { return targets_; }
   /// One for each backend that crashed or hung as it was opened.
   const std::vector<Result>& false_starts() const { return false_starts_; }
@@ -39,7 +39,7 @@ class WorkerPool {
   /// Does jobs until `next` gives none. They may finish in any order. Those that come together go
   /// to one worker, in order, until another has nothing else to do.
   void run(const std::function<std::vector<Job>()>& next, const Done& done);
-  /// From now on a row is tried again however often it has crashed or hung.
+  /// From now on a kernel is tried again however often it has crashed or hung.
   void never_give_up() {
     gives_up_ = false;
     strikes_.clear();

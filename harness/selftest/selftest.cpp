@@ -186,10 +186,10 @@ std::vector<PlantedKernel> planted_kernels_of(const std::vector<std::string>& ba
             name, text);
     PlantedKernel& planted = planted_kernels.emplace_back(
         PlantedKernel{name, text.substr(0, colon), text.substr(colon + 2)});
-    for (const Kernel& row : backend->kernels()) {
-      if (is_borrowed(*backend, row)) continue;
-      planted.ops.insert(row.op);
-      planted.types.insert(row.types.begin(), row.types.end());
+    for (const Kernel& kernel : backend->kernels()) {
+      if (is_borrowed(*backend, kernel)) continue;
+      planted.ops.insert(kernel.op);
+      planted.types.insert(kernel.types.begin(), kernel.types.end());
     }
   }
   std::ranges::stable_partition(planted_kernels, &PlantedKernel::correct);

@@ -10,10 +10,10 @@ std::function<void(std::vector<Kernel>&)> planted_edit;
 class PlantedBackend final : public HostBackend {
  public:
   PlantedBackend() : HostBackend("planted") {
-    std::vector<Kernel> rows = open_backend("cpu")->kernels();
-    for (Kernel& row : rows) row.path = replaced(row.path, "cpu", "planted");
-    planted_edit(rows);
-    add_kernels(rows);
+    std::vector<Kernel> kernels = open_backend("cpu")->kernels();
+    for (Kernel& kernel : kernels) kernel.path = replaced(kernel.path, "cpu", "planted");
+    planted_edit(kernels);
+    add_kernels(kernels);
   }
   std::map<std::string, std::string> describe() const override { return {{"device", "a test"}}; }
 };
@@ -37,10 +37,10 @@ Outcome lockstep(const std::vector<std::string>& arguments) {
 void plant(std::function<void(std::vector<Kernel>&)> edit) { planted_edit = std::move(edit); }
 
 void plant(const std::string& op, const Fault& fault, DType storage) {
-  plant([=](std::vector<Kernel>& rows) {
-    for (Kernel& row : rows) {
-      if (row.op != op) continue;
-      row.prepare = [=, prepare = row.prepare](const Call& call) -> Prepared {
+  plant([=](std::vector<Kernel>& kernels) {
+    for (Kernel& kernel : kernels) {
+      if (kernel.op != op) continue;
+      kernel.prepare = [=, prepare = kernel.prepare](const Call& call) -> Prepared {
         Prepared prepared = prepare(call);
         if (call.storage != storage || !std::holds_alternative<Plan>(prepared)) return prepared;
         const Plan correct = std::get<Plan>(prepared);

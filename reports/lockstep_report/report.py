@@ -58,7 +58,7 @@ class Report:
             for item in reading.items:
                 if item.tone in ("fail", "open") and not item.downstream:
                     groups[index, item.op, item.backend].append(item)
-        # One broken row fails hundreds of cases, so the groups take turns.
+        # One broken kernel fails hundreds of cases, so the groups take turns.
         turns = [(turn, item) for group in groups.values() for turn, item in enumerate(group)]
         turns.sort(key=lambda pair: (pair[1].tone != "fail", pair[0]))
         return [item for _, item in turns[:most]], max(0, len(turns) - most)

@@ -280,7 +280,7 @@ TEST(RepeatedCall, IsNotUsedWhereTheFirstAxisIsReducedOver) {
 TEST(Selftest, FailsOnAFaultThatTheCasesMiss) {
   const Scratch scratch;
   scratch.write("cases/gelu.toml",
-                "op = 'gelu'\n[[case]]\nname = 'one'\ninputs = { x = [9] }\ngolden = false\n");
+                "op = 'gelu'\nstress = false\n[[case]]\nname = 'one'\ninputs = { x = [9] }\ngolden = false\n");
   const auto selftest = [&](const char* fault) {
     Outcome outcome = lockstep({"selftest", fault, "--cases", scratch / "cases"});
     choose_backends({});

@@ -13,10 +13,10 @@ namespace {
 /// Replaces matmul with one whose operands and partial sums pass through these functions.
 void plant_product(DType storage, const std::function<double(double)>& operand,
                    const std::function<double(double)>& partial_sum, Numerics numerics = {}) {
-  plant([=](std::vector<Kernel>& rows) {
-    Kernel& row = *std::ranges::find(rows, "matmul", &Kernel::op);
-    row.numerics = numerics;
-    row.prepare = [=, prepare = row.prepare](const Call& call) -> Prepared {
+  plant([=](std::vector<Kernel>& kernels) {
+    Kernel& kernel = *std::ranges::find(kernels, "matmul", &Kernel::op);
+    kernel.numerics = numerics;
+    kernel.prepare = [=, prepare = kernel.prepare](const Call& call) -> Prepared {
       if (call.storage != storage) return prepare(call);
       return Plan{[=, p = product_of(call)](const Arguments& arguments) {
         const Tensor a = Tensor::decode(call.inputs[0], arguments.inputs[0]);
@@ -67,12 +67,12 @@ TEST(ReducedPrecision, Tf32PassesOnlyIfItIsDeclaredAndNoCoarser) {
   EXPECT_EQ(deep_product(), 1);
 }
 
-TEST(ReducedPrecision, ANetworkGetsATf32RowOnlyIfItAsks) {
-  plant([](std::vector<Kernel>& rows) {
+TEST(ReducedPrecision, ANetworkGetsATf32KernelOnlyIfItAsks) {
+  plant([](std::vector<Kernel>& kernels) {
     const auto refuse = [](const Call&) {
       return Plan{[](const Arguments&) { throw BackendError("TF32 ran"); }};
     };
-    rows.insert(rows.begin(), {"linear", "planted/tf32", refuse, {.tf32 = true}});
+    kernels.insert(kernels.begin(), {"linear", "planted/tf32", refuse, {.tf32 = true}});
   });
   EXPECT_EQ(lockstep({"train", "xor", "--backend", "planted"}).exit, 0);
   const Outcome asked = lockstep({"train", "xor", "--backend", "planted", "--dtype", "tf32"});

@@ -77,23 +77,23 @@ TEST_F(Merge, AnEmptyShardIsNoGap) {
   expect_like_one_check(relu + Words{"relu/small", "--dtype", "f32", "--require", "cpu"}, 2, 0);
 }
 
-TEST_F(Merge, ARowFailsOnlyIfItIsIdleInEveryShard) {
-  const auto plant_row = [](bool accepts_one) {
-    plant([=](std::vector<Kernel>& rows) {
-      Kernel row = *std::ranges::find(rows, "relu", &Kernel::op);
-      row.path = "planted/picky";
-      row.prepare = [=, prepare = row.prepare](const Call& call) -> Prepared {
+TEST_F(Merge, AKernelFailsOnlyIfItIsIdleInEveryShard) {
+  const auto plant_kernel = [](bool accepts_one) {
+    plant([=](std::vector<Kernel>& kernels) {
+      Kernel kernel = *std::ranges::find(kernels, "relu", &Kernel::op);
+      kernel.path = "planted/picky";
+      kernel.prepare = [=, prepare = kernel.prepare](const Call& call) -> Prepared {
         const bool wanted = call.storage == DType::f32 && call.inputs[0].count() == 1;
         return accepts_one && wanted ? prepare(call) : Prepared(Declined{"not this one"});
       };
-      rows.push_back(row);
+      kernels.push_back(kernel);
     });
   };
   const Words check{"check", "--op", "relu", "--backend", "planted"};
-  plant_row(false);
+  plant_kernel(false);
   expect_like_one_check(check, 3, 1);
   EXPECT_THAT(outcome.out, HasSubstr("this kernel of relu ran no case"));
-  plant_row(true);
+  plant_kernel(true);
   expect_like_one_check(check, 6, 0);
 }
 
@@ -183,7 +183,7 @@ TEST_F(Merge, FuzzShardsShareTheCallsAndTheOps) {
   const Words few = shards(fuzz + Words{"--backend", "cpu", "--calls", "4"}, 2);
   EXPECT_EQ(outcome.exit, 3) << "a shard alone leaves two ops out";
   const Json joined = merged(few, 0);
-  EXPECT_EQ(joined["ops"], (Json{{"relu", 1}, {"tanh", 1}, {"exp", 1}, {"abs", 1}}));
+  EXPECT_EQ(joined["ops"], (Json{{"abs", 1}, {"exp", 1}, {"relu", 1}, {"tanh", 1}}));
   EXPECT_EQ(joined["backends"]["cpu"]["calls"], 4);
   merged(shards(fuzz + Words{"--backend", "cpu", "--calls", "2"}, 2), 3);
   expect_refusal({few[0], changed(few[1], "/selection/seed", 1)}, "differ in seed");

@@ -1,4 +1,4 @@
-/* Two rows for relu. "correct" is right, and "troubled" does what TROUBLE names. */
+/* Two kernels for relu. "correct" is right, and "troubled" does what TROUBLE names. */
 #define _GNU_SOURCE
 #include <lockstep/plugin.h>
 #include <pthread.h>

@@ -30,7 +30,7 @@ class Workers : public Program {
     return lockstep(on_plugin(words), exit);
   }
 
-  /// How many results each row of the plug-in has of each status.
+  /// How many results each kernel of the plug-in has of each status.
   static std::map<std::string, int> tally(const nlohmann::json& json) {
     std::map<std::string, int> counts;
     for (const auto& result : json["results"]) {
@@ -69,7 +69,7 @@ TEST_F(Workers, AHangIsAResultToo) {
   }
 }
 
-TEST_F(Workers, ARowThatAlwaysCrashesIsGivenUpAndSaidSo) {
+TEST_F(Workers, AKernelThatAlwaysCrashesIsGivenUpAndSaidSo) {
   auto counts = tally(troubled("always", check, 1));
   EXPECT_GT(counts["trial/troubled unavailable"], 0);
   EXPECT_EQ(counts["trial/troubled crashed"] + counts["trial/troubled unavailable"], 30);
@@ -113,7 +113,7 @@ TEST_F(Workers, APartialPluginsRunMergesWithAnotherDevices) {
   EXPECT_EQ(lockstep({"merge", "plugin.json", "cpu.json"}, 0)["devices"].size(), 2);
 }
 
-TEST_F(Workers, ANetworksCrashAndFailingLayerNameTheirRow) {
+TEST_F(Workers, ANetworksCrashAndFailingLayerNameTheirKernel) {
   scratch.write("cases/net.toml", small_network);
   lockstep({"golden", "update", "--cases", "cases"}, 0);
   EXPECT_EQ(tally(troubled("large", {"check", "/free"}, 1))["trial/troubled crashed"], 1);

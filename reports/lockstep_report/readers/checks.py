@@ -74,7 +74,7 @@ def read_fuzz(document: Record, reading: Reading) -> None:
     calls = document.number("calls")
     failed = sum(item.tone == "fail" for item in reading.checks)
     reading.headline = (
-        f"{counted(failed, 'row')} failed in {counted(calls, 'random call')}, "
+        f"{counted(failed, 'kernel')} failed in {counted(calls, 'random call')}, "
         f"from seed {document.number('seed'):.0f}"
     )
     if not calls > 0:

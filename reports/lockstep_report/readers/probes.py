@@ -56,6 +56,6 @@ def read_doctor(document: Record, reading: Reading) -> None:
         ]
         for backend in document.records("backends")
     ]
-    table = Table(["backend", "device", "kernel rows"], rows, 2)
+    table = Table(["backend", "device", "kernels"], rows, 2)
     items = _problems_and_threads(document, "fail")
     reading.panels.append(Panel("Backends and problems", items=items, table=table))
