@@ -4,37 +4,90 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <limits>
 #include <map>
 
 #include "engine/base/error.hpp"
 #include "engine/base/text.hpp"
+#include "engine/core/element_type.hpp"
 
 namespace lockstep {
 namespace {
 
+/// A type of C++, which is only read.
 template <class T>
-constexpr DTypeInfo describe(std::string_view name, int precision, int min_exponent) {
-  return {name,
-          sizeof(T),
-          precision,
-          min_exponent,
-          [](std::span<const double> values, void* storage) {
-            std::copy(values.begin(), values.end(), static_cast<T*>(storage));
-          },
-          [](const void* storage, std::span<double> values) {
-            std::copy_n(static_cast<const T*>(storage), values.size(), values.begin());
-          },
-          [](std::span<double> values) {
-            for (double& value : values) value = T(value);
-          },
-          [](double value) { return double(T(value)); }};
+constexpr ElementInfo native(std::string_view name, ElementType type) {
+  using Limits = std::numeric_limits<T>;
+  return {{.name = name,
+           .bytes = sizeof(T),
+           .precision = Limits::is_integer ? 0 : Limits::digits,
+           .min_exponent = Limits::is_integer ? 0 : Limits::min_exponent - 1,
+           .decode =
+               [](const void* storage, std::span<double> values) {
+                 std::copy_n(static_cast<const T*>(storage), values.size(), values.begin());
+               }},
+          type,
+          Limits::is_integer ? 0 : double(Limits::min()),  // kernels may flush below this
+          [](const void* storage) -> long double { return *static_cast<const T*>(storage); }};
+}
+
+/// One that the engine also writes.
+template <class T>
+constexpr ElementInfo computed(std::string_view name, ElementType type) {
+  ElementInfo row = native<T>(name, type);
+  row.encode = [](std::span<const double> values, void* storage) {
+    std::copy(values.begin(), values.end(), static_cast<T*>(storage));
+  };
+  row.round = [](std::span<double> values) {
+    for (double& value : values) value = T(value);
+  };
+  row.rounded = [](double value) { return double(T(value)); };
+  return row;
+}
+
+/// A float of 8 or 16 bits. One without infinities uses its top exponent for numbers.
+template <class Bits, int precision, bool has_infinity = true>
+double small_float(Bits bits) {
+  constexpr int sign = 1 << (8 * sizeof(Bits) - 1);
+  constexpr int unit = 1 << (precision - 1);
+  constexpr int top_exponent = sign / unit - 1;
+  const int fraction = bits % unit;
+  const int exponent = bits / unit & top_exponent;
+  const bool special = exponent == top_exponent && (has_infinity || fraction == unit - 1);
+  if (special && fraction > 0) return std::nan("");
+  const double size =
+      special ? HUGE_VAL
+              : (exponent == 0 ? fraction : unit + fraction) *
+                    power_of_two(std::max(exponent, 1) - top_exponent / 2 - (precision - 1));
+  return bits >= sign ? -size : size;
+}
+
+constexpr double truth(uint8_t bits) { return bits != 0; }
+
+/// A type that is decoded by a table of all its values.
+template <class Bits, double (*value_of)(Bits)>
+constexpr ElementInfo tabled(std::string_view name, ElementType type, int precision,
+                             int min_exponent, double smallest) {
+  const auto decode = [](const void* storage, std::span<double> values) {
+    static const std::vector<float> table = [] {
+      std::vector<float> all(1 << (8 * sizeof(Bits)));
+      for (size_t bits = 0; bits < all.size(); ++bits) all[bits] = float(value_of(Bits(bits)));
+      return all;
+    }();
+    const auto* bits = static_cast<const Bits*>(storage);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = table[bits[i]];
+  };
+  return {
+      {name, sizeof(Bits), precision, min_exponent, nullptr, decode},
+      type,
+      smallest,
+      [](const void* bits) -> long double { return value_of(*static_cast<const Bits*>(bits)); }};
 }
 
 /// An IEEE 754 format of 16 bits. It rounds once, from the double, with ties to even.
 template <int precision, int min_exponent>
 struct Half {
   static constexpr int unit = 1 << (precision - 1);
-  static constexpr int infinity = 0x8000 - unit;
   static constexpr double overflow = power_of_two(2 - min_exponent);
 
   /// A power of two whose last place is that of this format's numbers around `size`.
@@ -56,17 +109,6 @@ struct Half {
     return std::isnan(value) ? 0x7FFF : bits;
   }
 
-  static double decode(uint16_t bits) {
-    const int magnitude = bits & 0x7FFF;
-    if (magnitude > infinity) return std::nan("");
-    const int above_min = std::max(magnitude / unit - 1, 0);
-    const double value = magnitude == infinity
-                             ? HUGE_VAL
-                             : (magnitude - above_min * unit) *
-                                   power_of_two(min_exponent + above_min + 1 - precision);
-    return bits & 0x8000 ? -value : value;
-  }
-
   static double round(double value) {
     const double size = std::min(std::abs(value), overflow);
     const double anchor = anchor_for(size);
@@ -75,43 +117,80 @@ struct Half {
     return std::isnan(value) ? std::nan("") : result;
   }
 
-  static constexpr DTypeInfo describe(std::string_view name) {
-    return {name,
-            sizeof(uint16_t),
-            precision,
-            min_exponent,
-            [](std::span<const double> values, void* storage) {
-              auto* bits = static_cast<uint16_t*>(storage);
-              for (size_t i = 0; i < values.size(); ++i) bits[i] = encode(values[i]);
-            },
-            [](const void* storage, std::span<double> values) {
-              static const std::vector<float> table = [] {
-                std::vector<float> all(1 << 16);
-                for (size_t bits = 0; bits < all.size(); ++bits) all[bits] = float(decode(bits));
-                return all;
-              }();
-              const auto* bits = static_cast<const uint16_t*>(storage);
-              for (size_t i = 0; i < values.size(); ++i) values[i] = table[bits[i]];
-            },
-            [](std::span<double> values) {
-              for (double& value : values) value = round(value);
-            },
-            round};
+  static constexpr ElementInfo describe(std::string_view name, ElementType type, double smallest) {
+    ElementInfo row = tabled<uint16_t, small_float<uint16_t, precision>>(name, type, precision,
+                                                                         min_exponent, smallest);
+    row.encode = [](std::span<const double> values, void* storage) {
+      auto* bits = static_cast<uint16_t*>(storage);
+      for (size_t i = 0; i < values.size(); ++i) bits[i] = encode(values[i]);
+    };
+    row.round = [](std::span<double> values) {
+      for (double& value : values) value = round(value);
+    };
+    row.rounded = round;
+    return row;
   }
 };
 
-// In the order of DType's enumerators.
-constexpr std::array dtypes{describe<double>("f64", 53, -1022), describe<float>("f32", 24, -126),
-                            describe<int32_t>("i32", 0, 0), Half<11, -14>::describe("f16"),
-                            Half<8, -126>::describe("bf16")};
+constexpr size_t dtype_count = size_t(DType::bf16) + 1;
+
+// DType's enumerators come first and in order, so that the engine's loops need no search.
+constexpr std::array element_table = [] {
+  using enum ElementType;
+  return std::array{
+      computed<double>("f64", f64),
+      computed<float>("f32", f32),
+      computed<int32_t>("i32", i32),
+      Half<11, -14>::describe("f16", f16, 0x1p-24),
+      Half<8, -126>::describe("bf16", bf16, 0x1p-126),
+      native<int64_t>("i64", i64),
+      native<int16_t>("i16", i16),
+      native<int8_t>("i8", i8),
+      native<uint64_t>("u64", u64),
+      native<uint32_t>("u32", u32),
+      native<uint16_t>("u16", u16),
+      native<uint8_t>("u8", u8),
+      native<long double>("long double", long_double),
+      tabled<uint8_t, truth>("bool", boolean, 0, 0, 0),
+      tabled<uint8_t, small_float<uint8_t, 4, false>>("f8_e4m3", f8_e4m3, 4, -6, 0x1p-9),
+      tabled<uint8_t, small_float<uint8_t, 3>>("f8_e5m2", f8_e5m2, 3, -14, 0x1p-16),
+      ElementInfo{{"string"}, string},
+      ElementInfo{{"complex64"}, c64},
+      ElementInfo{{"complex128"}, c128},
+      ElementInfo{{"undefined"}, undefined}};
+}();
 
 }  // namespace
 
-const DTypeInfo& info(DType dtype) { return dtypes[size_t(dtype)]; }
+const DTypeInfo& info(DType dtype) { return element_table[size_t(dtype)]; }
+
+const ElementInfo& info(ElementType type) {
+  return *std::ranges::find(element_table.begin(), element_table.end() - 1, type,
+                            &ElementInfo::type);
+}
+
+std::string to_string(ElementType type) {
+  const ElementInfo& row = info(type);
+  return row.type == type ? std::string(row.name) : fmt::format("type {}", int(type));
+}
+
+std::optional<DType> as_dtype(ElementType type) {
+  const auto index = size_t(&info(type) - element_table.data());
+  return index < dtype_count ? std::optional(DType(index)) : std::nullopt;
+}
+
+std::optional<ElementType> integer_type(size_t bytes, bool is_signed) {
+  using enum ElementType;
+  for (const ElementType type :
+       is_signed ? std::array{i8, i16, i32, i64} : std::array{u8, u16, u32, u64}) {
+    if (info(type).bytes == bytes) return type;
+  }
+  return {};
+}
 
 DType parse_dtype(std::string_view name) {
-  for (size_t i = 0; i < dtypes.size(); ++i) {
-    if (dtypes[i].name == name) return DType(i);
+  for (size_t i = 0; i < dtype_count; ++i) {
+    if (element_table[i].name == name) return DType(i);
   }
   fail("unknown element type '{}'", name);
 }

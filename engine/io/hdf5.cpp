@@ -1,54 +1,24 @@
 #include "engine/io/hdf5.hpp"
 
-#include <hdf5.h>
 #include <unistd.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <optional>
 #include <span>
 
 #include "engine/base/error.hpp"
-#include "engine/base/file.hpp"
+#include "engine/io/hdf5_library.hpp"
 
 namespace lockstep {
 namespace {
 
+using hdf5::checked;
+using hdf5::Id;
+
 constexpr int max_depth = 16;  // links can form a cycle
-// To list names in order, HDF5 1.10 builds a table, and crashes freeing it if the file is damaged.
-constexpr H5_iter_order_t any_order = H5_ITER_NATIVE;
-
-/// Throws the innermost entry of HDF5's error stack if `status` is a failure.
-template <class Status>
-Status checked(Status status) {
-  if (status >= 0) return status;
-  std::string cause = "HDF5 gives no reason";
-  const auto innermost = [](unsigned depth, const H5E_error2_t* error, void* text) -> herr_t {
-    if (depth == 0 && error->desc) *static_cast<std::string*>(text) = error->desc;
-    return 0;
-  };
-  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, innermost, &cause);
-  throw InputError(cause);
-}
-
-class Handle {
- public:
-  explicit Handle(hid_t id) : id_(checked(id)) {}
-  Handle(const Handle&) = delete;
-  Handle& operator=(const Handle&) = delete;
-  ~Handle() { H5Idec_ref(id_); }
-  operator hid_t() const { return id_; }
-
- private:
-  hid_t id_;
-};
-
-void silence_library() {
-  // After a damaged file the library's exit handler prints pages of noise, and we leave it no work.
-  H5dont_atexit();
-  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
-}
 
 std::string checksum(std::span<const std::byte> bytes) {
   return fmt::format("{:08x}",
@@ -77,7 +47,7 @@ hid_t file_type(DType dtype) {
 /// Ours if the layout is, in either byte order. Otherwise f64, which holds any other.
 DType real_type_of(hid_t stored) {
   if (H5Tget_size(stored) >= sizeof(double)) return DType::f64;
-  const Handle native(H5Tcopy(stored));
+  const Id native(H5Tcopy(stored));
   checked(H5Tset_order(native, H5Tget_order(H5T_NATIVE_FLOAT)));
   for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
     if (checked(H5Tequal(native, file_type(dtype))) > 0) return dtype;
@@ -100,9 +70,9 @@ std::string read_string(hid_t attribute, hid_t type) {
 
 /// Nothing, unless it is one string.
 std::optional<std::string> read_attribute(hid_t object, const char* name) {
-  const Handle attribute(H5Aopen(object, name, H5P_DEFAULT));
-  const Handle type(H5Aget_type(attribute));
-  const Handle space(H5Aget_space(attribute));
+  const Id attribute(H5Aopen(object, name, H5P_DEFAULT));
+  const Id type(H5Aget_type(attribute));
+  const Id space(H5Aget_space(attribute));
   if (H5Tget_class(type) != H5T_STRING || H5Sget_simple_extent_npoints(space) != 1) {
     return std::nullopt;
   }
@@ -110,50 +80,36 @@ std::optional<std::string> read_attribute(hid_t object, const char* name) {
 }
 
 std::map<std::string, std::string> read_attributes(hid_t object) {
-  std::vector<std::string> names;
-  const auto collect = [](hid_t, const char* name, const H5A_info_t*, void* list) -> herr_t {
-    static_cast<std::vector<std::string>*>(list)->emplace_back(name);
-    return 0;
-  };
-  checked(H5Aiterate2(object, H5_INDEX_NAME, any_order, nullptr, collect, &names));
   std::map<std::string, std::string> attributes;
-  for (const std::string& name : names) {
+  for (const std::string& name : hdf5::attribute_names(object)) {
     if (auto text = read_attribute(object, name.c_str())) attributes[name] = std::move(*text);
   }
   return attributes;
 }
 
 Tensor read_tensor(hid_t dataset, const std::string& path) {
-  const Handle space(H5Dget_space(dataset));
-  std::vector<hsize_t> sizes(checked(H5Sget_simple_extent_ndims(space)));
-  checked(H5Sget_simple_extent_dims(space, sizes.data(), nullptr));
-  const Handle stored(H5Dget_type(dataset));
+  const Id stored(H5Dget_type(dataset));
   const H5T_class_t kind = H5Tget_class(stored);
   require(kind == H5T_INTEGER || kind == H5T_FLOAT, "{} does not hold numbers", path);
   const TensorType type{kind == H5T_INTEGER ? DType::i32 : real_type_of(stored),
-                        Shape(sizes.begin(), sizes.end())};
+                        hdf5::shape_of(Id(H5Dget_space(dataset)))};
   require_fits_in_memory(path, type);
   std::vector<std::byte> storage(type.bytes());
   checked(H5Dread(dataset, file_type(type.dtype), H5S_ALL, H5S_ALL, H5P_DEFAULT, storage.data()));
   Tensor tensor = Tensor::decode(type, storage.data());
   if (checked(H5Aexists(dataset, "crc32")) > 0) {
     const std::optional<std::string> crc = read_attribute(dataset, "crc32");
-    require(!crc || *crc == checksum(storage), "{} does not match its checksum", path);
+    require(!crc || *crc == checksum(storage), "damaged: {} does not match its checksum", path);
   }
   return tensor;
 }
 
 Group read_group(hid_t handle, const std::string& path, int depth) {
   require(depth < max_depth, "groups nest more than {} deep", max_depth);
-  std::vector<std::string> names;
-  const auto collect = [](hid_t, const char* name, const H5L_info_t*, void* list) -> herr_t {
-    static_cast<std::vector<std::string>*>(list)->emplace_back(name);
-    return 0;
-  };
-  checked(H5Literate(handle, H5_INDEX_NAME, any_order, nullptr, collect, &names));
   Group group{.attributes = read_attributes(handle)};
-  for (const std::string& name : names) {
-    const Handle child(H5Oopen(handle, name.c_str(), H5P_DEFAULT));
+  for (const hdf5::Link& link : hdf5::links_of(handle)) {
+    const std::string& name = link.name;
+    const Id child(H5Oopen(handle, name.c_str(), H5P_DEFAULT));
     const std::string child_path = fmt::format("{}/{}", path, name);
     if (H5Iget_type(child) == H5I_GROUP) {
       group.groups[name] = read_group(child, child_path, depth + 1);
@@ -166,11 +122,11 @@ Group read_group(hid_t handle, const std::string& path, int depth) {
 
 /// Of fixed length, which keeps the text in the object's header, under the header's own checksum.
 void write_attribute(hid_t object, const std::string& name, const std::string& text) {
-  const Handle type(H5Tcopy(H5T_C_S1));
+  const Id type(H5Tcopy(H5T_C_S1));
   checked(H5Tset_size(type, text.size() + 1));
   checked(H5Tset_cset(type, H5T_CSET_UTF8));
-  const Handle space(H5Screate(H5S_SCALAR));
-  const Handle attribute(H5Acreate2(object, name.c_str(), type, space, H5P_DEFAULT, H5P_DEFAULT));
+  const Id space(H5Screate(H5S_SCALAR));
+  const Id attribute(H5Acreate2(object, name.c_str(), type, space, H5P_DEFAULT, H5P_DEFAULT));
   checked(H5Awrite(attribute, type, text.c_str()));
 }
 
@@ -186,17 +142,17 @@ void write_group(hid_t handle, const Group& group) {
   for (const std::string& name : group.tensor_names()) {
     const Tensor& tensor = group.tensors.at(name);
     const std::vector<hsize_t> sizes(tensor.shape.begin(), tensor.shape.end());
-    const Handle space(H5Screate_simple(int(sizes.size()), sizes.data(), nullptr));
+    const Id space(H5Screate_simple(int(sizes.size()), sizes.data(), nullptr));
     const hid_t type = file_type(tensor.dtype);
-    const Handle dataset(H5Dcreate2(handle, name.c_str(), type, space, H5P_DEFAULT,
-                                    Handle(timeless(H5P_DATASET_CREATE)), H5P_DEFAULT));
+    const Id dataset(H5Dcreate2(handle, name.c_str(), type, space, H5P_DEFAULT,
+                                Id(timeless(H5P_DATASET_CREATE)), H5P_DEFAULT));
     const std::vector<std::byte> bytes = tensor.encode();
     checked(H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, bytes.data()));
     write_attribute(dataset, "crc32", checksum(bytes));
   }
   for (const auto& [name, child] : group.groups) {
-    write_group(Handle(H5Gcreate2(handle, name.c_str(), H5P_DEFAULT,
-                                  Handle(timeless(H5P_GROUP_CREATE)), H5P_DEFAULT)),
+    write_group(Id(H5Gcreate2(handle, name.c_str(), H5P_DEFAULT, Id(timeless(H5P_GROUP_CREATE)),
+                              H5P_DEFAULT)),
                 child);
   }
 }
@@ -216,10 +172,11 @@ H5FD_file_image_callbacks_t callbacks_into(std::string& image) {
 /// The file's bytes. They are made in memory, since HDF5 recovers poorly from a failed write.
 /// H5Fget_file_image serves only for the size: in HDF5 1.10 it spoils the superblock's checksum.
 std::string file_image(const Group& root) {
+  hdf5::silence();
   std::string image;
   size_t size = 0;
   {
-    const Handle access(H5Pcreate(H5P_FILE_ACCESS));
+    const Id access(H5Pcreate(H5P_FILE_ACCESS));
     checked(H5Pset_fapl_core(access, 1 << 20, false));
     // No space is reserved ahead, so the file has no slack and the loss of even one byte shows.
     checked(H5Pset_meta_block_size(access, 0));
@@ -228,11 +185,11 @@ std::string file_image(const Group& root) {
     checked(H5Pset_file_image_callbacks(access, &callbacks));
     // The 1.8 format is the oldest that has checksums on its metadata.
     checked(H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18));
-    const Handle creation(timeless(H5P_FILE_CREATE));
+    const Id creation(timeless(H5P_FILE_CREATE));
     if (!root.order.empty()) {
       checked(H5Pset_link_creation_order(creation, H5P_CRT_ORDER_TRACKED | H5P_CRT_ORDER_INDEXED));
     }
-    const Handle file(H5Fcreate("lockstep image", H5F_ACC_TRUNC, creation, access));
+    const Id file(H5Fcreate("lockstep image", H5F_ACC_TRUNC, creation, access));
     write_group(file, root);
     checked(H5Fflush(file, H5F_SCOPE_GLOBAL));
     size = checked(H5Fget_file_image(file, nullptr, 0));
@@ -241,25 +198,62 @@ std::string file_image(const Group& root) {
   return image;
 }
 
+/// Ours are flat, and no other writer gives every dataset a `crc32`.
+bool is_own_dump(const Id& file) {
+  const std::vector<hdf5::Link> links = hdf5::links_of(file);
+  return !links.empty() && std::ranges::all_of(links, [&](const hdf5::Link& link) {
+    const Id child(H5Oopen(file, link.name.c_str(), H5P_DEFAULT));
+    return H5Iget_type(child) == H5I_DATASET && checked(H5Aexists(child, "crc32")) > 0;
+  });
+}
+
+/// Throws InputError, without the file's name, if it is damaged or of another version.
+bool has_format(const std::filesystem::path& path, const std::string& format,
+                const std::string& version) {
+  const Id file = hdf5::open_file(path);
+  const Group root{.attributes = read_attributes(file)};
+  if (root.attribute("format") != format) return false;
+  if (format.empty()) return is_own_dump(file);
+  if (root.attribute("version") == version) return true;
+  fail<ForeignFile>("the file has format version '{}', and this release writes version {}",
+                    root.attribute("version"), version);
+}
+
 }  // namespace
 
 Group read_hdf5(const std::filesystem::path& file) {
-  silence_library();
   if (access(file.c_str(), R_OK) != 0) {
     fail("{}: cannot read it: {}", file.string(), std::strerror(errno));
   }
   require(!std::filesystem::is_directory(file), "{}: cannot read it: it is a folder",
           file.string());
   try {
-    return read_group(Handle(H5Fopen(file.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT)), "", 0);
+    return read_group(hdf5::open_file(file), "", 0);
   } catch (const InputError& error) {
-    fail("{}: damaged or not HDF5: {}", file.string(), error.what());
+    fail("{}: {}", file.string(), error.what());
   }
 }
 
+FileKind hdf5_kind(const Group& root) {
+  const std::string format = root.attribute("format");
+  const auto holds = [=, version = root.attribute("version")](const std::filesystem::path& file) {
+    if (!file_starts_with(file, "\x89HDF\r\n\x1A\n")) return false;
+    try {
+      return has_format(file, format, version);
+    } catch (const ForeignFile& error) {
+      fail<ForeignFile>("{}: not overwritten: {}", file.string(), error.what());
+    } catch (const InputError&) {
+      return format == "lockstep-golden";  // only a golden can be made again from its case
+    }
+  };
+  if (format.empty()) return {.name = "a dump of `lockstep eval`", .holds = holds};
+  return {.name = "a Lockstep " + format.substr(format.find('-') + 1),
+          .holds = holds,
+          .updated_in_place = true};
+}
+
 void write_hdf5(const std::filesystem::path& file, const Group& root) {
-  silence_library();
-  write_file(file, file_image(root));
+  write_output(file, hdf5_kind(root), file_image(root));
 }
 
 }  // namespace lockstep

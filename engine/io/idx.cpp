@@ -69,14 +69,14 @@ T big_endian(const uint8_t* bytes) {
   return std::bit_cast<T>(native);
 }
 
-struct ElementType {
+struct IdxType {
   uint8_t code;
   size_t bytes;
   float (*decode)(const uint8_t*);
 };
 
 template <class T>
-constexpr ElementType element_type(uint8_t code) {
+constexpr IdxType element_type(uint8_t code) {
   return {code, sizeof(T), [](const uint8_t* bytes) { return float(big_endian<T>(bytes)); }};
 }
 
@@ -111,7 +111,7 @@ IdxArray read_idx(const std::filesystem::path& file) {
     source.reject(0, fmt::format("not an IDX file: it starts with {:02x} {:02x}, not 00 00",
                                  magic[0], magic[1]));
   }
-  const auto* type = std::ranges::find(element_types, magic[2], &ElementType::code);
+  const auto* type = std::ranges::find(element_types, magic[2], &IdxType::code);
   if (type == element_types.end()) {
     source.reject(2, fmt::format("unknown element type 0x{:02x}", magic[2]));
   }

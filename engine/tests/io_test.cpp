@@ -1,9 +1,11 @@
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <zlib.h>
 
 #include <cmath>
 #include <csignal>
 
+#include "engine/core/element_type.hpp"
 #include "engine/io/hdf5.hpp"
 #include "engine/io/idx.hpp"
 #include "engine/tests/support.hpp"
@@ -70,6 +72,23 @@ TEST(Idx, NamesTheFileTheOffsetAndTheCause) {
   }
 }
 
+TEST(ElementTypes, OneTableServesTheEngineAndTheFiles) {
+  const auto values_of = [](ElementType type, const std::string& bytes) {
+    std::vector<double> values(bytes.size());
+    info(type).decode(bytes.data(), values);
+    return values;
+  };
+  EXPECT_THAT(values_of(ElementType::f8_e4m3, "\x01\xB8\x7E\x7F"),
+              ElementsAre(0x1p-9, -1, 448, testing::IsNan()));
+  EXPECT_THAT(values_of(ElementType::f8_e5m2, "\x01\xBC\x7B\x7C"),
+              ElementsAre(0x1p-16, -1, 57344, HUGE_VAL));
+  EXPECT_THAT(values_of(ElementType::boolean, "\0\xFF"s), ElementsAre(0, 1));
+  EXPECT_EQ(&info(ElementType::bf16), &info(DType::bf16));
+  EXPECT_EQ(as_dtype(ElementType::i32), DType::i32);
+  EXPECT_EQ(as_dtype(ElementType::i64), std::nullopt);
+  EXPECT_EQ(to_string(ElementType(22)), "type 22");
+}
+
 Group sample_group() {
   Group root{.attributes = {{"format", "größe"}}};
   root.tensors["scalar"] = Tensor({DType::i32, {}}, {-7});
@@ -119,6 +138,43 @@ TEST(Hdf5, NoAlteredByteIsEverMisread) {
     }
   }
   EXPECT_GT(refused, 300);
+}
+
+TEST(Hdf5, ReplacesOnlyAFileOfTheSameFormatAndVersion) {
+  const Scratch scratch;
+  const auto bytes_of = [&](const Group& root) {
+    std::filesystem::remove(scratch / "new");
+    write_hdf5(scratch / "new", root);
+    return read_file(scratch / "new");
+  };
+  const auto replaces = [&](const Group& root, const std::string& old) {
+    const std::string file = scratch.write("old", old);
+    try {
+      write_hdf5(file, root);
+      return read_file(file) == bytes_of(root);
+    } catch (const ForeignFile& error) {
+      EXPECT_THAT(error.what(), HasSubstr(file));
+      return read_file(file) != old;
+    }
+  };
+  const std::vector<Group> roots{Format{"golden", "1"}.empty_root(),
+                                 Format{"golden", "2"}.empty_root(),
+                                 Format{"checkpoint", "1"}.empty_root(),
+                                 {.tensors = sample_group().tensors}};
+  for (const Group& root : roots) {
+    for (const Group& old : roots) EXPECT_EQ(replaces(root, bytes_of(old)), &root == &old);
+    EXPECT_FALSE(replaces(root, "notes"));
+    EXPECT_FALSE(replaces(root, bytes_of({})));
+    EXPECT_FALSE(replaces(root, bytes_of({.groups = sample_group().groups})));
+    EXPECT_EQ(replaces(root, bytes_of(root).substr(0, 100)),
+              root.attribute("format") == "lockstep-golden");
+  }
+  // A golden that another program holds open is not a damaged one.
+  const std::string file = scratch.write("open", bytes_of(roots[0]));
+  std::FILE* writer = std::fopen(file.c_str(), "r+");
+  flock(fileno(writer), LOCK_EX);
+  EXPECT_THAT(error_of([&] { write_hdf5(file, roots[0]); }), HasSubstr("cannot lock"));
+  std::fclose(writer);
 }
 
 TEST(File, ReplacingKeepsThePermissions) {

@@ -9,21 +9,23 @@ using namespace std::string_literals;
 
 TEST(Text, ReadsAlikeHoweverItWasSaved) {
   const Scratch scratch;
-  for (const std::string& bytes :
-       {"é€\nb\n"s, "\xEF\xBB\xBFé€\r\nb\r\n"s, "é€\rb\r"s, "\xE9\x80\nb\n"s, "\xE9€\nb\n"s,
-        "\xFF\xFE\xE9\0\xAC\x20\r\0\n\0b\0\n\0"s, "\xFE\xFF\0\xE9\x20\xAC\0\n\0b\0\n"s}) {
+  for (const char* bytes : {"é€\nb\n", "\xEF\xBB\xBFé€\r\nb\r\n", "é€\rb\r"}) {
     EXPECT_EQ(to_utf8(read_text(scratch.write("text", bytes))), "é€\nb\n");
   }
+  EXPECT_EQ(to_utf8(read_text(scratch.write("empty", ""))), "");
 }
 
-TEST(Text, WhatIsNotTextIsRefused) {
+TEST(Text, WhatIsNotUtf8IsRefusedWithTheOffsetAndTheRemedy) {
   const Scratch scratch;
-  const auto error = [&](const std::string& bytes) {
-    return error_of([&] { read_text(scratch.write("text", bytes)); });
-  };
-  EXPECT_THAT(error("a\0b\0"s), HasSubstr("zero bytes"));
-  EXPECT_THAT(error("\x1F\x8B\x08"), HasSubstr("gzipped"));
-  EXPECT_THAT(error("\xFF\xFEx\0y"s), HasSubstr("offset 4: it starts as UTF-16LE"));
+  for (const auto& [bytes, offset] : {std::pair{"a\0b\0"s, 1},
+                                      {"\xFF\xFEx\0"s, 0},
+                                      {"é caf\xE9 "s, 6},
+                                      {"cut \xE2\x82"s, 4},
+                                      {"\x1F\x8B\x08"s, 1}}) {
+    const std::string file = scratch.write("text", bytes);
+    EXPECT_THAT(error_of([&] { read_text(file); }),
+                AllOf(HasSubstr(fmt::format("{}: offset {}: ", file, offset)), HasSubstr("iconv")));
+  }
 }
 
 TEST(Text, WindowsAreLabelledWithTheNextCharactersAndRareOnesShareAToken) {

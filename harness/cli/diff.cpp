@@ -3,6 +3,7 @@
 #include <cctype>
 
 #include "engine/base/error.hpp"
+#include "harness/cli/command.hpp"
 #include "harness/cli/diff_output.hpp"
 
 namespace lockstep::cli {
@@ -16,7 +17,7 @@ struct DiffCommand {
   DiffOptions options;
   bool list = false;
 
-  Exit run(Console& console, Json& document) {
+  void run(Console& console, Json& document, Checklist& items) {
     ToleranceOverrides& tolerance = options.tolerance;
     require(
         int(tolerance.exact) + int(!precision.empty()) + int(tolerance.rtol || tolerance.atol) <= 1,
@@ -26,13 +27,12 @@ struct DiffCommand {
     if (!map_file.empty()) options.map = read_name_map(map_file);
     const Dump expected = open_dump(expected_path);
     const Dump actual = open_dump(actual_path);
-    const DiffReport report = diff_dumps(expected, actual, options,
+    const DiffReport report = diff_dumps(expected, actual, options, items,
                                          [&](const std::string& name, int64_t done, int64_t total) {
                                            console.progress(name, done, total);
                                          });
-    print_diff(console, report, expected, actual, list);
-    add_to_json(document, report, expected, actual);
-    return report.first() ? Exit::mismatch : Exit::good;
+    print_diff(console, report, items, list);
+    add_to_json(document, report);
   }
 };
 
@@ -51,7 +51,7 @@ Action define_diff(Options& options) {
   options.flag("--exact", tolerance.exact, "Instead allow no difference at all");
   options.file("--map", command->map_file, "A file of lines EXPECTED_NAME = ACTUAL_NAME");
   options.flag("--common", command->options.only_common,
-               "Compare the tensors that both sides have, and do not fail for the rest");
+               "Compare the tensors that both sides have, and waive the rest");
   options.flag("--list", command->list, "Also print a line for every tensor");
   return action_of(command);
 }

@@ -1,44 +1,28 @@
 #include "harness/diff/diff.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include "engine/base/error.hpp"
+#include "harness/diff/items.hpp"
+#include "harness/diff/roles.hpp"
 
 namespace lockstep {
 namespace {
 
-/// In lower case, and without the numbers around it.
-std::string bare(std::string_view name) {
-  constexpr std::string_view filler = "0123456789/";
-  std::string text = spelling_of(name);
-  for (char& c : text) c = c >= 'A' && c <= 'Z' ? char(c - 'A' + 'a') : c;
-  text.erase(text.find_last_not_of(filler) + 1);
-  return text.erase(0, text.find_first_not_of(filler));
-}
-
-/// A dump does not say which tensors were fed to the model, so this goes by their usual names.
-bool names_the_input(std::string_view name) {
-  static const std::set<std::string> usual{
-      "input", "inputs", "input/ids",    "input/tensor",   "input/image",    "input/data",
-      "image", "images", "pixel/values", "input/features", "tokens",         "pixels",
-      "data",  "x",      "model/input",  "input/values",   "attention/mask", "token/type/ids"};
-  return usual.contains(bare(name)) || bare(name.substr(0, name.find('/'))) == "inputs";
-}
-
-/// The end of a path may name the input, as in "body/0_input", but only before every layer:
-/// "fc2/input" does not. Weights, which agree exactly, may have been saved before a plain name.
+/// An input comes before every layer. Weights, which agree exactly, may have been saved before it.
 void blame_inputs(std::vector<TensorResult>& tensors) {
   const auto may_be_input = [](const TensorResult& result) {
-    const std::string& name = result.expected->name;
-    return names_the_input(name) || names_the_input(name.substr(name.rfind('/') + 1));
+    return ends_in_input(result.expected->name);
   };
   const auto is_input_or_weight = [](const TensorResult& result) {
     const std::string& name = result.expected->name;
-    return (bare(name).starts_with("input") && names_the_input(name)) ||
+    return (bare_name(name).starts_with("input") && names_the_input(name)) ||
            (result.status == TensorStatus::pass && result.verdict.used == 0);
   };
-  if (std::ranges::all_of(tensors, may_be_input)) return;
+  const auto is_layer = [&](const TensorResult& result) {
+    return !may_be_input(result) && !result.expected->attribute;
+  };
+  if (std::ranges::none_of(tensors, is_layer)) return;
   const auto first_layer = std::max(std::ranges::find_if_not(tensors, may_be_input),
                                     std::ranges::find_if_not(tensors, is_input_or_weight));
   for (TensorResult& result : std::span(tensors.begin(), first_layer)) {
@@ -67,8 +51,8 @@ int64_t DiffReport::count(TensorStatus status) const {
 }
 
 DiffReport diff_dumps(const Dump& expected, const Dump& actual, const DiffOptions& options,
-                      const DiffProgress& progress) {
-  DiffReport report{match_tensors(expected, actual, options.map)};
+                      Checklist& list, const DiffProgress& progress) {
+  DiffReport report{expected, actual, match_tensors(expected, actual, options.map)};
   std::vector<Matching::Pair>& pairs = report.matching.pairs;
   if (report.matching.order_is_guess) {
     std::ranges::stable_partition(
@@ -79,9 +63,11 @@ DiffReport diff_dumps(const Dump& expected, const Dump& actual, const DiffOption
     if (pair.actual) total += pair.expected->count();
     if (!pair.actual && !pair.left_out) require_readable(*pair.expected, actual);
   }
-  for (const DumpTensor* tensor : report.matching.extra) require_readable(*tensor, expected);
+  for (const DumpTensor* tensor : report.matching.extra) {
+    if (!report.matching.leaves_out(tensor->name)) require_readable(*tensor, expected);
+  }
   // No option makes a pass of comparing nothing.
-  const bool any_in_common = std::ranges::any_of(pairs, &Matching::Pair::actual);
+  const bool any_in_common = report.matching.any_in_common();
 
   Tolerances tolerances(options.tolerance);
   int64_t done = 0;
@@ -94,6 +80,9 @@ DiffReport diff_dumps(const Dump& expected, const Dump& actual, const DiffOption
                      [&](int64_t count) { progress(pair.expected->name, done += count, total); });
       result.status = result.verdict.passed ? TensorStatus::pass : TensorStatus::fail;
       find_cause = find_cause && result.verdict.passed;
+    } else if (pair.expected->attribute) {
+      // Most formats cannot hold one, so its absence is no fault.
+      if (!pair.left_out && !options.only_common) result.status = TensorStatus::not_judged;
     } else if (!any_in_common) {
       result.status = TensorStatus::missing;
       result.verdict.diagnosis = {Cause::missing, "the two sides have no tensor in common",
@@ -106,7 +95,26 @@ DiffReport diff_dumps(const Dump& expected, const Dump& actual, const DiffOption
     report.tensors.push_back(std::move(result));
   }
   blame_inputs(report.tensors);
+  add_items(list, report, options.only_common);
   return report;
+}
+
+std::string shown_name(const DumpTensor& tensor) {
+  return tensor.name.empty() ? "\"\"" : tensor.name;
+}
+
+std::vector<std::string> findings_of(const PairVerdict& verdict) {
+  const std::optional<Diagnosis>& found = verdict.diagnosis;
+  std::vector<std::string> lines{found ? found->headline() : "it diverges after an earlier tensor"};
+  if (const auto& worst = verdict.worst) {
+    lines.push_back(describe_worst(worst->position, worst->expected, worst->actual, worst->used));
+    if (verdict.wrong == 0) {
+      lines.push_back(fmt::format("in all: a relative error of {:.2g} ({:.3g} times the tolerance)",
+                                  verdict.error, verdict.used));
+    }
+  }
+  if (found && !found->advice.empty()) lines.push_back("try: " + found->advice);
+  return lines;
 }
 
 }  // namespace lockstep

@@ -3,20 +3,25 @@
 
 #include "harness/diff/judge.hpp"
 #include "harness/diff/matching.hpp"
+#include "harness/results/checklist.hpp"
+#include "harness/results/json.hpp"
 
 namespace lockstep {
 
 struct DiffOptions {
   ToleranceOverrides tolerance;
   std::vector<NameRule> map;
-  bool only_common = false;  ///< An expected tensor may lack a partner.
+  bool only_common = false;  ///< What only one side has is waived.
 };
 
-enum class TensorStatus : uint8_t { pass, fail, missing, left_out };
+/// One that is left out is waived, by the user or for want of anything to judge.
+enum class TensorStatus : uint8_t { pass, fail, missing, left_out, not_judged };
+
+std::string_view to_string(TensorStatus status);
 
 struct TensorResult {
   const DumpTensor* expected;
-  const DumpTensor* actual;  ///< Null unless it passed or failed.
+  const DumpTensor* actual;  ///< Null if it has no partner.
   TensorStatus status;
   /// The first tensor that fails has a diagnosis, and so has each that is missing.
   PairVerdict verdict;
@@ -26,17 +31,28 @@ struct TensorResult {
 
 /// It points into the two dumps.
 struct DiffReport {
+  const Dump& expected;
+  const Dump& actual;
   Matching matching;
   std::vector<TensorResult> tensors;  ///< One for each expected tensor, in order.
 
-  /// Null if the dumps agree.
+  /// Null if none diverges.
   const TensorResult* first() const;
   int64_t count(TensorStatus status) const;
 };
 
 using DiffProgress = std::function<void(const std::string& name, int64_t done, int64_t total)>;
 
+/// Adds an item for each tensor on either side, and for each entry that was skipped.
 DiffReport diff_dumps(const Dump& expected, const Dump& actual, const DiffOptions& options,
-                      const DiffProgress& progress);
+                      Checklist& list, const DiffProgress& progress);
+
+/// The name, or a pair of quotes for the empty one.
+std::string shown_name(const DumpTensor& tensor);
+
+/// The lines that say how a tensor diverges and, if it was diagnosed, why.
+std::vector<std::string> findings_of(const PairVerdict& verdict);
+
+void add_to_json(Json& document, const DiffReport& report);
 
 }  // namespace lockstep

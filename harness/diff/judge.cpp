@@ -34,8 +34,8 @@ DumpTensor as_stored(DumpTensor tensor, bool both_column_major) {
   return tensor;
 }
 
-bool is_wider_than_double(StoredType type) {
-  return type == StoredType::i64 || type == StoredType::u64 || type == StoredType::long_double;
+bool is_wider_than_double(ElementType type) {
+  return type == ElementType::i64 || type == ElementType::u64 || type == ElementType::long_double;
 }
 
 /// The tolerance depends on the tensor's scale, which is known only at its end. So one pass takes
@@ -71,6 +71,9 @@ class Scan {
       const double error = sums_.add(block_.expected, block_.actual);
       progress(std::ssize(block_.expected));
       if (fixed) {
+        zeros_pass_ = zeros_pass_ && std::ranges::none_of(block_.expected, [&](double x) {
+                        return std::abs(x) > rule_(x);
+                      });
         if (error > 0 || wide_) inspect(block_, wide_);
         continue;
       }
@@ -107,7 +110,7 @@ class Scan {
                         .used = worst_.used,
                         .error = sums.relative_error(),
                         .wrong = wrong_.offered(),
-                        .nothing_finite = count_ > 0 && !sums_.any_finite()};
+                        .agreement = agreement(tolerance)};
     if (tolerance.norm && sums.count > 0) {
       const double norm = *tolerance.norm + underflow(tolerance) / sums.scale();
       // Rounding errors mostly cancel in a common factor, so that is held to less.
@@ -142,6 +145,16 @@ class Scan {
   ErrorMap map() const { return mapper_ ? mapper_->map() : ErrorMap(); }
 
  private:
+  Agreement agreement(const Tolerance& tolerance) const {
+    if (sums_.minus_infinities() == count_) return Agreement::minus_infinity;
+    // NaN may pad a tensor. What is left of one that broke down is a few values, or a mask's zeros.
+    const auto values = int64_t(sums_.with_fillers().count);
+    if (!sums_.any_finite() || sums_.nans() > 9 * values) return Agreement::not_numbers;
+    const bool lax = tolerance.absolute > 0 || (!tolerance.norm && tolerance.element > 0);
+    return lax && zeros_pass_ && values > 0 && worst_.used > 0 ? Agreement::within_tolerance_of_zero
+                                                               : Agreement::numbers;
+  }
+
   void load(int64_t first) {
     block_.first = first;
     block_.expected.resize(std::min(block_size, count_ - first));
@@ -177,7 +190,7 @@ class Scan {
       }
       const ElementPair element{block.first + i, expected, actual, tolerance};
       if (every_bit && !std::isnan(expected) && !std::isnan(actual) &&
-          (is_real(narrower_) || std::abs(expected) >= 0x1p53)) {
+          (is_float(narrower_) || std::abs(expected) >= 0x1p53)) {
         const long double x = expected_.exact(i);
         const long double y = actual_.exact(i);
         if (x != y) note(element, x, y, double(std::abs(y - x)));
@@ -207,7 +220,7 @@ class Scan {
   int64_t count_;
   bool column_major_;
   bool wide_;
-  StoredType narrower_;
+  ElementType narrower_;
   TensorReader expected_;
   TensorReader actual_;
   Block block_;
@@ -220,6 +233,7 @@ class Scan {
   Block roughest_;  ///< The block with the largest error.
 
   ElementRule rule_;
+  bool zeros_pass_ = true;  ///< Under a fixed tolerance.
   Examples wrong_;
   std::optional<ErrorMapper> mapper_;
   WorstElement worst_;

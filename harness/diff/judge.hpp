@@ -17,6 +17,9 @@ struct WorstElement {
   double used = 0;  ///< Its share of its tolerance. Infinite if it had none.
 };
 
+/// What two tensors that agree have in common. Only the first shows that either is right.
+enum class Agreement : uint8_t { numbers, not_numbers, minus_infinity, within_tolerance_of_zero };
+
 struct PairVerdict {
   bool passed = false;
   /// The rest is known only if the shapes agree, but for the diagnosis.
@@ -25,7 +28,7 @@ struct PairVerdict {
   double used = 0;   ///< The largest share of its tolerance that any rule used.
   double error = 0;  ///< In norm, relative to the expected tensor.
   int64_t wrong = 0;
-  bool nothing_finite = false;  ///< It has elements, and all are NaN or infinite.
+  Agreement agreement = Agreement::numbers;
   std::optional<WorstElement> worst;
   std::optional<Diagnosis> diagnosis;
   std::optional<FaintSlice> faint;  ///< Only if it passed.

@@ -77,6 +77,13 @@ std::string unnumbered(const DumpTensor& tensor) {
   return end > 0 && end < name.size() && name[end] == '/' ? name.substr(end + 1) : "";
 }
 
+/// An attribute on one side may be a tensor on the other.
+std::string unmarked(const DumpTensor& tensor) {
+  std::string name = spelling_of(tensor.name);
+  if (tensor.attribute) std::erase(name, '@');
+  return name;
+}
+
 /// Whether the first difference of two names is in a number.
 bool differ_in_number(const DumpTensor& a, const DumpTensor& b) {
   const auto digit = [](std::string_view name, size_t i) {
@@ -91,16 +98,21 @@ bool differ_in_number(const DumpTensor& a, const DumpTensor& b) {
 class Matcher {
  public:
   Matcher(const Dump& expected, const Dump& actual) : expected_(expected), actual_(actual) {
-    for (const DumpTensor& tensor : expected.tensors) result_.pairs.push_back({&tensor});
-    for (const DumpTensor& tensor : actual.tensors) {
-      free_.emplace(tensor.name, &tensor);
-      by_composed_name_.emplace(composed(tensor.name), &tensor);
+    for (const auto* tensors : {&expected.tensors, &expected.attributes}) {
+      for (const DumpTensor& tensor : *tensors) result_.pairs.push_back({&tensor});
+    }
+    for (const auto* tensors : {&actual.tensors, &actual.attributes}) {
+      for (const DumpTensor& tensor : *tensors) {
+        free_.emplace(tensor.name, &tensor);
+        by_composed_name_.emplace(composed(tensor.name), &tensor);
+      }
     }
   }
 
   void apply(NameRule rule) {
     rule.expected = composed(rule.expected);
-    bool used = false;
+    if (rule.actual == "-") result_.left_out.push_back(rule.expected);
+    bool used = rule.actual == "-" && fits_other_entry(rule.expected);
     for (Pair& pair : result_.pairs) {
       const std::optional<std::string> text = fit(rule.expected, composed(pair.expected->name));
       if (!text) continue;
@@ -125,15 +137,17 @@ class Matcher {
 
   void match_names() {
     const Key name = &DumpTensor::name;
+    // The mark makes a key of the empty name, which PyTorch gives to the root module.
+    const Key exact = [](const DumpTensor& tensor) { return "=" + tensor.name; };
     const Key inner_name = &DumpTensor::inner_name;
     const Key spelling = without("");
     const size_t unmatched = free_.size();
-    match(name, name, "");
+    match(exact, exact, "");
     const Key letters = [](const DumpTensor& tensor) { return composed(tensor.name); };
     match(letters, letters, "");
     if (expected_.tensors.size() == 1 && actual_.tensors.size() == 1 &&
         (expected_.nameless || actual_.nameless)) {
-      const Key any = [](const DumpTensor&) { return "the tensor"; };
+      const Key any = [](const DumpTensor& tensor) { return tensor.attribute ? "" : "the tensor"; };
       match(any, any, "");
     }
     match(inner_name, name, "by the names inside the ONNX files");
@@ -141,15 +155,18 @@ class Matcher {
     match(inner_name, inner_name, "by the names inside the ONNX files");
     match(spelling, spelling, "despite their separators");
     match_without_prefixes(unmatched - free_.size());
-    if (std::ranges::none_of(result_.pairs, &Pair::actual)) {
+    if (!result_.any_in_common()) {
       match(unnumbered, spelling, "without the numbers before the expected names");
       match(spelling, unnumbered, "without the numbers before the actual names");
     }
+    match(unmarked, unmarked, "as attributes");
   }
 
   Matching finish() {
-    for (const DumpTensor& tensor : actual_.tensors) {
-      if (free_.contains(tensor.name)) result_.extra.push_back(&tensor);
+    for (const auto* tensors : {&actual_.tensors, &actual_.attributes}) {
+      for (const DumpTensor& tensor : *tensors) {
+        if (free_.contains(tensor.name)) result_.extra.push_back(&tensor);
+      }
     }
     if (expected_.keeps_order) {
       result_.order = "as the expected tensors were saved";
@@ -157,9 +174,7 @@ class Matcher {
       result_.order = "as the actual tensors were saved";
       follow_actual_order();
     } else {
-      const auto& tensors = expected_.tensors;
-      result_.order_is_guess =
-          std::ranges::adjacent_find(tensors, std::not_fn(differ_in_number)) != tensors.end();
+      result_.order_is_guess = !order_is_known(expected_);
       result_.order = result_.order_is_guess
                           ? "a guess from the names, since neither side keeps the order of saving; "
                             "number the names, or save one side as .npz"
@@ -177,6 +192,15 @@ class Matcher {
     const std::string close = nearest(name.substr(0, 200), names_of(dump.tensors));
     fail("{}: {} has no tensor '{:.200}'{}", rule.place, dump.path, name,
          close.empty() ? "" : fmt::format("; did you mean '{}'?", close));
+  }
+
+  /// Whether it fits something that is not an expected tensor.
+  bool fits_other_entry(const std::string& pattern) const {
+    const auto fits = [&](const auto& entry) { return bool(fit(pattern, composed(entry.name))); };
+    return std::ranges::any_of(actual_.tensors, fits) ||
+           std::ranges::any_of(actual_.attributes, fits) ||
+           std::ranges::any_of(expected_.skipped, fits) ||
+           std::ranges::any_of(actual_.skipped, fits);
   }
 
   /// A name as the actual dump has it.
@@ -230,10 +254,13 @@ class Matcher {
     std::vector<std::string> expected_names;
     std::vector<std::string> actual_names;
     for (const Pair& pair : result_.pairs) {
-      if (is_open(pair)) expected_names.push_back(spelling_of(pair.expected->name));
+      if (!is_open(pair) || pair.expected->attribute) continue;
+      expected_names.push_back(spelling_of(pair.expected->name));
     }
     actual_names.reserve(free_.size());
-    for (const auto& [name, tensor] : free_) actual_names.push_back(spelling_of(name));
+    for (const auto& [name, tensor] : free_) {
+      if (!tensor->attribute) actual_names.push_back(spelling_of(name));
+    }
     Candidates best;
     Key best_key;
     const std::vector<std::string> actual_prefixes = common_prefixes(actual_names);
@@ -256,7 +283,7 @@ class Matcher {
         best.size() > 1 && std::ranges::any_of(best, [&](const auto& found) {
           return best_key(*found.second).find_first_not_of("0123456789/") != std::string::npos;
         });
-    const bool pairs_all = best.size() == std::max(expected_names.size(), actual_names.size());
+    const bool pairs_all = best.size() >= std::max(expected_names.size(), actual_names.size());
     if (one_sided ? best.size() >= matched_by_name || pairs_all
                   : telling && best.size() > matched_by_name) {
       accept(best, "without a common prefix");
@@ -268,7 +295,8 @@ class Matcher {
     std::vector<std::pair<int64_t, Pair>> placed;
     int64_t place = -1;
     for (const Pair& pair : result_.pairs) {
-      if (pair.actual) place = pair.actual - actual_.tensors.data();
+      if (pair.actual && !pair.actual->attribute) place = pair.actual - actual_.tensors.data();
+      if (pair.expected->attribute) place = INT64_MAX;
       placed.emplace_back(place, pair);
     }
     std::ranges::stable_sort(placed, {}, &std::pair<int64_t, Pair>::first);
@@ -283,6 +311,30 @@ class Matcher {
 };
 
 }  // namespace
+
+bool Matching::any_in_common() const {
+  return std::ranges::any_of(
+      pairs, [](const Pair& pair) { return pair.actual && !pair.expected->attribute; });
+}
+
+bool Matching::leaves_out(std::string_view name) const {
+  return std::ranges::any_of(left_out, [&, letters = composed(name)](const std::string& pattern) {
+    return bool(fit(pattern, letters));
+  });
+}
+
+bool Matching::leaves_out_partner(std::string_view name) const {
+  const std::string own = "/" + spelling_of(name);
+  return leaves_out(name) || std::ranges::any_of(left_out, [&](const std::string& pattern) {
+           const std::string spelt = "/" + spelling_of(pattern);
+           return fit(spelt, own) || own.ends_with(spelt) || spelt.ends_with(own);
+         });
+}
+
+bool order_is_known(const Dump& dump) {
+  return dump.keeps_order || std::ranges::adjacent_find(
+                                 dump.tensors, std::not_fn(differ_in_number)) == dump.tensors.end();
+}
 
 std::string spelling_of(std::string_view name) {
   if (name.ends_with(":0")) name.remove_suffix(2);  // TensorFlow's first output of an op

@@ -14,12 +14,22 @@ struct Matching {
     bool left_out = false;               ///< By the map.
   };
 
-  std::vector<Pair> pairs;               ///< One for each expected tensor.
+  std::vector<Pair> pairs;               ///< One for each expected tensor and attribute.
   std::vector<const DumpTensor*> extra;  ///< Actual tensors with no partner.
   std::vector<std::string> notes;        ///< How unequal names were paired.
   std::string order;                     ///< Where the order comes from.
   bool order_is_guess = false;
+  std::vector<std::string> left_out;  ///< The patterns that the map gives "-".
+
+  /// Attributes do not count.
+  bool any_in_common() const;
+  bool leaves_out(std::string_view name) const;
+  /// The same for an actual tensor, whose name may have other separators or another prefix.
+  bool leaves_out_partner(std::string_view name) const;
 };
+
+/// Whether the order of saving, or else numbers in the names, give the order of its tensors.
+bool order_is_known(const Dump& dump);
 
 /// Throws InputError if a rule of the map names no tensor, or gives one two partners.
 Matching match_tensors(const Dump& expected, const Dump& actual, const std::vector<NameRule>& map);

@@ -1,9 +1,6 @@
 #include "harness/diff/name_map.hpp"
 
-#include <strings.h>
-
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
 
 #include "engine/base/error.hpp"
@@ -12,74 +9,7 @@
 namespace lockstep {
 namespace {
 
-using namespace std::string_view_literals;
-
 constexpr size_t max_map_bytes = 1 << 24;
-
-/// The length of the separator that `text` starts with, if any. Braces let a JSON object through.
-size_t separator_at(std::string_view text, bool between_names) {
-  constexpr std::array separators{"->"sv, "=>"sv, "="sv, " "sv,  "\t"sv,     ","sv,
-                                  ";"sv,  "{"sv,  "}"sv, ": "sv, "\u2192"sv, "\u00A0"sv};
-  for (const std::string_view separator : separators) {
-    if (text.starts_with(separator)) return separator.size();
-  }
-  return between_names && text.starts_with(':') ? 1 : 0;  // inside a name it is as in "dense:0"
-}
-
-/// The length of the quoted name that `text` starts with, or 0 if its quote is not closed.
-size_t quoted_length(std::string_view text, bool escapes) {
-  for (size_t i = 1; i < text.size(); ++i) {
-    if (text[i] == text[0]) return i + 1;
-    if (escapes && text[i] == '\\') ++i;
-  }
-  return 0;
-}
-
-/// Python's json module escapes every letter that is not ASCII, and some writers escape "/".
-std::string unescaped(std::string_view quoted, const std::string& place) {
-  const auto text = nlohmann::json::parse(quoted, nullptr, false);
-  require(text.is_string(), "{}: {:.200} is not a JSON string", place, quoted);
-  return text;
-}
-
-std::vector<std::string> names_in(std::string_view line, bool json, const std::string& place) {
-  std::vector<std::string> names;
-  while (!line.empty() && line[0] != '#' && !line.starts_with("//")) {
-    size_t length = separator_at(line, true);
-    if (length == 0 && (line[0] == '"' || line[0] == '\'')) {
-      const bool escapes = json && line[0] == '"';
-      length = quoted_length(line, escapes);
-      require(length > 0, "{}: a quote is not closed", place);
-      if (length > 2) {
-        names.push_back(escapes ? unescaped(line.substr(0, length), place)
-                                : std::string(line.substr(1, length - 2)));
-      }
-    } else if (length == 0) {
-      while (length < line.size() && separator_at(line.substr(length), false) == 0) ++length;
-      names.emplace_back(line.substr(0, length));
-    }
-    line.remove_prefix(length);
-  }
-  return names;
-}
-
-/// A spreadsheet does not quote a name for its spaces.
-std::vector<std::string> cells_in(std::string_view line) {
-  std::vector<std::string> cells;
-  while (!line.empty()) {
-    std::string_view cell = line.substr(0, line.find_first_of(",;\t"));
-    line.remove_prefix(std::min(cell.size() + 1, line.size()));
-    cell.remove_prefix(std::min(cell.find_first_not_of(' '), cell.size()));
-    if (!cell.empty()) cells.emplace_back(cell.substr(0, cell.find_last_not_of(' ') + 1));
-  }
-  return cells;
-}
-
-/// A spreadsheet's first row.
-bool is_heading(const std::vector<std::string>& names) {
-  return names.size() == 2 && strcasecmp(names[0].c_str(), "expected") == 0 &&
-         strcasecmp(names[1].c_str(), "actual") == 0;
-}
 
 /// As `first` spells it.
 std::string plain(std::string name) {
@@ -88,32 +18,76 @@ std::string plain(std::string name) {
   return name;
 }
 
-}  // namespace
+NameRule rule_of(const std::string& expected, const std::string& actual, const std::string& place) {
+  const auto stars = std::ranges::count(expected, '*');
+  require(stars <= 1 && (actual == "-" || std::ranges::count(actual, '*') == stars),
+          "{}: both names must have one '*', or neither", place);
+  return {plain(expected), plain(actual), place};
+}
 
-std::vector<NameRule> parse_name_map(std::string_view text, const std::string& file) {
+/// The names between a line's "=" or ",", up to any comment. Quotes protect all three.
+std::vector<std::string> names_in(std::string_view line, const std::string& place) {
+  std::vector<std::string> names;
+  while (true) {
+    line.remove_prefix(std::min(line.find_first_not_of(" \t"), line.size()));
+    if (line.empty() || line[0] == '#') return names;
+    if (line[0] == '=' || line[0] == ',') {
+      line.remove_prefix(1);
+      continue;
+    }
+    const bool quoted = line.starts_with('"');
+    const size_t end = quoted ? line.find('"', 1)
+                              : std::min({line.find_first_of("=,"), line.find(" #"), line.size()});
+    require(end != std::string_view::npos, "{}: a quote is not closed", place);
+    const std::string_view name = line.substr(0, end);
+    names.emplace_back(quoted ? name.substr(1) : name.substr(0, name.find_last_not_of(" \t") + 1));
+    line.remove_prefix(quoted ? end + 1 : end);
+  }
+}
+
+std::vector<NameRule> rules_in_lines(std::string_view text, const std::string& file) {
   std::vector<NameRule> rules;
-  bool json = false;
   for (int number = 1; !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
     const std::string place = fmt::format("{}:{}", file, number);
-    const size_t indent = std::min(line.find_first_not_of(" \t"), line.size());
-    json = json || line.substr(indent).starts_with('{');
-    std::vector<std::string> names = names_in(line, json, place);
-    if (!json && names.size() > 2 && cells_in(line).size() == 2) names = cells_in(line);
-    if (rules.empty() && is_heading(names)) continue;
-    require(names.size() % 2 == 0 && (json || names.size() <= 2),
-            "{}: a line must be EXPECTED = ACTUAL, with quotes around a name that has spaces",
+    const std::vector<std::string> names = names_in(line, place);
+    const bool heading = rules.empty() && names == std::vector<std::string>{"expected", "actual"};
+    if (names.empty() || heading) continue;
+    require(names.size() == 2, "{}: a line must be EXPECTED = ACTUAL, or two columns of CSV",
             place);
-    for (size_t i = 0; i < names.size(); i += 2) {
-      const NameRule rule{plain(names[i]), plain(names[i + 1]), place};
-      const auto stars = std::ranges::count(rule.expected, '*');
-      require(stars <= 1 && (rule.actual == "-" || std::ranges::count(rule.actual, '*') == stars),
-              "{}: both names must have one '*', or neither", place);
-      rules.push_back(rule);
-    }
+    rules.push_back(rule_of(names[0], names[1], place));
   }
-  require(!rules.empty(), "{}: it holds no names", file);
+  return rules;
+}
+
+/// It takes the parser's events, since an object would lose their order and any repeated name.
+std::vector<NameRule> rules_in_json(std::string_view text, const std::string& file) {
+  using Event = nlohmann::json::parse_event_t;
+  std::vector<NameRule> rules;
+  std::string key;
+  const auto take = [&](int depth, Event event, const nlohmann::json& value) {
+    if (depth == 0) return true;
+    require(value.is_string(), "{}: the value of '{:.200}' must be a name", file, key);
+    if (event == Event::key) key = value;
+    if (event == Event::value) rules.push_back(rule_of(key, value, file));
+    return true;
+  };
+  try {
+    std::ignore = nlohmann::json::parse(text, take);
+  } catch (const nlohmann::json::exception& error) {
+    fail("{}: the map is not valid JSON: {}", file, error.what());
+  }
+  return rules;
+}
+
+}  // namespace
+
+std::vector<NameRule> parse_name_map(std::string_view text, const std::string& file) {
+  const bool json =
+      text.substr(std::min(text.find_first_not_of(" \t\n"), text.size())).starts_with('{');
+  std::vector<NameRule> rules = json ? rules_in_json(text, file) : rules_in_lines(text, file);
+  require(!rules.empty(), "{}: the map holds no names", file);
   return rules;
 }
 

@@ -13,7 +13,7 @@ struct NameRule {
   std::string place;     ///< "names.txt:3"
 };
 
-/// One pair of names a line, or a JSON object. Throws InputError, with the line.
+/// Lines of EXPECTED = ACTUAL, two columns of CSV, or a JSON object. Throws InputError.
 std::vector<NameRule> parse_name_map(std::string_view text, const std::string& file);
 std::vector<NameRule> read_name_map(const std::filesystem::path& file);
 

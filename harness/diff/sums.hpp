@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cmath>
+#include <cstdint>
 #include <span>
 
 namespace lockstep {
@@ -44,12 +45,16 @@ class PairSums {
   /// Among the elements that are too small to be fillers.
   double largest_ordinary_error() const { return bands_[0].largest_error; }
   bool any_finite() const { return any_finite_; }
+  int64_t nans() const { return nans_; }
+  int64_t minus_infinities() const { return minus_infinities_; }
 
  private:
   double add_carefully(std::span<const double> expected, std::span<const double> actual);
 
   std::array<Band, 6> bands_;  ///< The ordinary values, then ever larger ones.
   bool any_finite_ = false;
+  int64_t nans_ = 0;
+  int64_t minus_infinities_ = 0;
 };
 
 }  // namespace lockstep

@@ -26,11 +26,11 @@ Arithmetic arithmetic_of(int bits) {
 
 }  // namespace
 
-std::optional<Tolerance> Tolerances::fixed(StoredType expected, StoredType actual) const {
+std::optional<Tolerance> Tolerances::fixed(ElementType expected, ElementType actual) const {
   if (overrides_.exact) return Tolerance{.basis = "--exact"};
   const double atol = overrides_.atol.value_or(0);
   // A relative tolerance would let a large index be off by one.
-  if (!is_real(expected) || !is_real(actual)) {
+  if (!is_float(expected) || !is_float(actual)) {
     return Tolerance{.basis = "integers", .absolute = atol};
   }
   if (!overrides_.rtol && !overrides_.atol) return {};
@@ -38,8 +38,8 @@ std::optional<Tolerance> Tolerances::fixed(StoredType expected, StoredType actua
       .basis = "--rtol and --atol", .element = overrides_.rtol.value_or(0), .absolute = atol};
 }
 
-Tolerance Tolerances::derived(StoredType narrower, bool probabilities) const {
-  const StoredTypeInfo& stored = info(narrower);
+Tolerance Tolerances::derived(ElementType narrower, bool probabilities) const {
+  const ElementInfo& stored = info(narrower);
   const std::optional<Precision>& declared = overrides_.precision;
   const Arithmetic arithmetic = arithmetic_of(declared ? declared->bits() : stored.precision);
   // Whatever the arithmetic, each side rounds as it stores.
@@ -53,7 +53,7 @@ Tolerance Tolerances::derived(StoredType narrower, bool probabilities) const {
   if (declared && declared->name() != stored.name) {
     tolerance.basis = fmt::format("{} stored as {}", declared->name(), stored.name);
     if (declared->storage == DType::f16) {
-      tolerance.underflow = std::max(stored.smallest, info(StoredType::f16).smallest);
+      tolerance.underflow = std::max(stored.smallest, info(ElementType::f16).smallest);
     }
   }
   const auto earlier = earlier_.find(tolerance.basis);

@@ -5,8 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "engine/core/dtype.hpp"
-#include "harness/tensors/stored_type.hpp"
+#include "engine/core/element_type.hpp"
 
 namespace lockstep {
 
@@ -46,9 +45,9 @@ class Tolerances {
   explicit Tolerances(const ToleranceOverrides& overrides) : overrides_(overrides) {}
 
   /// The tolerance of a pair of types, if it does not depend on the values.
-  std::optional<Tolerance> fixed(StoredType expected, StoredType actual) const;
+  std::optional<Tolerance> fixed(ElementType expected, ElementType actual) const;
   /// Otherwise, the tolerance of the narrower type.
-  Tolerance derived(StoredType narrower, bool probabilities = false) const;
+  Tolerance derived(ElementType narrower, bool probabilities = false) const;
   const std::optional<Precision>& declared() const { return overrides_.precision; }
 
   void record_pass(const Tolerance& tolerance, const PairErrors& errors);

@@ -20,7 +20,7 @@ bool fits_in_bits(double x, int bits) {
 
 }  // namespace
 
-ValueKinds::ValueKinds(Shape shape, StoredType narrower, const std::optional<Precision>& declared)
+ValueKinds::ValueKinds(Shape shape, ElementType narrower, const std::optional<Precision>& declared)
     : shape_(std::move(shape)),
       narrower_(narrower),
       declared_bits_(declared ? declared->bits() : 0),

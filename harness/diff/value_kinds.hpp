@@ -3,14 +3,14 @@
 
 #include <span>
 
+#include "engine/core/element_type.hpp"
 #include "engine/core/tensor.hpp"
-#include "harness/tensors/stored_type.hpp"
 
 namespace lockstep {
 
 class ValueKinds {
  public:
-  ValueKinds(Shape shape, StoredType narrower, const std::optional<Precision>& declared);
+  ValueKinds(Shape shape, ElementType narrower, const std::optional<Precision>& declared);
 
   void add(std::span<const double> expected, std::span<const double> actual);
 
@@ -19,11 +19,11 @@ class ValueKinds {
   /// As a softmax gives them: the expected values sum to 1 along some axis, on average.
   bool are_probabilities() const;
   /// The type whose tolerance applies. A Python number is f64, whatever computed it.
-  StoredType arithmetic() const { return wide_but_f32_ ? StoredType::f32 : narrower_; }
+  ElementType arithmetic() const { return wide_but_f32_ ? ElementType::f32 : narrower_; }
 
  private:
   Shape shape_;
-  StoredType narrower_;
+  ElementType narrower_;
   int declared_bits_;
   bool wide_but_f32_;
   bool fit_declared_;

@@ -4,9 +4,11 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "engine/base/file.hpp"
+#include "engine/base/text.hpp"
 
 namespace lockstep {
 namespace {
@@ -43,10 +45,11 @@ void CrashGuard::report_to(const std::filesystem::path& file,
 
 CrashGuard::CrashGuard(const std::filesystem::path& file) {
   const std::string message =
-      fmt::format("{}: it is damaged in a way that crashes the HDF5 library", file.string());
+      fmt::format("{}: damaged in a way that crashes the HDF5 library", file.string());
   if (message != last_words.message) {
     last_words.message = message;
-    last_words.line = fmt::format("lockstep: {}\n", message);
+    last_words.line = fmt::format("lockstep: {}\n", printable(message, "\\n"));
+    std::ranges::replace(last_words.line, '#', '?');  // CI systems obey "##[" anywhere in a line
     if (!last_words.report_file.empty()) last_words.report = last_words.report_of(message);
   }
   // A cycle in the file's index overflows the stack, so the handler needs its own.

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "harness/tensors/formats.hpp"
+#include "harness/tensors/other_files.hpp"
 
 namespace lockstep {
 namespace {
@@ -25,10 +26,15 @@ bool has_hdf5_signature(ByteSource& source, int64_t size) {
   return false;
 }
 
-bool named_as_tensors(const fs::path& file) {
-  static const std::set<fs::path> endings{".npy", ".npz", ".safetensors", ".h5", ".hdf5", ".pb"};
-  return endings.contains(file.extension());
+/// Empty unless it is one of ours. PyTorch names the root module "", so it may be the whole name.
+std::string_view tensor_ending(const fs::path& file) {
+  for (const std::string_view ending : {".npy", ".npz", ".safetensors", ".h5", ".hdf5", ".pb"}) {
+    if (file.native().ends_with(ending)) return ending;
+  }
+  return {};
 }
+
+bool named_as_tensors(const fs::path& file) { return !tensor_ending(file).empty(); }
 
 Kind kind_of(const fs::path& file, int64_t size) {
   const std::unique_ptr<ByteSource> source = file_source(file);
@@ -51,12 +57,18 @@ Kind kind_of(const fs::path& file, int64_t size) {
   return start.find_first_of("\x08\x0A\x10") == 0 ? Kind::onnx : Kind::other;
 }
 
-/// `name` is the file's own, for the formats that hold one tensor.
-Dump read_one_file(const fs::path& file, fs::path name, bool in_folder) {
+/// Calls `visit` with each tensor, attribute and skipped entry.
+void each_entry(Dump& dump, const auto& visit) {
+  std::ranges::for_each(dump.tensors, visit);
+  std::ranges::for_each(dump.attributes, visit);
+  std::ranges::for_each(dump.skipped, visit);
+}
+
+/// The formats that hold one tensor give it the file's own name, less its ending.
+Dump read_one_file(const fs::path& file, const std::string& own_name, bool in_folder) {
   const auto size = int64_t(fs::file_size(file));
   const OpenBytes open = [file] { return file_source(file); };
-  const std::string full_name = name;
-  if (named_as_tensors(name)) name.replace_extension();
+  const std::string name = own_name.substr(0, own_name.size() - tensor_ending(own_name).size());
   Dump dump;
   const Kind kind = kind_of(file, size);
   dump.nameless = kind == Kind::npy || kind == Kind::onnx;
@@ -64,8 +76,10 @@ Dump read_one_file(const fs::path& file, fs::path name, bool in_folder) {
   if (kind == Kind::npz) add_npz(dump, file);
   if (kind == Kind::safetensors) add_safetensors(dump, open, size);
   if (kind == Kind::hdf5) add_hdf5(dump, file);
-  if (kind == Kind::pickle) skip(dump, name, pickle_advice);
-  if (kind == Kind::gzip) skip(dump, full_name, "gzipped; unpack it first");
+  if (kind == Kind::pickle) add(dump, SkippedEntry{name, pickle_advice, true, open, size});
+  if (kind == Kind::gzip) {
+    add(dump, SkippedEntry{own_name, "gzipped; unpack it first", true, open, size});
+  }
   bool foreign = kind == Kind::other;
   try {
     if (kind == Kind::onnx) add_onnx_tensor(dump, name, file);
@@ -74,17 +88,18 @@ Dump read_one_file(const fs::path& file, fs::path name, bool in_folder) {
     foreign = true;  // such as text that starts with an empty line
   }
   if (foreign) {
-    const std::string_view what =
-        size == 0 ? "empty" : "not .npy, .npz, safetensors, HDF5 or an ONNX tensor";
     // What is named as a tensor and is none has been damaged, and must not be passed over.
-    require(!named_as_tensors(file), "it is {}", what);
-    skip(dump, full_name, what);
+    require(!named_as_tensors(file), "the file is {}", size == 0 ? "empty" : unknown_format);
+    add(dump, other_file(own_name, open, size));
   }
   for (DumpTensor& tensor : dump.tensors) tensor.file = file;
-  // Shards of one safetensors file share its names. The other archives are like subfolders.
-  if (!in_folder || (kind != Kind::npz && kind != Kind::hdf5)) return dump;
-  for (DumpTensor& tensor : dump.tensors) tensor.name = name.string() + "/" + tensor.name;
-  for (SkippedEntry& entry : dump.skipped) entry.name = name.string() + "/" + entry.name;
+  const bool archive = kind == Kind::npz || kind == Kind::hdf5;
+  each_entry(dump, [&, identity = identity_of(file)](auto& entry) {
+    const bool named_inside = archive || kind == Kind::safetensors;
+    if (entry.origin.empty()) entry.origin = identity + (named_inside ? entry.name : "");
+    // Shards of one safetensors file share its names. The other archives are like subfolders.
+    if (in_folder && archive) entry.name = name + "/" + entry.name;
+  });
   return dump;
 }
 
@@ -109,12 +124,11 @@ void add_folder(Dump& dump, const fs::path& folder, const fs::path& within,
     }
     at_place(file.string(), [&, &path = file] {
       if (!fs::is_regular_file(path, ignored)) {
-        require(!named_as_tensors(path), "it is a broken link, or not a regular file");
-        return skip(dump, name, "not a regular file");
+        require(!named_as_tensors(path), "the file is a broken link, or not a regular file");
+        return add(dump, SkippedEntry{name, "a broken link, or not a regular file"});
       }
       Dump part = read_one_file(path, name, true);
-      for (DumpTensor& tensor : part.tensors) add(dump, std::move(tensor));
-      for (const SkippedEntry& entry : part.skipped) skip(dump, entry.name, entry.reason);
+      each_entry(part, [&](auto& entry) { add(dump, std::move(entry)); });
     });
   }
 }
@@ -141,10 +155,10 @@ Dump read_folder(const fs::path& folder) {
 
 void require_tensors(const Dump& dump) {
   if (!dump.tensors.empty()) return;
-  require(!dump.skipped.empty(), "it holds no tensors");
+  require(!dump.skipped.empty(), "the dump holds no tensors");
   const auto pickle = std::ranges::find(dump.skipped, pickle_advice, &SkippedEntry::reason);
   const SkippedEntry& entry = pickle == dump.skipped.end() ? dump.skipped[0] : *pickle;
-  fail("it holds no tensors that can be read: {} is {}", entry.name, entry.reason);
+  fail("the dump holds no tensors that can be read: {} is {}", entry.name, entry.reason);
 }
 
 /// JAX's trees and many scripts sort the names as text, which says nothing about the layers.
@@ -163,14 +177,17 @@ Dump open_dump(const fs::path& path) {
   if (fs::is_directory(status)) dump = read_folder(path);
   at_place(path.string(), [&] {
     if (!fs::is_directory(status)) {
-      require(fs::is_regular_file(status), "it is a pipe or a device; save it to a file first");
+      require(fs::is_regular_file(status),
+              "a pipe or a device cannot be read twice; save it to a file first");
       dump = read_one_file(path, path.filename(), false);
     }
     require_tensors(dump);
     std::set<std::string_view> names;
-    for (DumpTensor& tensor : dump.tensors) {
-      tensor.name.erase(0, tensor.name.find_first_not_of('/'));
-      require(names.insert(tensor.name).second, "it holds two tensors named '{}'", tensor.name);
+    for (std::vector<DumpTensor>* tensors : {&dump.tensors, &dump.attributes}) {
+      for (DumpTensor& tensor : *tensors) {
+        tensor.name.erase(0, tensor.name.find_first_not_of('/'));
+        require(names.insert(tensor.name).second, "two tensors are named '{}'", tensor.name);
+      }
     }
   });
   dump.path = path;

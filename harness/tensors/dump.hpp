@@ -7,11 +7,13 @@
 #include <string>
 #include <vector>
 
+#include "engine/core/element_type.hpp"
 #include "engine/core/tensor.hpp"
 #include "harness/tensors/byte_source.hpp"
-#include "harness/tensors/stored_type.hpp"
 
 namespace lockstep {
+
+using OpenBytes = std::function<std::unique_ptr<ByteSource>()>;
 
 /// A tensor whose header has been checked, and whose values are still in the file.
 struct DumpTensor {
@@ -19,25 +21,30 @@ struct DumpTensor {
   std::string name;
   std::string inner_name;  ///< The name inside an ONNX file, if it has one.
   std::string file;        ///< For messages.
-  StoredType type = StoredType::f32;
+  std::string origin;      ///< Where it is stored: the same by any path or link.
+  ElementType type = ElementType::f32;
   Shape shape;  ///< That of a complex tensor ends in 2, for its two parts.
   bool complex = false;
   bool swapped = false;  ///< Its byte order is not this machine's.
   bool column_major = false;
-  /// Its stored elements, from offset 0.
-  std::function<std::unique_ptr<ByteSource>()> open;
+  bool attribute = false;  ///< Of HDF5. It is named "OWNER/@NAME".
+  OpenBytes open;          ///< Its stored elements, from offset 0.
 
   int64_t count() const { return element_count(shape); }
-  int64_t bytes() const { return count() * info(type).bytes; }
+  int64_t bytes() const { return count() * int64_t(info(type).bytes); }
   /// All of it, row-major. Its dtype is the stored one if there is such a DType, i32 for integers
   /// and bools (whose values are kept even if i32 cannot hold them), and else f32 or f64.
   Tensor read() const;
 };
 
-/// Something beside the tensors that is not compared.
+/// Something beside the tensors that cannot be read as one.
 struct SkippedEntry {
   std::string name;
   std::string reason;
+  bool may_hold_numbers = true;
+  OpenBytes open;  ///< Null unless it is a run of `size` bytes.
+  int64_t size = 0;
+  std::string origin;
 };
 
 struct Dump {
@@ -46,6 +53,7 @@ struct Dump {
   std::vector<DumpTensor> tensors;
   bool keeps_order = false;
   bool nameless = false;  ///< It is one tensor, with no name but its file's.
+  std::vector<DumpTensor> attributes;
   std::vector<SkippedEntry> skipped;
 };
 

@@ -1,13 +1,15 @@
 #include "harness/tensors/formats.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
 namespace lockstep::formats {
 namespace {
 
 void require_room(const Dump& dump) {
-  require(dump.tensors.size() + dump.skipped.size() < max_entries, "it has more than {} entries",
-          max_entries);
+  require(dump.tensors.size() + dump.attributes.size() + dump.skipped.size() < max_entries,
+          "it has more than {} entries", max_entries);
 }
 
 }  // namespace
@@ -19,12 +21,18 @@ void add(Dump& dump, DumpTensor tensor) {
   Shape sizes = tensor.shape;
   std::erase(sizes, 0);
   element_count(sizes);
-  dump.tensors.push_back(std::move(tensor));
+  (tensor.attribute ? dump.attributes : dump.tensors).push_back(std::move(tensor));
 }
 
-void skip(Dump& dump, std::string name, std::string_view reason) {
+void add(Dump& dump, SkippedEntry entry) {
   require_room(dump);
-  dump.skipped.push_back({std::move(name), std::string(reason)});
+  dump.skipped.push_back(std::move(entry));
+}
+
+std::string identity_of(const std::filesystem::path& file) {
+  struct stat status{};
+  require(stat(file.c_str(), &status) == 0, "{} has gone", file.string());
+  return fmt::format("{}:{}:", status.st_dev, status.st_ino);
 }
 
 void require_plausible(double unpacked_bytes, const std::filesystem::path& file) {
@@ -41,29 +49,6 @@ bool is_clutter(const std::filesystem::path& relative) {
     return part == "__MACOSX" || part == ".DS_Store" || part == ".git" ||
            part == ".ipynb_checkpoints" || part.native().starts_with("._");
   });
-}
-
-size_t unpack_lzf(std::span<const uint8_t> packed, std::span<uint8_t> output) {
-  size_t in = 0;
-  size_t out = 0;
-  while (in < packed.size()) {
-    // The top three bits of a control byte are 0 for a literal run, and else a match's length.
-    const size_t control = packed[in++];
-    size_t length = control >> 5;
-    if (length == 0) {
-      length = control + 1;
-      if (length > packed.size() - in || length > output.size() - out) return 0;
-      for (; length > 0; --length) output[out++] = packed[in++];
-      continue;
-    }
-    if (packed.size() - in < (length == 7 ? 2U : 1U)) return 0;
-    if (length == 7) length += packed[in++];
-    length += 2;
-    const size_t distance = ((control & 31) << 8) + packed[in++] + 1;
-    if (distance > out || length > output.size() - out) return 0;
-    for (; length > 0; --length, ++out) output[out] = output[out - distance];
-  }
-  return out;
 }
 
 }  // namespace lockstep::formats

@@ -17,11 +17,9 @@ constexpr int64_t max_hdf5_chunk = 1 << 30;
 constexpr int64_t max_onnx_file = 1 << 28;
 
 constexpr std::string_view npy_magic = "\x93NUMPY";
-constexpr std::string_view pickle_advice =
+constexpr const char* pickle_advice =
     "a pickle, which Lockstep never runs. Save plain arrays instead: numpy.savez(file, "
     "**{name: tensor.detach().cpu().numpy()}), or safetensors.torch.save_file(tensors, file)";
-
-using OpenBytes = std::function<std::unique_ptr<ByteSource>()>;
 
 void add_npy(Dump& dump, const std::string& name, const OpenBytes& open, int64_t size);
 void add_safetensors(Dump& dump, const OpenBytes& open, int64_t size);
@@ -31,17 +29,20 @@ void add_onnx_tensor(Dump& dump, const std::string& name, const std::filesystem:
 
 /// These two hold a dump to the limits.
 void add(Dump& dump, DumpTensor tensor);
-void skip(Dump& dump, std::string name, std::string_view reason);
+void add(Dump& dump, SkippedEntry entry);
+
+inline SkippedEntry without_numbers(std::string name, std::string reason) {
+  return {std::move(name), std::move(reason), false};
+}
+
+/// The same for every path and link to a file.
+std::string identity_of(const std::filesystem::path& file);
 
 /// Refuses a file that claims more than any correct compression could put in it.
 void require_plausible(double unpacked_bytes, const std::filesystem::path& file);
 
 /// Whether a path has a part such as .DS_Store, ._0.npy or __MACOSX, which systems leave about.
 bool is_clutter(const std::filesystem::path& relative);
-
-/// Undoes h5py's `compression="lzf"`. Gives the bytes written, or 0 if they are damaged or too
-/// many.
-size_t unpack_lzf(std::span<const uint8_t> packed, std::span<uint8_t> output);
 
 /// Runs `work`, and puts `place` before the message of any InputError.
 template <class Work>

@@ -1,14 +1,16 @@
 // HDF5 files as others write them. Unlike engine/io/hdf5, it reads a dataset in pieces.
 
-#include <hdf5.h>
+#include <lzf.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <set>
+#include <utility>
 
+#include "engine/io/hdf5_library.hpp"
 #include "harness/tensors/crash_guard.hpp"
 #include "harness/tensors/formats.hpp"
-#include "harness/tensors/hdf5_library.hpp"
+#include "harness/tensors/other_files.hpp"
 #include "harness/tensors/window.hpp"
 
 namespace lockstep::formats {
@@ -16,14 +18,27 @@ namespace {
 
 using namespace hdf5;
 
+/// h5py gives the filter the chunk's unpacked size as its third value.
+size_t lzf_filter(unsigned flags, size_t value_count, const unsigned* values, size_t packed_size,
+                  size_t* buffer_size, void** buffer) {
+  if ((flags & H5Z_FLAG_REVERSE) == 0 || value_count < 3 || values[2] > max_hdf5_chunk) return 0;
+  const unsigned room = values[2] + 16;  // a checksum may have been added first
+  void* output = packed_size > 0 ? H5allocate_memory(room, true) : nullptr;
+  if (!output) return 0;
+  const size_t size = lzf_decompress(*buffer, unsigned(packed_size), output, room);
+  H5free_memory(std::exchange(*buffer, output));
+  *buffer_size = room;
+  return size;
+}
+
 struct Elements {
-  StoredType type;
+  ElementType type;
   Id in_memory;
   bool complex = false;
 };
 
 /// HDF5 converts whatever it is given to the type in memory, so the byte order needs no care here.
-Elements real_elements(const Id& stored) {
+Elements float_elements(const Id& stored) {
   size_t sign = 0;
   size_t exponent_at = 0;
   size_t exponent_bits = 0;
@@ -37,24 +52,31 @@ Elements real_elements(const Id& stored) {
   if (size == 2 && (fraction_bits == 10 || fraction_bits == 7) && fraction_at == 0) {
     const Id half(H5Tcopy(stored));
     checked(H5Tset_order(half, H5Tget_order(H5T_NATIVE_FLOAT)));
-    return {fraction_bits == 10 ? StoredType::f16 : StoredType::bf16, half};
+    return {fraction_bits == 10 ? ElementType::f16 : ElementType::bf16, half};
   }
-  if (size <= 4) return {StoredType::f32, Id(H5Tcopy(H5T_NATIVE_FLOAT))};
-  if (size <= 8) return {StoredType::f64, Id(H5Tcopy(H5T_NATIVE_DOUBLE))};
-  return {StoredType::long_double, Id(H5Tcopy(H5T_NATIVE_LDOUBLE))};
+  if (size <= 4) return {ElementType::f32, Id(H5Tcopy(H5T_NATIVE_FLOAT))};
+  if (size <= 8) return {ElementType::f64, Id(H5Tcopy(H5T_NATIVE_DOUBLE))};
+  return {ElementType::long_double, Id(H5Tcopy(H5T_NATIVE_LDOUBLE))};
 }
 
-/// h5py saves a complex number as a record of two floats, "r" and "i".
+std::string field_name(const Id& record, unsigned index) {
+  const std::unique_ptr<char, decltype(&H5free_memory)> name(H5Tget_member_name(record, index),
+                                                             H5free_memory);
+  if (!name) throw_error();
+  return name.get();
+}
+
+/// A record of two floats: "r" and "i" from h5py, or "real" and "imag" from MATLAB.
 std::optional<Elements> complex_elements(const Id& stored) {
-  if (H5Tget_nmembers(stored) != 2 || H5Tget_member_index(stored, "r") != 0 ||
-      H5Tget_member_index(stored, "i") != 1 || H5Tget_member_class(stored, 0) != H5T_FLOAT) {
-    return {};
-  }
-  const Elements part = real_elements(Id(H5Tget_member_type(stored, 0)));
-  const auto bytes = size_t(info(part.type).bytes);
+  if (H5Tget_nmembers(stored) != 2 || H5Tget_member_class(stored, 0) != H5T_FLOAT) return {};
+  const std::string first = field_name(stored, 0);
+  const std::string second = field_name(stored, 1);
+  if ((first != "r" || second != "i") && (first != "real" || second != "imag")) return {};
+  const Elements part = float_elements(Id(H5Tget_member_type(stored, 0)));
+  const size_t bytes = info(part.type).bytes;
   const Id pair(H5Tcreate(H5T_COMPOUND, 2 * bytes));
-  checked(H5Tinsert(pair, "r", 0, part.in_memory));
-  checked(H5Tinsert(pair, "i", bytes, part.in_memory));
+  checked(H5Tinsert(pair, first.c_str(), 0, part.in_memory));
+  checked(H5Tinsert(pair, second.c_str(), bytes, part.in_memory));
   return Elements{part.type, pair, true};
 }
 
@@ -62,16 +84,16 @@ std::optional<Elements> elements_of(const Id& stored) {
   const H5T_class_t kind = H5Tget_class(stored);
   const size_t size = H5Tget_size(stored);
   if (kind == H5T_COMPOUND) return complex_elements(stored);
-  if (kind == H5T_OPAQUE && size == 2) return Elements{StoredType::bf16, stored};  // as in .npy
+  if (kind == H5T_OPAQUE && size == 2) return Elements{ElementType::bf16, stored};  // as in .npy
   if (kind != H5T_FLOAT && kind != H5T_INTEGER && kind != H5T_ENUM && kind != H5T_BITFIELD) {
     return {};
   }
   require(size <= 16 && H5Tget_precision(stored) + checked(H5Tget_offset(stored)) <= 8 * size,
           "its type is damaged");
-  if (kind == H5T_FLOAT) return real_elements(stored);
+  if (kind == H5T_FLOAT) return float_elements(stored);
   // h5py saves a bool as an enumeration, and PyTables as a bit field.
   const Id native(H5Tget_native_type(stored, H5T_DIR_ASCEND));
-  const auto type = integer_type(int64_t(H5Tget_size(native)),
+  const auto type = integer_type(H5Tget_size(native),
                                  kind != H5T_BITFIELD && H5Tget_sign(stored) != H5T_SGN_NONE);
   if (!type) fail("its integers of {} bytes are not a type that Lockstep reads", size);
   return Elements{*type, native};
@@ -92,9 +114,9 @@ Shape checked_chunks(const Id& dataset, size_t rank) {
   for (int i = 0; i < checked(H5Pget_nfilters(creation)); ++i) {
     const H5Z_filter_t filter =
         checked(H5Pget_filter2(creation, i, nullptr, nullptr, nullptr, 0, nullptr, nullptr));
-    require(filters.insert(filter).second, "it is compressed twice over");
+    require(filters.insert(filter).second, "the dataset is compressed twice over");
     require(H5Zfilter_avail(filter) > 0,
-            "it needs HDF5 filter {}; set HDF5_PLUGIN_PATH, or save it with gzip", filter);
+            "the dataset needs HDF5 filter {}; set HDF5_PLUGIN_PATH, or save it with gzip", filter);
   }
   return chunk;
 }
@@ -148,10 +170,22 @@ class DatasetSource final : public WindowedSource {
   Id type_;
 };
 
+/// An external link may have led to another file.
+std::string origin_of(const Id& object) {
+  std::string file(checked(H5Fget_name(object, nullptr, 0)), '\0');
+  checked(H5Fget_name(object, file.data(), file.size() + 1));
+  H5O_info_t identity;
+  checked(H5Oget_info2(object, &identity, H5O_INFO_BASIC));
+  return identity_of(file) + std::to_string(identity.addr);
+}
+
 class Walk {
  public:
   Walk(Dump& dump, const std::filesystem::path& file)
-      : dump_(dump), path_(file), file_(open_file(file)) {}
+      : dump_(dump), path_(file), file_(open_file(file)) {
+    constexpr H5Z_class2_t lzf{H5Z_CLASS_T_VERS, 32000, 0, 1, "lzf", nullptr, nullptr, lzf_filter};
+    checked(H5Zregister(&lzf));
+  }
 
   void run() {
     dump_.keeps_order = true;
@@ -159,25 +193,29 @@ class Walk {
   }
 
  private:
+  /// Gives the bytes of a dataset or an attribute, as this type in memory.
+  using Opener = std::function<OpenBytes(const Id& type)>;
+
   void visit_group(const Id& group, const std::string& prefix, int depth) {
     require(depth < max_nesting, "its groups nest more than {} deep", max_nesting);
     H5O_info_t identity;
     checked(H5Oget_info2(group, &identity, H5O_INFO_BASIC));
     if (!visited_.emplace(identity.fileno, identity.addr).second) return;  // links can form a cycle
-    const std::vector<Link> links = links_of(group);
+    add_attributes(group, prefix);
+    const std::vector<Link> links = links_of(group, max_entries);
     if (links.size() > 1 && !links[0].ordered) dump_.keeps_order = false;
     for (const Link& link : links) {
       const std::string name = prefix + link.name;
       const hid_t opened = H5Oopen(group, link.name.c_str(), H5P_DEFAULT);
       if (opened < 0 && link.type != H5L_TYPE_HARD) {
-        skip(dump_, name, "a broken link");
+        add(dump_, SkippedEntry{name, "a broken link"});
         continue;
       }
       const Id object = at_place(name, [&] { return Id(opened); });
       if (H5Iget_type(object) == H5I_DATASET) at_place(name, [&] { add_dataset(object, name); });
       if (H5Iget_type(object) != H5I_GROUP) continue;
       if (link.type == H5L_TYPE_SOFT) {
-        skip(dump_, name, "a link to a group, which is read under its own name");
+        add(dump_, without_numbers(name, "a link to a group, which is read under its own name"));
       } else {
         visit_group(object, name + "/", depth + 1);
       }
@@ -185,28 +223,75 @@ class Walk {
   }
 
   void add_dataset(const Id& dataset, const std::string& name) {
+    add_attributes(dataset, name + "/");
     const Id space(H5Dget_space(dataset));
-    const Id stored(H5Dget_type(dataset));
-    const std::optional<Elements> elements = elements_of(stored);
-    if (!elements) {
-      return skip(dump_, name, H5Tget_class(stored) == H5T_STRING ? "text" : "not plain numbers");
+    if (H5Sget_simple_extent_type(space) == H5S_NULL) {
+      return add(dump_, without_numbers(name, "without a shape"));
     }
-    if (H5Sget_simple_extent_type(space) == H5S_NULL) return skip(dump_, name, "without a shape");
-    std::vector<hsize_t> sizes(checked(H5Sget_simple_extent_ndims(space)));
-    checked(H5Sget_simple_extent_dims(space, sizes.data(), nullptr));
-    const Shape shape(sizes.begin(), sizes.end());
-    DumpTensor tensor{
-        .name = name, .type = elements->type, .shape = shape, .complex = elements->complex};
-    if (tensor.complex) tensor.shape.push_back(2);
-    require_sources(dataset, path_);
-    // Data that was never written takes no room, so a tiny file can claim any amount.
-    require_plausible(unpacked_ += double(tensor.bytes()), path_);
-    tensor.open = [path = path_, file = file_, name, type = elements->in_memory, shape,
-                   chunk = checked_chunks(dataset, shape.size())] {
-      const Id reopened(H5Dopen2(file, name.c_str(), H5P_DEFAULT));
-      return std::make_unique<DatasetSource>(path, reopened, type, shape, chunk);
-    };
-    add(dump_, std::move(tensor));
+    const Shape shape = shape_of(space);
+    add_values({.name = name, .origin = origin_of(dataset), .shape = shape},
+               Id(H5Dget_type(dataset)), [&](const Id& type) -> OpenBytes {
+                 require_sources(dataset, path_);
+                 return [=, path = path_, file = file_,
+                         chunk = checked_chunks(dataset, shape.size())] {
+                   const Id reopened(H5Dopen2(file, name.c_str(), H5P_DEFAULT));
+                   return std::make_unique<DatasetSource>(path, reopened, type, shape, chunk);
+                 };
+               });
+  }
+
+  /// Text, such as our own `crc32`, is too common to be worth listing.
+  void add_attributes(const Id& owner, const std::string& prefix) {
+    for (const std::string& own_name : attribute_names(owner)) {
+      const Id attribute(H5Aopen(owner, own_name.c_str(), H5P_DEFAULT));
+      const Id stored(H5Aget_type(attribute));
+      const Id space(H5Aget_space(attribute));
+      const auto count = size_t(checked(H5Sget_simple_extent_npoints(space)));
+      if (H5Tget_class(stored) == H5T_STRING || count == 0) continue;
+      const std::string name = fmt::format("{}@{}", prefix, own_name);
+      if (is_bookkeeping(own_name)) {
+        add(dump_, without_numbers(name, "bookkeeping of the file or the run"));
+        continue;
+      }
+      add_values({.name = name,
+                  .origin = fmt::format("{}@{}", origin_of(owner), own_name),
+                  .shape = shape_of(space),
+                  .attribute = true},
+                 stored, [&](const Id& type) -> OpenBytes {
+                   std::string bytes(count * H5Tget_size(type), '\0');
+                   checked(H5Aread(attribute, type, bytes.data()));
+                   return [bytes = std::move(bytes)] { return memory_source(bytes); };
+                 });
+    }
+  }
+
+  /// Each field of a record is a tensor of its own.
+  void add_values(DumpTensor tensor, const Id& stored, const Opener& opener) {
+    if (const std::optional<Elements> elements = elements_of(stored)) {
+      tensor.type = elements->type;
+      tensor.complex = elements->complex;
+      if (tensor.complex) tensor.shape.push_back(2);
+      // Data that was never written takes no room, so a tiny file can claim any amount.
+      require_plausible(unpacked_ += double(tensor.bytes()), path_);
+      tensor.open = opener(elements->in_memory);
+      return add(dump_, std::move(tensor));
+    }
+    const H5T_class_t kind = H5Tget_class(stored);
+    if (kind == H5T_STRING || kind == H5T_REFERENCE) {
+      return add(dump_, without_numbers(tensor.name, kind == H5T_STRING ? "text" : "references"));
+    }
+    if (kind != H5T_COMPOUND) return add(dump_, SkippedEntry{tensor.name, "not plain numbers"});
+    for (unsigned i = 0; i < unsigned(checked(H5Tget_nmembers(stored))); ++i) {
+      const std::string name = field_name(stored, i);
+      DumpTensor field = tensor;
+      field.name += "/" + name;
+      field.origin += "/" + name;
+      add_values(std::move(field), Id(H5Tget_member_type(stored, i)), [&](const Id& type) {
+        const Id alone(H5Tcreate(H5T_COMPOUND, H5Tget_size(type)));
+        checked(H5Tinsert(alone, name.c_str(), 0, type));
+        return opener(alone);
+      });
+    }
   }
 
   Dump& dump_;

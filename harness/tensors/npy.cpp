@@ -115,10 +115,10 @@ class HeaderParser {
   size_t at_ = 0;
 };
 
-StoredType type_of(std::string_view code, std::string_view descr) {
-  using enum StoredType;
+ElementType type_of(std::string_view code, std::string_view descr) {
+  using enum ElementType;
   // NumPy has no code for bf16, so ml_dtypes, JAX and TensorFlow save it as two opaque bytes.
-  static const std::map<std::string_view, StoredType> types{
+  static const std::map<std::string_view, ElementType> types{
       {"f2", f16},         {"f4", f32},  {"f8", f64},        {"f16", long_double}, {"c8", f32},
       {"c16", f64},        {"V2", bf16}, {"bfloat16", bf16}, {"f1", f8_e5m2},      {"V1", u8},
       {"i1", i8},          {"i2", i16},  {"i4", i32},        {"i8", i64},          {"u1", u8},
@@ -152,10 +152,13 @@ void add_npy(Dump& dump, const std::string& name, const OpenBytes& open, int64_t
 
   const std::string descr = header.descr.value_or("");
   const std::string code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
-  if (descr.empty()) return skip(dump, name, "a table of records; save each field as an array");
-  if (code.starts_with('O')) return skip(dump, name, pickle_advice);
-  if (code.find_first_of("SU") == 0) return skip(dump, name, "text");
-  if (code.find_first_of("Mm") == 0) return skip(dump, name, "a date or a duration");
+  if (descr.empty() || code.starts_with('O')) {
+    const char* records = "a table of records; save each field as an array";
+    return add(dump, SkippedEntry{name, descr.empty() ? records : pickle_advice, true, open, size});
+  }
+  if (code.find_first_of("SU") == 0) return add(dump, without_numbers(name, "text"));
+  if (code.find_first_of("Mm") == 0)
+    return add(dump, without_numbers(name, "a date or a duration"));
 
   DumpTensor tensor{.name = name,
                     .type = type_of(code, descr),

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "harness/tensors/formats.hpp"
+#include "harness/tensors/other_files.hpp"
 
 namespace lockstep::formats {
 namespace {
@@ -101,11 +102,13 @@ void add_npz(Dump& dump, const std::filesystem::path& file) {
     const OpenBytes open = [=] { return std::make_unique<Member>(archive, entry); };
     at_place(path, [&] {
       if (path.ends_with(".npy")) return add_npy(dump, path.substr(0, path.size() - 4), open, size);
-      if (path.ends_with(".pkl")) return skip(dump, path, pickle_advice);  // as in torch.save
+      if (path.ends_with(".pkl")) {  // as in torch.save
+        return add(dump, SkippedEntry{path, pickle_advice, true, open, size});
+      }
       if (open()->read_string(0, std::min(size, std::ssize(npy_magic))) == npy_magic) {
         return add_npy(dump, path, open, size);
       }
-      skip(dump, path, "not an array");
+      add(dump, other_file(path, open, size));
     });
   }
   dump.keeps_order = true;

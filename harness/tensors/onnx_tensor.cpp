@@ -1,4 +1,3 @@
-#include <array>
 #include <bit>
 #include <limits>
 
@@ -11,30 +10,6 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr int max_rank = 32;
-
-struct ElementInfo {
-  std::string_view name;
-  size_t bytes;
-};
-
-// In the order of ElementType's enumerators.
-constexpr std::array<ElementInfo, 17> elements{{{"undefined", 0},
-                                                {"f32", 4},
-                                                {"u8", 1},
-                                                {"i8", 1},
-                                                {"u16", 2},
-                                                {"i16", 2},
-                                                {"i32", 4},
-                                                {"i64", 8},
-                                                {"string", 0},
-                                                {"bool", 1},
-                                                {"f16", 2},
-                                                {"f64", 8},
-                                                {"u32", 4},
-                                                {"u64", 8},
-                                                {"complex64", 0},
-                                                {"complex128", 0},
-                                                {"bf16", 2}}};
 
 thread_local size_t arena_budget = std::numeric_limits<size_t>::max();
 
@@ -70,14 +45,7 @@ std::string typed_data(const onnx::TensorProto& proto, ElementType type) {
 
 }  // namespace
 
-std::string to_string(ElementType type) {
-  return size_t(type) < elements.size() ? std::string(elements[size_t(type)].name)
-                                        : fmt::format("type {}", int(type));
-}
-
-size_t element_bytes(ElementType type) {
-  return size_t(type) < elements.size() ? elements[size_t(type)].bytes : 0;
-}
+size_t element_bytes(ElementType type) { return type <= ElementType::bf16 ? info(type).bytes : 0; }
 
 ElementType element_type(int32_t number) {
   require(number > 0 && number < 64, "{} is no element type", number);
@@ -116,7 +84,7 @@ OnnxTensor take_tensor(onnx::TensorProto& proto, const ExternalReader& read_exte
     tensor.bytes = std::move(*proto.mutable_raw_data());
   }
   require(tensor.bytes.size() == size, "it claims to be {}{}, which takes {} bytes, but holds {}",
-          to_string(tensor.type), lockstep::to_string(tensor.shape), size, tensor.bytes.size());
+          to_string(tensor.type), to_string(tensor.shape), size, tensor.bytes.size());
   return tensor;
 }
 

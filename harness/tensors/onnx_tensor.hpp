@@ -4,33 +4,11 @@
 #include <string>
 #include <string_view>
 
+#include "engine/core/element_type.hpp"
 #include "engine/core/tensor.hpp"
 
 namespace lockstep::model {
 
-/// Numbered as in ONNX. Later numbers, such as those of 8-bit floats, may occur too.
-enum class ElementType : uint8_t {
-  undefined,
-  f32,
-  u8,
-  i8,
-  u16,
-  i16,
-  i32,
-  i64,
-  string,
-  boolean,
-  f16,
-  f64,
-  u32,
-  u64,
-  c64,
-  c128,
-  bf16,
-};
-
-/// "f32", "bool", or "type 17" for a number that has no name here.
-std::string to_string(ElementType type);
 /// 0 for a type that is not decoded: strings, complex numbers, and 8-bit and 4-bit floats.
 size_t element_bytes(ElementType type);
 

@@ -85,8 +85,8 @@ class Table final : public nlohmann::json_sax<nlohmann::json> {
 };
 
 DumpTensor tensor_of(const Entry& entry) {
-  using enum StoredType;
-  static const std::map<std::string_view, StoredType> types{
+  using enum ElementType;
+  static const std::map<std::string_view, ElementType> types{
       {"F64", f64},         {"F32", f32},         {"F16", f16}, {"BF16", bf16},
       {"F8_E4M3", f8_e4m3}, {"F8_E5M2", f8_e5m2}, {"C64", f32}, {"I8", i8},
       {"I16", i16},         {"I32", i32},         {"I64", i64}, {"U8", u8},

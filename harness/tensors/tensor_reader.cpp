@@ -8,11 +8,9 @@
 namespace lockstep {
 namespace {
 
-DType nearest_dtype(StoredType type) {
-  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
-    if (info(dtype).name == info(type).name) return dtype;
-  }
-  if (!is_real(type)) return DType::i32;
+DType nearest_dtype(ElementType type) {
+  if (const std::optional<DType> same = as_dtype(type)) return *same;
+  if (!is_float(type)) return DType::i32;
   return info(type).bytes == 1 ? DType::f32 : DType::f64;
 }
 
@@ -26,14 +24,15 @@ TensorReader::TensorReader(const DumpTensor& tensor)
   if (!tensor.column_major) return;
   // The two parts of a complex number stay together.
   const Shape shape(tensor.shape.begin(), tensor.shape.end() - (tensor.complex ? 1 : 0));
-  source_ = from_column_major(std::move(source_), shape, type_.bytes * (tensor.complex ? 2 : 1));
+  source_ =
+      from_column_major(std::move(source_), shape, int64_t(type_.bytes) * (tensor.complex ? 2 : 1));
 }
 
 void TensorReader::read(int64_t first, std::span<double> values) {
   piece_.resize(values.size() * type_.bytes);
-  formats::at_place(place_, [&] { source_->read(first * type_.bytes, piece_); });
-  for (auto element = piece_.begin(); swapped_ && element != piece_.end(); element += type_.bytes) {
-    std::reverse(element, element + type_.bytes);
+  formats::at_place(place_, [&] { source_->read(first * int64_t(type_.bytes), piece_); });
+  for (size_t at = 0; swapped_ && at < piece_.size(); at += type_.bytes) {
+    std::ranges::reverse(std::span(piece_).subspan(at, type_.bytes));
   }
   type_.decode(piece_.data(), values);
 }

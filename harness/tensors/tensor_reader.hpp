@@ -15,7 +15,7 @@ class TensorReader {
   long double exact(int64_t in_piece) const { return type_.exact(&piece_[in_piece * type_.bytes]); }
 
  private:
-  const StoredTypeInfo& type_;
+  const ElementInfo& type_;
   bool swapped_;
   std::string place_;
   std::unique_ptr<ByteSource> source_;

@@ -178,6 +178,7 @@ TEST_F(Goldens, EditedWithAnotherTool) {
 TEST_F(Goldens, ALaterFormatIsNeitherReadNorOverwritten) {
   Group root = read_hdf5(op_golden);
   root.attributes["version"] = "99";
+  std::filesystem::remove(op_golden);
   write_hdf5(op_golden, root);
   const std::string before = read_file(op_golden);
   expect_unusable(op_golden, "format version '99'");

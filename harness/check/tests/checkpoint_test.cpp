@@ -260,11 +260,14 @@ TEST_F(Checkpoints, ATruncatedAlteredOrForeignFileIsRefused) {
   write_file(saved, whole.substr(0, whole.size() - 1));
   expect_error(eval(), saved + ": damaged or not HDF5: truncated file");
   root.groups["tensors"].tensors.erase("conv.bias.m");
+  std::filesystem::remove(saved);
   write_hdf5(saved, root);
   expect_error(eval(), saved + ": damaged: it has been altered");
   root.attributes["version"] = "99";
+  std::filesystem::remove(saved);
   write_hdf5(saved, root);
   expect_error(eval(), "format version '99'");
+  std::filesystem::remove(saved);
   write_hdf5(saved, {});
   expect_error(eval(), "not a Lockstep checkpoint");
 }

@@ -16,7 +16,7 @@ find_package(fmt REQUIRED)
 set(clang ${LOCKSTEP_FUZZ_COMPILER} -std=c++20 -O1 -g -D_GLIBCXX_ASSERTIONS
     -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -I${PROJECT_SOURCE_DIR})
 foreach(source tensors/byte_source tensors/formats diff/name_map tensors/npy tensors/safetensors
-               tensors/stored_type tensors/tensor_reader tensors/window)
+               tensors/tensor_reader tensors/window)
   cmake_path(GET source STEM name)
   add_custom_command(OUTPUT ${name}.o
     COMMAND ${clang} -MD -MF ${name}.d -c ${CMAKE_CURRENT_SOURCE_DIR}/../../${source}.cpp
@@ -25,7 +25,7 @@ foreach(source tensors/byte_source tensors/formats diff/name_map tensors/npy ten
   list(APPEND objects ${name}.o)
 endforeach()
 
-foreach(parser npy safetensors name_map lzf)
+foreach(parser npy safetensors name_map)
   add_custom_command(OUTPUT fuzz_${parser}
     COMMAND ${clang} -DLOCKSTEP_FUZZ_PARSER=${parser} ${CMAKE_CURRENT_SOURCE_DIR}/parsers.cpp
             ${objects} $<TARGET_FILE:lockstep_engine> $<TARGET_FILE:fmt::fmt>
@@ -39,7 +39,7 @@ foreach(parser npy safetensors name_map lzf)
 endforeach()
 set(seeds ${PROJECT_SOURCE_DIR}/harness/tests/data/dumps)
 add_custom_target(fuzz_parsers
-  COMMAND ${CMAKE_COMMAND} -E make_directory corpus/npy corpus/safetensors corpus/name_map corpus/lzf
+  COMMAND ${CMAKE_COMMAND} -E make_directory corpus/npy corpus/safetensors corpus/name_map
   COMMAND ${CMAKE_COMMAND} -E copy ${seeds}/kinds.safetensors corpus/safetensors
   COMMAND ${CMAKE_COMMAND} -E chdir corpus/npy ${CMAKE_COMMAND} -E tar xf ${seeds}/kinds.npz
   ${runs} DEPENDS ${programs} USES_TERMINAL)

@@ -1,8 +1,6 @@
 // A libFuzzer target for each parser of ours, chosen by LOCKSTEP_FUZZ_PARSER when it is compiled.
 // Any input may be refused with InputError. Anything else is a finding.
 
-#include <cstdlib>
-
 #include "harness/diff/name_map.hpp"
 #include "harness/tensors/formats.hpp"
 #include "harness/tensors/tensor_reader.hpp"
@@ -30,12 +28,6 @@ void safetensors(const std::string& bytes) {
 }
 
 void name_map(const std::string& bytes) { parse_name_map(bytes, "map"); }
-
-void lzf(const std::string& bytes) {
-  const std::vector<uint8_t> packed(bytes.begin(), bytes.end());
-  std::vector<uint8_t> output(2 * packed.size());
-  if (formats::unpack_lzf(packed, output) > output.size()) std::abort();
-}
 
 }  // namespace lockstep::fuzz
 

@@ -11,6 +11,8 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/text.hpp"
+#include "engine/io/hdf5.hpp"
+#include "engine/io/hdf5_library.hpp"
 #include "harness/tensors/dump.hpp"
 #include "harness/tensors/window.hpp"
 #include "harness/tests/support.hpp"
@@ -19,6 +21,7 @@ namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace std::string_literals;
 using Named = std::vector<NamedTensor>;
 using Words = std::vector<std::string>;
 using testing::ElementsAre;
@@ -98,13 +101,13 @@ class Diff : public testing::Test {
     return scratch / name;
   }
 
-  /// "pass", or "CAUSE in FIRST", or "error".
+  /// "pass", or "CAUSE in FIRST", or "error", or "inconclusive".
   std::string files(const std::string& expected, const std::string& actual, Words flags = {}) {
     flags.insert(flags.begin(), {"diff", expected, actual, "--json", scratch / "result.json"});
     last = lockstep(flags);
     const auto json = nlohmann::json::parse(read_file(scratch / "result.json"));
     std::string verdict = json["verdict"];
-    EXPECT_EQ(Words({"pass", "fail", "error"}).at(last.exit), verdict);
+    EXPECT_EQ(Words({"pass", "fail", "error", "inconclusive"}).at(last.exit), verdict);
     if (verdict == "pass") {
       EXPECT_TRUE(json.at("first").is_null() && json.at("cause").is_null());
     }
@@ -144,23 +147,11 @@ TEST_F(Diff, ReadsTheRightValuesFromEveryFormat) {
       if (stored.name == "empty") expected = {};
       EXPECT_EQ(tensor.values, expected) << file << ": " << stored.name;
     }
-    EXPECT_EQ(files(fixtures + file, fixtures + "kinds.npz", {"--exact"}), "pass") << last.out;
+    const std::string copy = scratch.write("copy.npy", read_file(fixtures + "kinds.npz"));
+    EXPECT_EQ(files(fixtures + file, copy, {"--exact", "--common"}), "pass") << last.out;
   }
-  EXPECT_THAT(last.out, AllOf(HasSubstr("only in actual: z/f64, f16"), HasSubstr("a pickle")));
   EXPECT_EQ(names_of(open_dump(fixtures + "kinds.h5").tensors),
             names_of(open_dump(fixtures + "kinds.npz").tensors));
-}
-
-TEST_F(Diff, DecodesEightBitFloats) {
-  const auto values_of = [](StoredType type, const std::string& bytes) {
-    std::vector<double> values(bytes.size());
-    info(type).decode(reinterpret_cast<const std::byte*>(bytes.data()), values);
-    return values;
-  };
-  EXPECT_THAT(values_of(StoredType::f8_e4m3, "\x01\xB8\x7E\x7F"),
-              ElementsAre(0x1p-9, -1, 448, testing::IsNan()));
-  EXPECT_THAT(values_of(StoredType::f8_e5m2, "\x01\xBC\x7B\x7C"),
-              ElementsAre(0x1p-16, -1, 57344, HUGE_VAL));
 }
 
 TEST_F(Diff, GoesByContentAndPassesOverClutter) {
@@ -171,12 +162,9 @@ TEST_F(Diff, GoesByContentAndPassesOverClutter) {
   scratch.write("expected/notes.txt", "\nrun 3");
   fs::create_directory_symlink(expected, expected + "/deep/again");
   EXPECT_EQ(files(expected, actual), "pass");
-  EXPECT_THAT(last.out, AllOf(HasSubstr("2 tensors agree exactly; 1 entry was not compared"),
-                              HasSubstr("notes.txt")));
-  EXPECT_EQ(files(fixtures + "kinds.h5", scratch.write("x.npy", read_file(fixtures + "kinds.npz"))),
-            "pass");
+  EXPECT_THAT(last.out, AllOf(HasSubstr("2 tensors agree exactly"), HasSubstr("notes.txt")));
   scratch.write("expected/c.npy", "");
-  expect_refused(expected, "c.npy: it is empty");
+  expect_refused(expected, "c.npy: the file is empty");
 }
 
 TEST_F(Diff, TransposesInWindowsOfAnySize) {
@@ -241,9 +229,10 @@ TEST_F(Diff, NumbersInNamesSortAsNumbers) {
 TEST_F(Diff, MatchesNamesButNeverDifferentLayers) {
   EXPECT_EQ(dumps(named({"input", "model.a.w", "model.b"}), named({"input", "net/a/w:0", "net/b"})),
             "pass");
-  EXPECT_EQ(dumps(named({"0_a", "1_b"}), named({"a", "b", "c"})), "pass");
+  EXPECT_EQ(dumps(named({"0_a", "1_b"}), named({"a", "b"})), "pass");
+  EXPECT_EQ(dumps(named({"fc", ""}), named({"fc", ""})), "pass");
   EXPECT_EQ(dumps(named({"l1.out", "l2.out"}), named({"l1.out", "l3.out"})), "missing in l2.out");
-  EXPECT_THAT(last.out, HasSubstr("only in actual: l3.out"));
+  EXPECT_THAT(last.out, HasSubstr("l3.out: only in actual"));
   EXPECT_EQ(dumps(named({"l1.out"}), named({"l2.out"})), "missing in l1.out");
   EXPECT_EQ(dumps(named({"conv_1", "conv_2"}), named({"fc_1", "fc_2"})), "missing in conv_1");
   EXPECT_EQ(dumps(named({"a", "b", "c", "module.d"}), named({"a", "b", "c", "d"})), "pass");
@@ -260,11 +249,123 @@ TEST_F(Diff, AnAccentMayBeStoredApartFromItsLetter) {
   EXPECT_EQ(dumps(apart, named({"u\u0308", "o\u03081"}), {"--map", map}), "pass") << last.err;
 }
 
-TEST_F(Diff, AJsonFileBesideTheTensorsIsNoSafetensorsFile) {
-  const std::string dump = folder("dump", named({"a"}));
-  scratch.write("dump/config.json", R"({"cfg": {"layers": 2}})");
-  EXPECT_EQ(files(dump, dump), "pass") << last.err;
-  EXPECT_THAT(last.out, HasSubstr("config.json"));
+TEST_F(Diff, AgreementWithoutNumbersEarnsNoPass) {
+  const double nan = std::nan("");
+  const auto both = [&](const Words& names, const std::vector<double>& second) {
+    Named tensors = named(names);
+    tensors[1].tensor = {{DType::f32, {std::ssize(second)}}, second};
+    return dumps(tensors, tensors);
+  };
+  for (const std::vector<double>& out :
+       {std::vector{nan, nan}, {nan, 0}, {HUGE_VAL, -HUGE_VAL}, {-HUGE_VAL}}) {
+    EXPECT_EQ(both({"fc", "out"}, out), "inconclusive") << out[0];
+  }
+  EXPECT_EQ(both({"fc", "out"}, {nan, nan, 0.5}), "pass");
+  EXPECT_EQ(both({"fc", "mask"}, {-HUGE_VAL}), "pass");
+  EXPECT_EQ(both({"fc", "scores", "out"}, {-HUGE_VAL}), "pass");
+  EXPECT_EQ(both({"input", "mask"}, {-HUGE_VAL}), "inconclusive");
+  EXPECT_EQ(both({"fc", "boxes"}, {}), "pass");
+  EXPECT_EQ(both({"input", "boxes"}, {}), "inconclusive");
+  EXPECT_EQ(pair(normal(1), normal(2), {"--atol", "100"}), "inconclusive");
+}
+
+TEST_F(Diff, TheInputsAloneEarnNoPassAndAnExtraTensorNeedsALaterOne) {
+  const auto verdict = [&](const char* expected, const char* actual, const Words& flags = {}) {
+    const auto tensors = [](const char* names) {
+      Named all = named(split(names, " "));
+      for (auto& [name, x] : all) x = as(DType::f32, normal(1), name == "nan" ? std::nan("") : 1);
+      return all;
+    };
+    return dumps(tensors(expected), tensors(actual), flags);
+  };
+  for (const char* inputs : {"x", "input_ids attention_mask labels", "body/0_input"}) {
+    EXPECT_EQ(verdict(inputs, inputs), "inconclusive") << inputs;
+  }
+  EXPECT_EQ(verdict("input fc", "input", {"--common"}), "inconclusive");
+  EXPECT_EQ(verdict("fc1/input fc2/input", "fc1/input fc2/input"), "pass");
+  EXPECT_EQ(verdict("b", "input a b"), "pass");
+  EXPECT_EQ(verdict("logits", "logits debug"), "pass");
+  EXPECT_EQ(verdict("b", "nan b"), "inconclusive");
+  EXPECT_EQ(verdict("output_1", "output_0 output_1"), "inconclusive");
+  EXPECT_EQ(verdict("input a", "input a b"), "inconclusive");
+  EXPECT_EQ(verdict("input a", "input a b", {"--common"}), "pass");
+  EXPECT_EQ(verdict("a b", "net.a net.b", {"--map", scratch.write("map", "b = -")}), "pass");
+}
+
+TEST_F(Diff, AFileAgainstItselfEarnsNoPass) {
+  const std::string expected = folder("expected", named({"input", "a", "b"}));
+  EXPECT_EQ(files(expected, expected + "/../expected"), "inconclusive");
+  for (const std::string name : {"/input.npy", "/b.npy"}) {
+    const std::string actual = folder("actual", named({"input", "a", "b"}));
+    fs::remove(actual + name);
+    fs::create_hard_link(expected + name, actual + name);
+    EXPECT_EQ(files(expected, actual), name == "/b.npy" ? "inconclusive" : "pass");
+  }
+  const std::string two = npz("two.npz", {{"cpu", normal(1)}, {"gpu", normal(1)}});
+  EXPECT_EQ(files(two, two, {"--common", "--map", scratch.write("map", "cpu = gpu")}), "pass");
+}
+
+TEST_F(Diff, ASkippedEntryThatMayHoldResultsIsNotJudged) {
+  const auto beside = [&](const std::string& name, const std::string& text, const char* other,
+                          const Words& flags = {}) {
+    const Words sides{folder("expected", named({"a"})), folder("actual", named({"a"}))};
+    scratch.write("expected/" + name, text);
+    scratch.write("actual/" + name, other);
+    return files(sides[0], sides[1], flags);
+  };
+  for (const auto& [name, text] : {std::pair{"out.bin", "abcd"},
+                                   {"out", "\xCD\xCC\x8C\x3F"},
+                                   {"out.pkl", "\x80\4\x95"},
+                                   {"fc.txt", "1.5 nan\n2 3"},
+                                   {"run.json", R"({"name": "a", "loss": 0.3})"}}) {
+    EXPECT_EQ(beside(name, text, "1", {"--common"}), "inconclusive") << name;
+    EXPECT_EQ(beside(name, text, text), "pass") << name;
+    EXPECT_EQ(beside(name, text, "1", {"--map", scratch.write("map", name + " = -"s)}), "pass");
+  }
+  EXPECT_EQ(beside("README", "caf\xE9", "1"), "pass");
+  EXPECT_EQ(beside("run.txt", "torch 2.1 on cpu", "the port"), "pass");
+  EXPECT_EQ(beside("config.json", R"({"cfg": {"eps": 1e-5}})", "{}"), "pass");
+}
+
+TEST_F(Diff, ComparesHdf5AttributesRecordsAndLinks) {
+  using hdf5::Id;
+  // Each is one of our own dumps, with a record of two floats and an attribute added.
+  const auto dump = [&](const char* name, const Words& fields, double second, const char* attribute,
+                        double value) {
+    const std::string path = scratch / name;
+    fs::remove(path);
+    write_hdf5(path, {.tensors = {{"fc", normal(1)}}});
+    const Id file(H5Fopen(path.c_str(), H5F_ACC_RDWR, H5P_DEFAULT));
+    const Id one(H5Screate(H5S_SCALAR));
+    const Id record(H5Tcreate(H5T_COMPOUND, 16));
+    for (const size_t i : {0, 1}) H5Tinsert(record, fields[i].c_str(), 8 * i, H5T_NATIVE_DOUBLE);
+    H5Dwrite(Id(H5Dcreate1(file, "z", record, one, H5P_DEFAULT)), record, H5S_ALL, H5S_ALL,
+             H5P_DEFAULT, std::array{0.5, second}.data());
+    H5Awrite(Id(H5Acreate1(file, attribute, H5T_NATIVE_DOUBLE, one, H5P_DEFAULT)),
+             H5T_NATIVE_DOUBLE, &value);
+    return path;
+  };
+  const auto verdict = [&](const Words& fields, double second, const char* attribute,
+                           double value) {
+    return files(dump("a.h5", fields, 0.25, attribute, 0.3),
+                 dump("b.h5", fields, second, attribute, value));
+  };
+  EXPECT_THAT(verdict({"real", "imag"}, -0.25, "loss", 0.3), testing::EndsWith(" in z"));
+  EXPECT_THAT(verdict({"box", "score"}, -0.25, "loss", 0.3), testing::EndsWith(" in z/score"));
+  EXPECT_EQ(verdict({"r", "i"}, 0.25, "loss", std::nan("")), "non-finite in @loss");
+  for (const char* bookkeeping : {"_FillValue", "MATLAB_int_decode", "wall_time"}) {
+    EXPECT_EQ(verdict({"r", "i"}, 0.25, bookkeeping, std::nan("")), "pass") << last.out;
+  }
+  EXPECT_EQ(verdict({"r", "i"}, 0.25, "loss", 0.3), "pass");
+  EXPECT_EQ(files(scratch / "a.h5", dump("b.h5", {"r", "i"}, 0.25, "seed", 1)), "inconclusive");
+  {
+    const Id file(H5Fcreate((scratch / "c.h5").c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT));
+    H5Lcreate_external("a.h5", "fc", file, "fc", H5P_DEFAULT, H5P_DEFAULT);
+    H5Lcreate_external("gone.h5", "w", file, "w", H5P_DEFAULT, H5P_DEFAULT);
+  }
+  EXPECT_EQ(files(scratch / "b.h5", scratch / "c.h5"), "missing in z");
+  EXPECT_THAT(last.out, testing::ContainsRegex("OPEN  entry w in .*: a broken link"));
+  EXPECT_EQ(files(scratch / "a.h5", scratch / "c.h5", {"--common"}), "inconclusive");
 }
 
 TEST_F(Diff, WarnsOfAWrongSliceThatIsTooSmallToFail) {
@@ -294,9 +395,8 @@ TEST_F(Diff, TakesAMapAsEditorsSaveIt) {
                  {"--map", scratch.write("map", text)});
   };
   for (const char* text :
-       {"\xEF\xBB\xBF# names\r\n'a b' = é\r\n\r\nenc.* -> e*/out \r\nstep\t-",
-        "Expected;Actual\r\"a b\";\xE9\renc.*,e*/out\rstep: -\r",
-        "a b,é,\nenc.*,e*/out,\nstep,-,\n", R"({"a b":"é", "enc.*": "e*/out", "step": "-"})",
+       {"\xEF\xBB\xBF# names\r\n\"a b\" = é\r\n\r\nenc.*=e*/out # blocks\r\nstep\t= -",
+        "expected,actual\na b,é,\n\"enc.*\",e*/out,\nstep,-,\n",
         R"( {"a b": "\u00e9", "enc.*": "e*\/out", "step": "-"})"}) {
     EXPECT_EQ(with_map(text), "pass") << last.err;
   }
@@ -304,7 +404,10 @@ TEST_F(Diff, TakesAMapAsEditorsSaveIt) {
   for (const auto& [text, message] : {std::pair{"\nstap = é", "map:2: "},
                                       {"stap = é", "did you mean 'step'?"},
                                       {"enc.1 = é\nenc.2 = é", "already covers 'é'"},
-                                      {"a b = é", "map:1: a line must be"}}) {
+                                      {"step -> é", "map:1: a line must be"},
+                                      {R"({"step": ["é"]})", "must be a name"},
+                                      {R"({"step": "é",})", "not valid JSON"},
+                                      {"step = \xE9", "map: offset 7: "}}) {
     EXPECT_EQ(with_map(text), "error");
     EXPECT_THAT(last.err, HasSubstr(message));
   }
@@ -465,7 +568,7 @@ TEST_F(Diff, RefusesBadFilesAndSaysWhy) {
            {"\x80\4\x95", "a pickle"},
            {read_file(zip("model.pt", {{"model/data.pkl", "\x80\2"}})), "a pickle"},
            {read_file(zip("two", {{"a.npy", npy("u1", "", "1")}, {"a", npy("u1", "", "2")}})),
-            "two tensors named 'a'"},
+            "two tensors are named 'a'"},
            {safetensors(table("2", "0,8"), 7), "a: the file is cut short"},
            {safetensors(table("2", "0,4"), 4), "needs 8 bytes"},
            {safetensors(table("2,-1", "0,8"), 8), "whole numbers"},
@@ -512,21 +615,23 @@ TEST_F(Diff, DamageNeverCrashesAndACutFileIsNeverRead) {
       for (int i = 0; i <= trial % 3; ++i) {
         bytes[random.below(std::ssize(bytes))] = char(random.word());
       }
-      EXPECT_LE(exit_with(bytes), 2);
+      EXPECT_LE(exit_with(bytes), 3);
     }
   }
 }
 
 TEST_F(Diff, DamageThatCrashesHdf5IsBadInputToo) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  const std::string file = fixtures + "damaged.h5";
+  const Words reports{"--junit", scratch / "result.xml"};
+  ASSERT_EQ(pair(normal(1), normal(1), reports), "pass");
+  const std::string file = scratch.write("a\nPASS.h5", read_file(fixtures + "damaged.h5"));
   const auto run = [&] {
-    last = lockstep({"diff", file, file, "--json", "/dev/stderr"});
+    files(file, file, reports);
     std::cerr << last.err;
-    std::exit(last.exit);
+    std::_Exit(last.exit);
   };
-  EXPECT_EXIT(run(), testing::ExitedWithCode(2),
-              R"(damaged.h5: .*damaged.*"verdict": "error".*"error": "[^"]*damaged.h5)");
+  EXPECT_EXIT(run(), testing::ExitedWithCode(2), "^lockstep: [^\n]*PASS.h5: .*damaged");
+  EXPECT_THAT(read_file(scratch / "result.json"), HasSubstr(R"("verdict": "error")"));
+  EXPECT_THAT(read_file(scratch / "result.xml"), HasSubstr("<error"));
 }
 
 TEST_F(Diff, SaysThatAnHdf5FileIsStillBeingWritten) {
@@ -541,7 +646,8 @@ TEST_F(Diff, TheDocumentMayGoIntoAPipe) {
   std::array<int, 2> ends{};
   ASSERT_EQ(pipe(ends.data()), 0);
   const std::string file = fixtures + "one.pb";
-  last = lockstep({"diff", file, file, "--json", fmt::format("/dev/fd/{}", ends[1])});
+  const std::string copy = scratch.write("copy.pb", read_file(file));
+  last = lockstep({"diff", file, copy, "--json", fmt::format("/dev/fd/{}", ends[1])});
   close(ends[1]);
   EXPECT_EQ(last.exit, 0) << last.err;
   EXPECT_THAT(read_file(fmt::format("/dev/fd/{}", ends[0])), HasSubstr(R"("verdict": "pass")"));

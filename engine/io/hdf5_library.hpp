@@ -7,9 +7,12 @@
 #include <string>
 #include <vector>
 
-namespace lockstep::formats::hdf5 {
+#include "engine/core/tensor.hpp"
 
-/// Throws the library's latest error as InputError.
+namespace lockstep::hdf5 {
+
+/// Throws the library's latest error as InputError, or as ForeignFile if another program has locked
+/// the file. The caller adds the file's name.
 [[noreturn]] void throw_error();
 
 template <class Status>
@@ -31,7 +34,10 @@ class Id {
   hid_t id_;
 };
 
-/// For reading, with h5py's LZF filter at hand.
+/// Keeps the library from printing its errors. It must come before any other call.
+void silence();
+
+/// For reading.
 Id open_file(const std::filesystem::path& file);
 
 struct Link {
@@ -41,7 +47,11 @@ struct Link {
   int64_t order;
 };
 
-/// In the order of creation, if the group tracks that.
-std::vector<Link> links_of(const Id& group);
+/// In the order of creation, if the group tracks that. Throws InputError if it has more than `most`.
+std::vector<Link> links_of(hid_t group, size_t most = SIZE_MAX);
 
-}  // namespace lockstep::formats::hdf5
+std::vector<std::string> attribute_names(hid_t object);
+
+Shape shape_of(hid_t space);
+
+}  // namespace lockstep::hdf5
