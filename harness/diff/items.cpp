@@ -84,6 +84,7 @@ class ItemRules {
     for (const SkippedEntry& entry : other.skipped) others[entry.name] = &entry;
     for (const SkippedEntry& entry : dump.skipped) {
       Item& item = list_.add("entry", fmt::format("{} in {}", entry.name, dump.path));
+      const std::string both = fmt::format("{} or {}", item.name, other.path);
       const SkippedEntry* twin = others[entry.name];
       if (!entry.may_hold_numbers) {
         item.waive(entry.reason);
@@ -92,7 +93,7 @@ class ItemRules {
       } else if (!twin && only_common_) {
         item.waive(by_common);
       } else if (twin && twin->origin != entry.origin &&
-                 formats::at_place(item.name, [&] { return same_bytes(entry, *twin); })) {
+                 formats::at_place(both, [&] { return same_bytes(entry, *twin); })) {
         item.waive("not read as a tensor, but the same bytes on both sides");  // they may be NaN
       } else {
         item.cannot_judge(
@@ -105,7 +106,8 @@ class ItemRules {
   void require_outputs() {
     // A file of one tensor is what the user asked about, whatever it is called.
     if (report_.expected.nameless || report_.actual.nameless) return;
-    if (last_computed_ || report_.first() || list_.count(State::passed) == 0) return;
+    if (last_computed_ || report_.first() || report_.count(TensorStatus::not_judged) > 0) return;
+    if (list_.count(State::passed) == 0) return;
     list_.add("dump", report_.expected.path)
         .cannot_judge(
             {"only inputs or attributes were compared",

@@ -35,6 +35,18 @@ std::string identity_of(const std::filesystem::path& file) {
   return fmt::format("{}:{}:", status.st_dev, status.st_ino);
 }
 
+std::string read_header(ByteSource& source, int64_t size, int64_t offset, int64_t digits,
+                        int64_t limit) {
+  const std::string bytes = source.read_string(offset, digits);
+  uint64_t length = 0;
+  for (size_t i = bytes.size(); i-- > 0;) length = length << 8 | uint8_t(bytes[i]);
+  require(length <= uint64_t(limit), "offset {}: the header claims {} bytes, and the limit is {}",
+          offset, length, limit);
+  const int64_t end = offset + digits + int64_t(length);
+  require(end <= size, "cut short: the header needs {} bytes, and there are {}", end, size);
+  return source.read_string(offset + digits, int64_t(length));
+}
+
 void require_plausible(double unpacked_bytes, const std::filesystem::path& file) {
   constexpr double free_bytes = 1 << 30;
   constexpr double best_ratio = 1100;  // deflate reaches 1032

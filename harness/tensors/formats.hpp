@@ -38,6 +38,10 @@ inline SkippedEntry without_numbers(std::string name, std::string reason) {
 /// The same for every path and link to a file.
 std::string identity_of(const std::filesystem::path& file);
 
+/// The header that follows a little-endian length of `digits` bytes at `offset`.
+std::string read_header(ByteSource& source, int64_t size, int64_t offset, int64_t digits,
+                        int64_t limit);
+
 /// Refuses a file that claims more than any correct compression could put in it.
 void require_plausible(double unpacked_bytes, const std::filesystem::path& file);
 

@@ -3,6 +3,7 @@
 #include <lzf.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <set>
 #include <utility>
@@ -121,23 +122,42 @@ Shape checked_chunks(const Id& dataset, size_t rank) {
   return chunk;
 }
 
-/// The library reads the fill value in place of a virtual dataset's source that is gone.
-void require_sources(const Id& dataset, const std::filesystem::path& file) {
+/// An external link may have led to another file.
+std::string origin_of(const Id& object) {
+  std::string file(checked(H5Fget_name(object, nullptr, 0)), '\0');
+  checked(H5Fget_name(object, file.data(), file.size() + 1));
+  H5O_info_t identity;
+  checked(H5Oget_info2(object, &identity, H5O_INFO_BASIC));
+  return identity_of(file) + std::to_string(identity.addr);
+}
+
+/// That of its source, if it is virtual and all of one other dataset. Every source must be there,
+/// since the library reads the fill value in place of one that is gone.
+std::string origin_of_data(const Id& dataset, const std::filesystem::path& file) {
   const Id creation(H5Dget_create_plist(dataset));
-  if (H5Pget_layout(creation) != H5D_VIRTUAL || std::getenv("HDF5_VDS_PREFIX")) return;
   size_t count = 0;
-  checked(H5Pget_virtual_count(creation, &count));
-  for (size_t i = 0; i < count; ++i) {
-    std::string name(checked(H5Pget_virtual_filename(creation, i, nullptr, 0)), '\0');
-    checked(H5Pget_virtual_filename(creation, i, name.data(), name.size() + 1));
-    const std::filesystem::path source = name;
-    const auto is_there = [&](const std::filesystem::path& path) {
-      return exists(path) || exists(file.parent_path() / path);
-    };
-    const bool is_pattern = name.find('%') != std::string::npos;
-    require(is_pattern || is_there(source) || is_there(source.filename()),
-            "its data is in '{}', which is missing", name);
+  if (H5Pget_layout(creation) == H5D_VIRTUAL && !std::getenv("HDF5_VDS_PREFIX")) {
+    checked(H5Pget_virtual_count(creation, &count));
   }
+  for (size_t i = 0; i < count; ++i) {
+    const auto text_of = [&](const auto& get) {
+      std::string text(checked(get(creation, i, nullptr, 0)), '\0');
+      checked(get(creation, i, text.data(), text.size() + 1));
+      return text;
+    };
+    const std::filesystem::path name = text_of(H5Pget_virtual_filename);
+    if (name.native().find('%') != std::string::npos) continue;  // a pattern
+    const std::array places{file.parent_path() / name, name, file.parent_path() / name.filename(),
+                            name.filename()};
+    const auto* found = std::ranges::find_if(places, [](const auto& path) { return exists(path); });
+    require(found != places.end(), "its data is in '{}', which is missing", name.string());
+    if (count > 1) continue;
+    const Id source(H5Dopen2(open_file(name == "." ? file : *found),
+                             text_of(H5Pget_virtual_dsetname).c_str(), H5P_DEFAULT));
+    const bool whole = shape_of(Id(H5Dget_space(source))) == shape_of(Id(H5Dget_space(dataset)));
+    if (whole) return origin_of(source);
+  }
+  return origin_of(dataset);
 }
 
 class DatasetSource final : public WindowedSource {
@@ -169,15 +189,6 @@ class DatasetSource final : public WindowedSource {
   Id dataset_;
   Id type_;
 };
-
-/// An external link may have led to another file.
-std::string origin_of(const Id& object) {
-  std::string file(checked(H5Fget_name(object, nullptr, 0)), '\0');
-  checked(H5Fget_name(object, file.data(), file.size() + 1));
-  H5O_info_t identity;
-  checked(H5Oget_info2(object, &identity, H5O_INFO_BASIC));
-  return identity_of(file) + std::to_string(identity.addr);
-}
 
 class Walk {
  public:
@@ -229,9 +240,8 @@ class Walk {
       return add(dump_, without_numbers(name, "without a shape"));
     }
     const Shape shape = shape_of(space);
-    add_values({.name = name, .origin = origin_of(dataset), .shape = shape},
+    add_values({.name = name, .origin = origin_of_data(dataset, path_), .shape = shape},
                Id(H5Dget_type(dataset)), [&](const Id& type) -> OpenBytes {
-                 require_sources(dataset, path_);
                  return [=, path = path_, file = file_,
                          chunk = checked_chunks(dataset, shape.size())] {
                    const Id reopened(H5Dopen2(file, name.c_str(), H5P_DEFAULT));

@@ -140,15 +140,9 @@ void add_npy(Dump& dump, const std::string& name, const OpenBytes& open, int64_t
   const int version = uint8_t(start[6]);
   require(version >= 1 && version <= 3, "offset 6: .npy version {} is unknown", version);
   const int64_t text_start = version == 1 ? 10 : 12;
-  const std::string digits = source->read_string(8, text_start - 8);
-  int64_t length = 0;
-  for (size_t i = digits.size(); i-- > 0;) length = length << 8 | uint8_t(digits[i]);
-  require(length <= max_npy_header, "offset 8: its header claims {} bytes, and the limit is {}",
-          length, max_npy_header);
-  const int64_t data_start = text_start + length;
-  require(data_start <= size, "it is cut short: its header needs {} bytes, and it has {}",
-          data_start, size);
-  const Header header = HeaderParser(source->read_string(text_start, length), text_start).parse();
+  const std::string text = read_header(*source, size, 8, text_start - 8, max_npy_header);
+  const int64_t data_start = text_start + std::ssize(text);
+  const Header header = HeaderParser(text, text_start).parse();
 
   const std::string descr = header.descr.value_or("");
   const std::string code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);

@@ -112,18 +112,10 @@ DumpTensor tensor_of(const Entry& entry) {
 }  // namespace
 
 void add_safetensors(Dump& dump, const OpenBytes& open, int64_t size) {
-  const std::unique_ptr<ByteSource> source = open();
-  const std::string digits = source->read_string(0, 8);
-  uint64_t length = 0;
-  for (size_t i = digits.size(); i-- > 0;) length = length << 8 | uint8_t(digits[i]);
-  require(length <= max_safetensors_header,
-          "offset 0: its safetensors header claims {} bytes, and the limit is {}", length,
-          max_safetensors_header);
-  const int64_t data_start = 8 + int64_t(length);
-  require(data_start <= size, "it is cut short: its header needs {} bytes, and it has {}",
-          data_start, size);
+  const std::string header = read_header(*open(), size, 0, 8, max_safetensors_header);
+  const int64_t data_start = 8 + std::ssize(header);
   Table table;
-  nlohmann::json::sax_parse(source->read_string(8, int64_t(length)), &table);
+  nlohmann::json::sax_parse(header, &table);
 
   // The format has the tensors fill the rest of the file, with no gap and no overlap.
   std::ranges::sort(table.entries, {}, &Entry::offsets);
