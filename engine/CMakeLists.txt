@@ -13,7 +13,16 @@ add_library(lockstep_base OBJECT)
 lockstep_compile(lockstep_base base WARM FOLDERS base)
 set_target_properties(lockstep_base PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(lockstep_base PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(lockstep_base PUBLIC fmt::fmt Threads::Threads ${UNISTRING_LIBRARY})
+target_link_libraries(lockstep_base PUBLIC fmt::fmt Threads::Threads ${UNISTRING_LIBRARY}
+                                           ${CMAKE_DL_LIBS})
+# It starts before every child process, so it loads nothing but the C library.
+add_executable(lockstep-keeper base/keeper/main.c)
+target_compile_definitions(lockstep-keeper PRIVATE _GNU_SOURCE)
+target_compile_options(lockstep-keeper PRIVATE -fno-sanitize=all)
+target_link_options(lockstep-keeper PRIVATE -fno-sanitize=all)
+set_target_properties(lockstep-keeper PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+add_dependencies(lockstep_base lockstep-keeper)
 lockstep_require_layers(engine/base engine/base)
 lockstep_require_layers(engine engine)
 
@@ -55,6 +64,7 @@ function(lockstep_backend_module name)
   add_dependencies(lockstep_modules lockstep_${name})
 endfunction()
 add_custom_target(lockstep_modules)
+add_dependencies(lockstep_modules lockstep-keeper)
 
 set(LOCKSTEP_DEVICE_KERNEL_DIR ${CMAKE_CURRENT_SOURCE_DIR}/backends/device/kernels)
 file(GLOB LOCKSTEP_DEVICE_KERNELS CONFIGURE_DEPENDS ${LOCKSTEP_DEVICE_KERNEL_DIR}/*.cl)

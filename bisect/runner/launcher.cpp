@@ -39,14 +39,13 @@ echo "$code $((end - start)) ended" >"$job/status"
                      process.time_limit.value_or(0), command);
 }
 
-/// SIGKILL would leave the job in the queue. So the launcher leaves our process group, and gets
-/// SIGTERM if we die.
+/// SIGKILL would leave the job in the queue, so the launcher gets SIGTERM first if we die.
 Process launcher_for(const std::string& launcher, const Process& process, const fs::path& script) {
-  return {.arguments = {"setsid", "setpriv", "--pdeathsig", "TERM", "sh", "-c",
-                        "exec env " + launcher + R"( "$0")", script},
+  return {.arguments = {"sh", "-c", "exec env " + launcher + R"( "$0")", script},
           .folder = process.folder,
           .environment = {"PWD=" + fs::absolute(process.folder).string()},
-          .on_wait = process.on_wait};
+          .on_wait = process.on_wait,
+          .grace = 20};
 }
 
 std::optional<Termination> read_status(const fs::path& file, const Process& process) {

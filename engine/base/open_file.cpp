@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "engine/base/error.hpp"
@@ -64,6 +66,18 @@ bool File::try_lock() const {
 
 void File::check(bool succeeded) const {
   if (!succeeded) fail("{}: {}", name_, std::strerror(errno));
+}
+
+std::pair<Descriptor, Descriptor> socket_pair() {
+  std::array ends{-1, -1};
+  socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
+  return {std::make_unique<File>(ends[0], "a socket"), std::make_unique<File>(ends[1], "a socket")};
+}
+
+std::pair<Descriptor, Descriptor> open_pipe() {
+  std::array ends{-1, -1};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) ends = {-1, -1};
+  return {std::make_unique<File>(ends[0], "a pipe"), std::make_unique<File>(ends[1], "a pipe")};
 }
 
 }  // namespace lockstep

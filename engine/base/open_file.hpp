@@ -1,8 +1,10 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace lockstep {
 
@@ -39,5 +41,12 @@ class File {
   std::string name_;
   int descriptor_;
 };
+
+using Descriptor = std::unique_ptr<File>;
+
+/// Two connected sockets.
+std::pair<Descriptor, Descriptor> socket_pair();
+/// The end to read, and the end to write.
+std::pair<Descriptor, Descriptor> open_pipe();
 
 }  // namespace lockstep

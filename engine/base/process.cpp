@@ -1,29 +1,44 @@
 #include "engine/base/process.hpp"
 
+#include <dlfcn.h>
 #include <fcntl.h>
+#include <link.h>
+#include <poll.h>
 #include <spawn.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
+#include <chrono>
 #include <csignal>
 #include <cstring>
-#include <future>
 
 #include "engine/base/error.hpp"
+#include "engine/base/keeper/news.h"
 #include "engine/base/text.hpp"
 
 namespace lockstep {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-using Seconds = std::chrono::duration<double>;
+/// This code is in the engine's library, or else in a program, in a folder beside lib/.
+fs::path find_keeper() {
+  static const char anchor = 0;
+  Dl_info unused{};
+  void* module = nullptr;
+  dladdr1(&anchor, &unused, &module, RTLD_DL_LINKMAP);
+  const std::string_view library = static_cast<const link_map*>(module)->l_name;
+  const fs::path file = fs::weakly_canonical(library.empty() ? "/proc/self/exe" : library);
+  return file.parent_path().parent_path() / "lib" / "lockstep-keeper";
+}
 
-std::vector<std::string> environment_with(std::vector<std::string> variables) {
+std::vector<std::string> environment_with(std::vector<std::string> variables, bool isolated) {
+  std::vector<std::string> dropped;
   // git sets these for its hooks and aliases.
-  std::vector<std::string> dropped{"GIT_DIR=",    "GIT_WORK_TREE=",  "GIT_INDEX_FILE=",
-                                   "GIT_PREFIX=", "GIT_COMMON_DIR=", "GIT_OBJECT_DIRECTORY="};
+  if (isolated) {
+    dropped = {"GIT_DIR=",    "GIT_WORK_TREE=",  "GIT_INDEX_FILE=",
+               "GIT_PREFIX=", "GIT_COMMON_DIR=", "GIT_OBJECT_DIRECTORY="};
+  }
   for (const std::string& own : variables) dropped.push_back(own.substr(0, own.find('=') + 1));
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view variable = *entry;
@@ -39,76 +54,56 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
   return pointers;
 }
 
-/// Group 0 is a new one. fork() would not be safe in a program that has started BLAS or OpenCL.
-pid_t spawn(const Process& process, const std::array<int, 3>& streams, pid_t group) {
-  std::vector<std::string> arguments = process.arguments;
-  std::vector<std::string> environment = environment_with(process.environment);
+/// fork() would not be safe in a program that has started BLAS or OpenCL.
+pid_t spawn_keeper(const Process& process, const Wiring& wiring, int lifeline) {
+  static const fs::path program = find_keeper();
+  std::vector<std::string> words{"keeper", std::to_string(lifeline)};
+  for (const int stream : wiring.streams) words.push_back(std::to_string(stream));
+  words.insert(words.end(), {std::to_string(process.grace), process.folder.string()});
+  words.insert(words.end(), process.arguments.begin(), process.arguments.end());
+  std::vector<std::string> environment = environment_with(process.environment, wiring.isolated);
+
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  for (int i = 0; i < 3; ++i) posix_spawn_file_actions_adddup2(&actions, streams[i], i);
-  posix_spawn_file_actions_addchdir_np(&actions, process.folder.c_str());
+  const auto hand_down = [&](int descriptor) {
+    if (descriptor >= 0) posix_spawn_file_actions_adddup2(&actions, descriptor, descriptor);
+  };
+  hand_down(lifeline);
+  std::ranges::for_each(wiring.streams, hand_down);
+  std::ranges::for_each(wiring.kept, hand_down);
 
   // With these blocked, a prompt on the terminal fails instead of stopping the process for ever.
   sigset_t blocked;
   sigemptyset(&blocked);
   sigaddset(&blocked, SIGTTIN);
   sigaddset(&blocked, SIGTTOU);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setsigmask(&attributes, &blocked);
-  posix_spawnattr_setpgroup(&attributes, group);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
+  posix_spawnattr_t isolation;
+  posix_spawnattr_init(&isolation);
+  posix_spawnattr_setsigmask(&isolation, &blocked);
+  posix_spawnattr_setflags(&isolation, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
 
-  pid_t child = 0;
-  const int error = posix_spawnp(&child, arguments[0].c_str(), &actions, &attributes,
-                                 pointers_to(arguments).data(), pointers_to(environment).data());
-  posix_spawnattr_destroy(&attributes);
+  pid_t keeper = 0;
+  const int error =
+      posix_spawn(&keeper, program.c_str(), &actions, wiring.isolated ? &isolation : nullptr,
+                  pointers_to(words).data(), pointers_to(environment).data());
+  posix_spawnattr_destroy(&isolation);
   posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) {
-    fail("cannot start {} in {}: {}", arguments[0], process.folder.string(), std::strerror(error));
-  }
-  return child;
+  require(error == 0, "cannot start {} through {}: {}", process.arguments[0], program.string(),
+          std::strerror(error));
+  return keeper;
 }
-
-/// The exit code, or -1 if the system did not keep it.
-int wait_for(pid_t child) {
-  int status = 0;
-  if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0) return -1;
-  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
-}
-
-/// Its leader is a shell that waits on a pipe from us, and kills the group when that closes.
-class ProcessGroup {
- public:
-  explicit ProcessGroup(const File& null) {
-    std::array ends{-1, -1};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0) fail("pipe: {}", std::strerror(errno));
-    const File reader(ends[0], "a pipe");
-    writer_.emplace(ends[1], "a pipe");
-    leader_ = spawn({{"sh", "-c", "trap '' HUP INT TERM; read _; kill -KILL 0"}, "/"},
-                    {reader.descriptor(), null.descriptor(), null.descriptor()}, 0);
-  }
-  ProcessGroup(const ProcessGroup&) = delete;
-  ProcessGroup& operator=(const ProcessGroup&) = delete;
-  ~ProcessGroup() {
-    kill(-leader_, SIGKILL);
-    wait_for(leader_);
-  }
-
-  pid_t id() const { return leader_; }
-
- private:
-  std::optional<File> writer_;
-  pid_t leader_ = 0;
-};
 
 }  // namespace
 
+std::string signal_name(int signal) {
+  const char* name = sigabbrev_np(signal);
+  return name ? fmt::format("SIG{}", name) : fmt::format("signal {}", signal);
+}
+
 std::string Termination::describe() const {
   if (hung) return fmt::format("hung, and was killed after {:.1f} s", seconds);
-  const char* signal = code > 128 ? sigabbrev_np(code - 128) : nullptr;
-  if (signal != nullptr) return fmt::format("died of SIG{}", signal);
-  return fmt::format("exited with {}", code);
+  const bool signalled = signal != 0 || (code > 128 && sigabbrev_np(code - 128) != nullptr);
+  return signalled ? "died of " + signal_name(code - 128) : fmt::format("exited with {}", code);
 }
 
 std::string failure_in(const Termination& termination, const File& errors) {
@@ -116,32 +111,64 @@ std::string failure_in(const Termination& termination, const File& errors) {
   return termination.describe() + (complaint.empty() ? "" : ": " + complaint);
 }
 
+Child::Child(const Process& process, const Wiring& wiring) {
+  auto [ours, theirs] = socket_pair();
+  lifeline_ = std::move(ours);
+  keeper_ = spawn_keeper(process, wiring, theirs->descriptor());
+  theirs.reset();
+  KeeperNews start{-ECHILD};
+  TEMP_FAILURE_RETRY(recv(descriptor(), &start, sizeof start, MSG_WAITALL));
+  pid_ = start.pid;
+  if (pid_ > 0) return;
+  end();
+  fail("cannot start {}{}: {}", process.arguments[0],
+       process.folder == "." ? "" : " in " + process.folder.string(), std::strerror(-pid_));
+}
+
+Child::~Child() { end(); }
+
+void Child::end() {
+  shutdown(descriptor(), SHUT_WR);
+  // A process that is stuck in a driver cannot be killed. Its keeper then waits without us.
+  pollfd closed{descriptor(), 0};
+  if (TEMP_FAILURE_RETRY(poll(&closed, 1, 30'000)) > 0) {
+    TEMP_FAILURE_RETRY(waitpid(keeper_, nullptr, 0));
+  }
+}
+
+void Child::update() {
+  while (!all_ended_) {
+    KeeperNews news{.code = 128 + SIGKILL, .signal = SIGKILL};  // its fate if its keeper is killed
+    const ssize_t count = recv(descriptor(), &news, sizeof news, MSG_DONTWAIT);
+    if (count < 0) return;
+    all_ended_ = count == 0;
+    const Termination ending{news.code, false, news.seconds, news.signal};
+    if (!termination_) {
+      termination_ = ending;
+    } else if (!all_ended_) {
+      failed_orphans_.push_back({news.pid, news.name, ending});
+    }
+  }
+}
+
+Termination Child::wait(const std::optional<double>& time_limit,
+                        const std::function<void()>& on_wait) {
+  for (const auto start = std::chrono::steady_clock::now();;) {
+    pollfd news{descriptor(), POLLIN};
+    poll(&news, 1, 50);
+    update();
+    if (termination_) return *termination_;
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    if (time_limit && elapsed.count() > *time_limit) return {128 + SIGKILL, true, *time_limit};
+    if (on_wait) on_wait();
+  }
+}
+
 Termination run_process(const Process& process, const File& output, const File& errors) {
   const File null("/dev/null", O_RDWR);
-  // A thread does the waiting, so that the time is exact. It is joined after the group is killed.
-  std::future<Termination> ending;
-  const ProcessGroup group(null);
-  const Clock::time_point start = Clock::now();
-  const auto elapsed = [start] { return Seconds(Clock::now() - start).count(); };
-  const pid_t child =
-      spawn(process, {null.descriptor(), output.descriptor(), errors.descriptor()}, group.id());
-  ending = std::async(std::launch::async, [=] {
-    const int code = wait_for(child);
-    return Termination{code, false, elapsed()};
-  });
-
-  while (ending.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
-    if (process.time_limit && elapsed() > *process.time_limit) {
-      // It may have moved to a group of its own, as timeout(1) does.
-      kill(-child, SIGKILL);
-      kill(child, SIGKILL);
-      return {128 + SIGKILL, true, *process.time_limit};
-    }
-    if (process.on_wait) process.on_wait();
-  }
-  const Termination termination = ending.get();
-  if (termination.code < 0) fail("exit codes are lost, since SIGCHLD is being ignored");
-  return termination;
+  Child child(process, {.streams = {null.descriptor(), output.descriptor(), errors.descriptor()},
+                        .isolated = true});
+  return child.wait(process.time_limit, process.on_wait);
 }
 
 }  // namespace lockstep

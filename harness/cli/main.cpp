@@ -10,8 +10,7 @@
 
 int main(int argc, char** argv) {
   using namespace lockstep;
-  adopt_command_line({argv, size_t(argc)});
-  const std::vector<std::string> arguments = adopt_worker_role({argv + 1, argv + argc});
+  const std::vector<std::string> arguments = adopt_command_line({argv, size_t(argc)});
   // Tensors come and go by the thousand, and handing each back to the system costs more than
   // filling it. A worker makes the same networks again and again, so it keeps large ones too.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <set>
 
 #include "engine/base/text.hpp"
@@ -65,6 +66,32 @@ std::vector<const Module*> providers(const std::vector<Module>& libraries,
   return found;
 }
 
+/// The same for every file of one implementation. MKL comes as several that load each other by name
+/// from one folder. Its two widths of integer give one symbol two meanings, so those are rivals.
+std::string blas_identity(const Module& library, bool has_lp64) {
+  const std::filesystem::path path = library.path;
+  const std::string name = library.soname.empty() ? path.filename().string() : library.soname;
+  const size_t version = name.find(".so");
+  const bool rival = has_lp64 && name.find("_ilp64") != std::string::npos;
+  if (!name.starts_with("libmkl_") || version == std::string::npos || rival) return library.path;
+  return path.parent_path() / ("libmkl" + name.substr(version));
+}
+
+/// One file for each implementation of BLAS.
+std::vector<const Module*> blas_implementations(const std::vector<Module>& libraries) {
+  std::vector<const Module*> found = providers(libraries, is_gemm);
+  const bool has_lp64 = std::ranges::any_of(
+      found, [](const Module* blas) { return family_of(*blas).ends_with("_lp64"); });
+  std::set<std::string> met;
+  std::erase_if(found, [&](const Module* blas) {
+    // These only pass calls on to a BLAS that they load as the program runs.
+    const bool dispatches =
+        blas->soname.starts_with("libflexiblas") || blas->soname.starts_with("libblastrampoline");
+    return dispatches || !met.insert(blas_identity(*blas, has_lp64)).second;
+  });
+  return found;
+}
+
 /// The widest vectors of a family of kernels, or of this processor.
 enum class Width : uint8_t { sse, avx, avx2, avx512 };
 constexpr std::array width_names{"SSE", "AVX", "AVX2", "AVX-512"};
@@ -92,21 +119,6 @@ Width width_of(const std::string& core) {
   return among(" HASWELL ZEN ") ? Width::avx2 : Width::avx512;
 }
 
-}  // namespace
-
-std::vector<Module> libraries_of(pid_t pid) {
-  std::set<std::string> with_code;
-  for (const Mapping& mapping : mappings_of(pid)) {
-    if (mapping.access.find('x') != std::string::npos) with_code.insert(mapping.path);
-  }
-  // A file may also be mapped only to be read, and one file may come in several pieces.
-  std::vector<Module> libraries;
-  for (Module& module : ProcessImage(pid).modules(is_telling)) {
-    if (with_code.erase(module.path) > 0) libraries.push_back(std::move(module));
-  }
-  return libraries;
-}
-
 void find_clashes(const std::vector<Module>& libraries, std::vector<Problem>& problems) {
   std::map<std::string, std::vector<const Module*>> families;
   for (const Module& library : libraries) {
@@ -121,7 +133,7 @@ void find_clashes(const std::vector<Module>& libraries, std::vector<Problem>& pr
          "keep one: take the packages that need it from one source, and check LD_LIBRARY_PATH and "
          "LD_PRELOAD. LD_DEBUG=files shows who loads each"});
   }
-  if (const auto blas = providers(libraries, is_gemm); blas.size() > 1) {
+  if (const auto blas = blas_implementations(libraries); blas.size() > 1) {
     problems.push_back(
         {"two-blas", fmt::format("{} BLAS libraries are loaded: {}", blas.size(), paths_of(blas)),
          "link everything against one. The order of loading decides whose GEMM "
@@ -184,6 +196,35 @@ void find_old_driver(const std::vector<Module>& libraries, std::vector<Problem>&
                      "program finds no GPU, and may quietly run on the CPU",
                      runtime, *driver / 1000)});
   }
+}
+
+}  // namespace
+
+std::vector<Module> libraries_of(pid_t pid) {
+  std::set<std::string> with_code;
+  for (const Mapping& mapping : mappings_of(pid)) {
+    if (mapping.access.find('x') != std::string::npos) with_code.insert(mapping.path);
+  }
+  // A file may also be mapped only to be read, and one file may come in several pieces.
+  std::vector<Module> libraries;
+  for (Module& module : ProcessImage(pid).modules(is_telling)) {
+    if (with_code.erase(module.path) > 0) libraries.push_back(std::move(module));
+  }
+  return libraries;
+}
+
+Examination examine_libraries(pid_t pid) {
+  Examination result{"libraries"};
+  const std::vector<Module> libraries = libraries_of(pid);
+  for (const Module& library : libraries) {
+    // Code that was generated at run time has no file either.
+    if (library.readable || library.path.find(".so") == std::string::npos) continue;
+    result.unchecked.push_back(library.path + ": the file is gone, or cannot be read from here");
+  }
+  find_clashes(libraries, result.problems);
+  find_slow_blas(pid, libraries, result.problems, result.unchecked);
+  find_old_driver(libraries, result.problems);
+  return result;
 }
 
 }  // namespace lockstep

@@ -55,6 +55,10 @@ void read_section(Elf* elf, Elf_Scn* section, GElf_Addr bias, bool (*wanted)(std
       if (entry.d_tag == DT_SONAME) module.soname = text(entry.d_un.d_val);
       if (entry.d_tag == DT_NEEDED) module.needs.emplace_back(text(entry.d_un.d_val));
     }
+  } else if (header.sh_type == SHT_INIT_ARRAY) {
+    for (uint64_t at = 0; at < header.sh_size; at += sizeof at) {
+      module.constructors.push_back(bias + header.sh_addr + at);
+    }
   } else if (header.sh_type == SHT_DYNSYM || header.sh_type == SHT_SYMTAB) {
     GElf_Sym symbol{};
     for (int i = 0; gelf_getsym(elf_getdata(section, nullptr), i, &symbol); ++i) {
@@ -84,11 +88,12 @@ std::vector<Module> ProcessImage::modules(bool (*wanted)(std::string_view)) cons
         dwfl_module_info(module, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr);
     GElf_Addr bias = 0;
     Elf* elf = path.starts_with("/dev/") ? nullptr : dwfl_module_getelf(module, &bias);
-    if (!elf) continue;
-    modules.push_back({.path = path});
+    Module found{.path = path};
     for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf, section)) != nullptr;) {
-      read_section(elf, section, bias, wanted, modules.back());
+      read_section(elf, section, bias, wanted, found);
+      found.readable = true;
     }
+    modules.push_back(std::move(found));
   }
   return modules;
 }

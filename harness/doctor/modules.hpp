@@ -15,8 +15,10 @@ namespace lockstep {
 /// A program or a shared library in a process's memory.
 struct Module {
   std::string path;
+  bool readable = false;  ///< If its file is not, nothing below is known.
   std::string soname;
-  std::vector<std::string> needs;  ///< The sonames that it was linked against.
+  std::vector<std::string> needs;      ///< The sonames that it was linked against.
+  std::vector<uint64_t> constructors;  ///< Where the address of each lies.
   /// The addresses of the symbols that it defines, as far as they were asked for.
   std::map<std::string, uint64_t> symbols;
 };

@@ -136,30 +136,22 @@ void find_precision_settings(const Environment& environment, std::vector<Problem
   }
 }
 
-/// Only a thread itself can tell how it rounds.
-void find_flushing_here(std::vector<Problem>& problems) {
-  const volatile float smallest = std::numeric_limits<float>::min();
-  const volatile float half = smallest / 2;
-  if (half * 2 == smallest) return;
-  problems.push_back({"precision-setting", "the processor is set to flush tiny values to zero",
-                      "a library that was linked with -ffast-math does that as it loads: check "
-                      "LD_PRELOAD and plug-ins, and link it without"});
-}
-
 }  // namespace
 
-std::vector<Problem> find_problems(pid_t pid, std::vector<std::string>* unchecked) {
-  std::vector<Problem> problems;
-  std::vector<std::string> unseen;
+std::vector<Examination> examine_quietly(pid_t pid) {
   const Environment environment = environment_of(pid);
-  find_too_many_threads(pid, environment, problems);
-  const std::vector<Module> libraries = libraries_of(pid);
-  find_clashes(libraries, problems);
-  find_slow_blas(pid, libraries, problems, unseen);
-  find_old_driver(libraries, problems);
-  find_precision_settings(environment, problems);
-  if (pid == getpid()) find_flushing_here(problems);
-  if (unchecked) *unchecked = unseen;
+  Examination threads{"threads"};
+  find_too_many_threads(pid, environment, threads.problems);
+  Examination variables{"variables"};
+  find_precision_settings(environment, variables.problems);
+  return {threads, examine_libraries(pid), variables};
+}
+
+std::vector<Problem> find_problems(pid_t pid) {
+  std::vector<Problem> problems;
+  for (const Examination& part : examine_quietly(pid)) {
+    problems.insert(problems.end(), part.problems.begin(), part.problems.end());
+  }
   return problems;
 }
 

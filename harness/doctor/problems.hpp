@@ -14,8 +14,17 @@ struct Problem {
   std::string advice;
 };
 
-/// It reads /proc, the libraries' files and a few words of memory, and does not disturb the
-/// process. `unchecked` receives what the system would not let us see.
-std::vector<Problem> find_problems(pid_t pid, std::vector<std::string>* unchecked = nullptr);
+/// What came of examining one side of a process.
+struct Examination {
+  std::string subject;
+  std::vector<Problem> problems;
+  std::vector<std::string> unchecked;  ///< What the system would not let us see, and why.
+};
+
+/// Its threads, libraries and variables. This reads /proc, the libraries' files and a few words of
+/// memory, and does not disturb the process.
+std::vector<Examination> examine_quietly(pid_t pid);
+/// The problems that this finds.
+std::vector<Problem> find_problems(pid_t pid);
 
 }  // namespace lockstep

@@ -42,6 +42,12 @@ std::string read_proc(pid_t pid, const std::string& name) {
   return text.str();
 }
 
+int64_t proc_field(pid_t pid, const std::string& name, const std::string& key) {
+  const std::string text = read_proc(pid, name);
+  const size_t at = text.find(key);
+  return at == std::string::npos ? 0 : std::strtoll(&text[at + key.size()], nullptr, 10);
+}
+
 std::vector<int> numbered_entries(const std::string& folder) {
   std::vector<int> numbers;
   std::error_code gone;
@@ -84,6 +90,15 @@ std::vector<Task> process_tree(pid_t root) {
       for (pid_t id = 0; children >> id;) add_task(id, read_proc(id, "stat"), tree);
     }
   }
+  return tree;
+}
+
+std::vector<Task> descendants_of(pid_t root) {
+  std::vector<Task> tree = process_tree(root);
+  std::erase_if(tree, [&](const Task& task) {
+    // A process whose first thread has ended looks dead, though the others run.
+    return task.id == root || (task.state == 'Z' && threads_of(task.id).size() <= 1);
+  });
   return tree;
 }
 

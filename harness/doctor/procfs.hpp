@@ -13,6 +13,9 @@ namespace lockstep {
 /// The contents of /proc/PID/NAME, or "".
 std::string read_proc(pid_t pid, const std::string& name);
 
+/// The number that follows `key` in that file, or 0.
+int64_t proc_field(pid_t pid, const std::string& name, const std::string& key);
+
 /// The entries of a folder below /proc whose names are numbers, in ascending order.
 std::vector<int> numbered_entries(const std::string& folder);
 
@@ -28,6 +31,8 @@ struct Task {
 std::vector<Task> threads_of(pid_t pid);
 /// `root` itself, and then everything below it.
 std::vector<Task> process_tree(pid_t root);
+/// What is below `root`, as far as it is alive.
+std::vector<Task> descendants_of(pid_t root);
 
 struct Mapping {
   uint64_t begin = 0;

@@ -29,7 +29,7 @@ std::vector<ThreadStack> stacks_of(pid_t pid) {
   for (ThreadStack& stack : stacks) {
     if (stack.thread.state == 'D') {
       // Waiting for it to stop might never end.
-      stack.problem = "it is inside the kernel or a driver, and cannot be interrupted";
+      stack.problem = "the thread is inside the kernel or a driver, and cannot be interrupted";
       continue;
     }
     std::string problem;
@@ -37,14 +37,17 @@ std::vector<ThreadStack> stacks_of(pid_t pid) {
       if (!places.contains(address)) places[address] = image.describe(address);
       stack.frames.push_back(places[address]);
     }
-    if (!stack.frames.empty()) continue;
-    stack.problem = fmt::format(
-        "ptrace failed ({}). It needs the same user, no debugger attached, "
-        "kernel.yama.ptrace_scope at 0 (or 1, for a command that Lockstep started), and in a "
-        "container perhaps --cap-add SYS_PTRACE",
-        problem);
+    if (stack.frames.empty()) stack.problem = ptrace_failure(problem);
   }
   return stacks;
+}
+
+std::string ptrace_failure(const std::string& reason) {
+  return fmt::format(
+      "ptrace failed ({}). It needs the same user, no debugger attached, "
+      "kernel.yama.ptrace_scope at 0 (or 1, for a command that Lockstep started), and in a "
+      "container perhaps --cap-add SYS_PTRACE",
+      reason);
 }
 
 std::vector<std::string> describe(const std::vector<ThreadStack>& stacks) {

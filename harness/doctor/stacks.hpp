@@ -18,6 +18,9 @@ struct ThreadStack {
 /// Every thread of the process, which goes on afterwards.
 std::vector<ThreadStack> stacks_of(pid_t pid);
 
+/// The system's reason, and what tracing needs.
+std::string ptrace_failure(const std::string& reason);
+
 /// Lines for a report. Threads whose stacks are the same share one.
 std::vector<std::string> describe(const std::vector<ThreadStack>& stacks);
 

@@ -12,14 +12,18 @@
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
+#include <map>
+#include <set>
+#include <utility>
 
-#include "harness/run/child.hpp"
+#include "engine/base/text.hpp"
 
 namespace lockstep {
 namespace {
 
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
 
 constexpr auto time_to_clean_up = 5s;
 
@@ -112,8 +116,9 @@ class Interruptions {
   }
 
   /// Whether the command has been told to stop, and has had its time to do so.
-  bool overdue(pid_t command) {
-    if (const int signal = to_pass_on.exchange(0)) kill(command, signal);
+  bool overdue(const Child& child) {
+    const int signal = to_pass_on.exchange(0);
+    if (signal != 0 && !child.termination()) kill(child.pid(), signal);
     if (received == 0) undisturbed_ = Clock::now();
     return Clock::now() - undisturbed_ > time_to_clean_up;
   }
@@ -125,64 +130,148 @@ class Interruptions {
   Clock::time_point undisturbed_ = Clock::now();
 };
 
-void examine_hang(const Child& child, WatchReport& report) {
-  for (const Task& process : child.processes()) {
-    for (Problem& problem : find_problems(process.id)) {
-      report.problems.push_back(std::move(problem));
+/// A daemon that takes requests: it has left our session, and holds a socket that listens.
+bool is_server(pid_t pid) {
+  if (getsid(pid) == getsid(0)) return false;
+  std::set<std::string> listening;
+  for (const std::string table : {"tcp", "tcp6", "unix"}) {
+    for (const std::string& line : split(read_proc(pid, "net/" + table), "\n")) {
+      const std::vector<std::string> columns = split(line, " ");
+      const size_t inode = table == "unix" ? 6 : 9;
+      if (columns.size() > inode && columns[3] == (table == "unix" ? "00010000" : "0A")) {
+        listening.insert(fmt::format("socket:[{}]", columns[inode]));
+      }
     }
-    for (ThreadStack& stack : stacks_of(process.id)) report.stacks.push_back(std::move(stack));
   }
+  const std::string folder = fmt::format("/proc/{}/fd/", pid);
+  return std::ranges::any_of(numbered_entries(folder), [&](int number) {
+    std::error_code gone;
+    return listening.contains(fs::read_symlink(folder + std::to_string(number), gone));
+  });
 }
 
-void supervise(Child& child, std::vector<Relay>& relays, const Patience& patience,
-               std::optional<GpuMeter>& meter, Interruptions& interruptions, WatchReport& report) {
-  Watchdog watchdog(child.keeper(), patience);
-  const std::chrono::milliseconds tick = std::min(watchdog.interval(), 200ms);
-  for (Clock::time_point listed; !child.status() && !interruptions.overdue(child.pid());) {
-    if (meter && Clock::now() - listed >= tick) {
-      listed = Clock::now();
-      meter->follow(child.processes());
-      if (meter->due()) meter->sample();
+class Supervisor {
+ public:
+  Supervisor(const WatchRequest& request, const Wiring& wiring, std::vector<Relay>& relays,
+             Interruptions& interruptions)
+      : request_(request),
+        relays_(relays),
+        interruptions_(interruptions),
+        child_(process_of(request), wiring),
+        watchdog_(child_.keeper(), request.patience) {}
+
+  void follow_command(std::optional<GpuMeter>& meter, WatchReport& report) {
+    const Clock::time_point start = Clock::now();
+    for (Clock::time_point listed; !child_.termination() && goes_on();) {
+      if (meter && Clock::now() - listed >= tick()) {
+        listed = Clock::now();
+        meter->follow(descendants_of(child_.keeper()));
+        if (meter->due()) meter->sample();
+      }
+      step();
     }
-    std::vector<pollfd> events{{child.descriptor(), POLLIN}};
-    for (const Relay& relay : relays) events.push_back({relay.source(), POLLIN});
-    poll(events.data(), events.size(), int(tick.count()));
-    for (Relay& relay : relays) {
-      if (relay.pump()) watchdog.progress();
+    report.end = child_.termination().value_or(
+        Termination{128 + SIGKILL, true, Seconds(Clock::now() - start).count()});
+    if (meter) meter->sample();
+    if (meter) report.gpu = meter->use();
+    if (report.end.hung) report.hang = hang_;
+    if (report.end.hung) examine(descendants_of(child_.keeper()), report);
+  }
+
+  /// What the command left running may be saving its results.
+  void follow_leftovers(WatchReport& report) {
+    hang_.clear();
+    watchdog_.progress();
+    const Clock::time_point start = Clock::now();
+    period_start_ = start;
+    for (bool said = false; !child_.all_ended() && goes_on();) {
+      step();
+      if (hang_.empty()) end_a_trickle();
+      if (Clock::now() - start < 1s || std::exchange(said, true)) continue;
+      for (const Task& task : descendants_of(child_.keeper())) request_.on_leftover(task);
     }
-    if (const std::optional<std::string> hang = watchdog.look(); hang && !child.status()) {
-      report.hang = *hang;
-      return examine_hang(child, report);
+    report.failed_orphans = child_.failed_orphans();
+    if (hang_.empty() || child_.all_ended()) return;
+    report.hang = hang_;
+    report.spun = watchdog_.spins();
+    for (const Task& task : descendants_of(child_.keeper())) {
+      (!report.spun && is_server(task.id) ? report.servers : report.killed).push_back(task);
+    }
+    examine(report.killed, report);
+  }
+
+ private:
+  static Process process_of(const WatchRequest& request) {
+    Process process{request.command};
+    // Output that waits in a buffer would look like silence.
+    if (!std::getenv("PYTHONUNBUFFERED")) process.environment = {"PYTHONUNBUFFERED=1"};
+    return process;
+  }
+
+  static void examine(const std::vector<Task>& processes, WatchReport& report) {
+    for (const Task& process : processes) {
+      std::ranges::move(find_problems(process.id), std::back_inserter(report.problems));
+      std::ranges::move(stacks_of(process.id), std::back_inserter(report.stacks));
     }
   }
-  report.status = child.status().value_or(SIGKILL);
-  report.left_behind = child.processes();
-}
+
+  std::chrono::milliseconds tick() const { return std::min(watchdog_.interval(), 200ms); }
+  bool goes_on() { return hang_.empty() && !interruptions_.overdue(child_); }
+
+  void step() {
+    std::vector<pollfd> events{{child_.descriptor(), POLLIN}};
+    for (const Relay& relay : relays_) events.push_back({relay.source(), POLLIN});
+    poll(events.data(), events.size(), int(tick().count()));
+    for (Relay& relay : relays_) {
+      if (relay.pump()) watchdog_.progress();
+    }
+    hang_ = watchdog_.look().value_or("");
+    child_.update();
+  }
+
+  /// A monitor that was left running logs for ever, but far less than a save writes.
+  void end_a_trickle() {
+    constexpr double least_bytes_a_second = 1e5;
+    const double period = request_.patience.silence();
+    if (Seconds(Clock::now() - period_start_).count() < period) return;
+    period_start_ = Clock::now();
+    int64_t written = 0;
+    for (const Task& task : process_tree(child_.keeper())) {
+      // The keeper's count holds that of the command.
+      if (task.id != child_.keeper()) written += proc_field(task.id, "io", "wchar:");
+    }
+    const int64_t before = std::exchange(written_, written);
+    if (std::abs(double(written - before)) >= least_bytes_a_second * period) return;
+    hang_ = fmt::format("no end, and little written, in {:g} s", period);
+  }
+
+  const WatchRequest& request_;
+  std::vector<Relay>& relays_;
+  Interruptions& interruptions_;
+  Child child_;
+  Watchdog watchdog_;
+  std::string hang_;
+  Clock::time_point period_start_;
+  int64_t written_ = 0;
+};
 
 }  // namespace
 
-WatchReport watch_command(const std::vector<std::string>& command, const Patience& patience,
-                          bool measure_gpu) {
+WatchReport watch_command(const WatchRequest& request) {
   std::optional<GpuMeter> meter;
-  if (measure_gpu) meter.emplace();
+  if (request.min_gpu_util) meter.emplace();
   std::vector<Relay> relays = open_relays();
   Interruptions interruptions;
   WatchReport report;
-  const Clock::time_point start = Clock::now();
   {
-    // Output that waits in a buffer would look like silence.
-    Child child(
-        {command,
-         {{"PYTHONUNBUFFERED", "1"}},
-         {{STDOUT_FILENO, relays.front().inlet()}, {STDERR_FILENO, relays.back().inlet()}}});
-    supervise(child, relays, patience, meter, interruptions, report);
-    report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
-    if (meter) meter->sample();
+    const Wiring wiring{{-1, relays.front().inlet(), relays.back().inlet()}};
+    Supervisor supervisor(request, wiring, relays, interruptions);
+    supervisor.follow_command(meter, report);
+    if (!report.end.hung) supervisor.follow_leftovers(report);
   }
   for (Relay& relay : relays) {
     while (relay.pump()) continue;
   }
-  if (meter) report.gpu = meter->use();
   return report;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/base/process.hpp"
 #include "harness/doctor/nvml.hpp"
 #include "harness/doctor/problems.hpp"
 #include "harness/doctor/stacks.hpp"
@@ -7,19 +8,31 @@
 
 namespace lockstep {
 
-struct WatchReport {
-  int status = 0;    ///< As waitpid() gave it, unless it hung.
-  std::string hang;  ///< Why it counts as hung.
-  std::vector<ThreadStack> stacks;
-  std::vector<Problem> problems;  ///< What may have caused the hang.
-  std::vector<Task> left_behind;  ///< These outlived the command, and were killed.
-  std::optional<GpuUse> gpu;
-  double seconds = 0;
+struct WatchRequest {
+  std::vector<std::string> command;
+  Patience patience;
+  std::optional<double> min_gpu_util;
+  /// Told of each process that keeps us waiting after the command's end.
+  std::function<void(const Task&)> on_leftover;
 };
 
-/// Runs the command under the watchdog, and passes its output on. A signal that would end this
-/// process reaches the command first, and takes effect once nothing of it is left.
-WatchReport watch_command(const std::vector<std::string>& command, const Patience& patience,
-                          bool measure_gpu);
+struct WatchReport {
+  Termination end;
+  std::optional<GpuUse> gpu;
+  /// Why the command was killed, or else what it left behind.
+  std::string hang;
+  std::vector<ThreadStack> stacks;
+  std::vector<Problem> problems;  ///< What may have caused the hang.
+  // What it left behind, and that did not end well.
+  std::vector<Orphan> failed_orphans;
+  std::vector<Task> servers;  ///< Killed too, but they had no client left.
+  std::vector<Task> killed;
+  bool spun = false;
+};
+
+/// Runs the command under the watchdog until all that it started has ended or hung, and passes its
+/// output on. A signal that would end this process reaches the command first, and takes effect once
+/// nothing of it is left.
+WatchReport watch_command(const WatchRequest& request);
 
 }  // namespace lockstep

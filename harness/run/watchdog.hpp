@@ -13,6 +13,8 @@ struct Patience {
   double stall = 60;  ///< Seconds without any sign of progress.
   /// Seconds without output, however much its memory changes.
   std::optional<double> max_silence;
+
+  double silence() const { return max_silence.value_or(20 * stall); }
 };
 
 class Watchdog {
@@ -25,14 +27,16 @@ class Watchdog {
   /// To be called at least every `interval()`. Says why, once the processes count as hung.
   std::optional<std::string> look();
   std::chrono::milliseconds interval() const;
+  /// Whether they have used a processor for a whole stall, and computed nothing new.
+  bool spins() const { return still_ >= stall_ && cpu_spent_ > still_ / 2; }
 
  private:
   using Clock = std::chrono::steady_clock;
 
   bool is_new(uint64_t state) { return seen_.insert(state).second; }
   bool moves_through_a_file(pid_t pid);
-  int64_t pages_with_new_data(pid_t pid);
-  void weigh_work(const std::vector<Task>& tree, bool ran);
+  bool has_new_data(pid_t pid, bool busy);
+  bool shows_work(const std::vector<Task>& tree, bool busy);
 
   pid_t root_;
   double stall_;
@@ -42,11 +46,10 @@ class Watchdog {
   std::unordered_set<uint64_t> seen_;
   double cpu_seconds_ = 0;
   int64_t bytes_written_ = 0;
-  // Seconds since there was output, since much changed, and since anything did.
+  // Seconds since there was output, and since there was any sign of work.
   double silent_ = 0;
-  double shallow_ = 0;
   double still_ = 0;
-  // Since much changed.
+  // Since there was any sign of work.
   double cpu_spent_ = 0;
   int64_t processes_started_ = 0;
 };

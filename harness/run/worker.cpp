@@ -1,6 +1,7 @@
 #include "harness/run/worker.hpp"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 #include <iostream>
 #include <utility>
@@ -22,10 +24,14 @@ namespace lockstep {
 namespace {
 
 constexpr const char* worker_flag = "--as-worker";
+/// In a worker's output, it stands before that of each request.
+constexpr char next_request = '\0';
 
 struct Role {
+  std::vector<std::string> program;
   std::vector<std::string> arguments;
   int channel = -1;
+  int output = -1;  ///< A copy, since a kernel may redirect the standard streams.
   std::shared_ptr<Beacon> beacon = std::make_shared<Beacon>();
 };
 
@@ -75,6 +81,18 @@ std::string receive(size_t size) {
   return bytes;
 }
 
+bool has_unread(int pipe) {
+  int bytes = 0;
+  return ioctl(pipe, FIONREAD, &bytes) == 0 && bytes > 0;
+}
+
+/// Replies and output travel apart, so their order tells the parent nothing. A mark wakes it, which
+/// costs more than a brief job, so a worker that has printed nothing leaves none.
+void mark_next_request() {
+  if (!has_unread(role().output) && !beacon().heard) return;
+  if (TEMP_FAILURE_RETRY(write(role().output, &next_request, 1)) < 0) _exit(0);
+}
+
 /// Puts the thread that crashed first, without the frames of our handler.
 void single_out(std::vector<ThreadStack>& stacks, pid_t crashed) {
   const auto found = std::ranges::find_if(stacks, [&](auto& s) { return s.thread.id == crashed; });
@@ -91,16 +109,26 @@ void single_out(std::vector<ThreadStack>& stacks, pid_t crashed) {
 
 }  // namespace
 
-std::vector<std::string> adopt_worker_role(std::vector<std::string> arguments) {
+std::vector<std::string> adopt_command_line(std::span<char*> words) {
+  // Where the dynamic loader was run by hand, as in a bundle, its own arguments come before ours.
+  if (std::vector<std::string> all = arguments_of(getpid()); all.size() >= words.size()) {
+    all.resize(all.size() - words.size() + 1);
+    all[0] = fs::read_symlink("/proc/self/exe");
+    role().program = std::move(all);
+  }
+  std::vector<std::string> arguments(words.begin() + 1, words.end());
   if (arguments.size() > 3 && arguments[0] == worker_flag) {
     role().channel = std::stoi(arguments[1]);
     fcntl(role().channel, F_SETFD, FD_CLOEXEC);
+    role().output = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
     role().beacon = map_beacon(std::stoi(arguments[2]));
     arguments.erase(arguments.begin(), arguments.begin() + 3);
     catch_crashes();
   }
   return role().arguments = std::move(arguments);
 }
+
+const std::vector<std::string>& own_program() { return role().program; }
 
 bool is_worker() { return role().channel >= 0; }
 
@@ -109,6 +137,7 @@ Beacon& beacon() { return *role().beacon; }
 void serve(const std::function<std::string(std::string)>& answer) {
   for (;;) {
     std::string request = receive(Packet(receive(sizeof(size_t))).take<size_t>());
+    mark_next_request();
     catch_crashes();  // again, since a compiler inside a driver may have taken the signals over
     const Packet reply = Packet().put(answer(std::move(request)));
     std::fflush(nullptr);
@@ -135,18 +164,17 @@ Worker::Worker(const Patience& patience, bool shares_cores) {
   beacon_ = map_beacon(memory.descriptor());
   beacon_->target = beacon_->row = -1;
 
-  Spawn spawn{.arguments = own_program(),
-              .descriptors = {{STDIN_FILENO, null.descriptor()},
-                              {STDOUT_FILENO, writer->descriptor()},
-                              {STDERR_FILENO, writer->descriptor()}}};
-  spawn.arguments.emplace_back(worker_flag);
-  for (const int kept : {theirs->descriptor(), memory.descriptor()}) {
-    spawn.arguments.push_back(std::to_string(kept));
-    spawn.descriptors[kept] = kept;
+  const Wiring wiring{{null.descriptor(), writer->descriptor(), writer->descriptor()},
+                      {theirs->descriptor(), memory.descriptor()}};
+  Process process{own_program()};
+  std::vector<std::string>& words = process.arguments;
+  words.insert(words.end(),
+               {worker_flag, std::to_string(wiring.kept[0]), std::to_string(wiring.kept[1])});
+  words.insert(words.end(), role().arguments.begin(), role().arguments.end());
+  if (shares_cores && !std::getenv("OMP_WAIT_POLICY")) {
+    process.environment = {"OMP_WAIT_POLICY=passive"};
   }
-  spawn.arguments.insert(spawn.arguments.end(), role().arguments.begin(), role().arguments.end());
-  if (shares_cores) spawn.defaults["OMP_WAIT_POLICY"] = "passive";
-  child_ = std::make_unique<Child>(spawn);
+  child_ = std::make_unique<Child>(process, wiring);
   watchdog_ = std::make_unique<Watchdog>(child_->keeper(), patience);
 }
 
@@ -167,11 +195,16 @@ std::chrono::milliseconds Worker::add_events(std::vector<pollfd>& events) const 
 }
 
 void Worker::pass_on_output() {
-  std::array<char, 1 << 16> block;
-  const ssize_t count = read(output_->descriptor(), block.data(), block.size());
-  if (count <= 0) return;
-  std::cerr.write(block.data(), count);
-  last_words_.assign(block.data(), count);
+  if (!has_unread(output_->descriptor())) return;
+  beacon_->heard = true;
+  std::string text(1 << 16, '\0');
+  text.resize(std::max<ssize_t>(0, read(output_->descriptor(), text.data(), text.size())));
+  // An earlier request's output is dropped, but not the start of a line that comes in pieces.
+  last_words_ += text;
+  last_words_.erase(0, last_words_.rfind(next_request) + 1);
+  last_words_.erase(0, last_words_.size() - std::min(last_words_.size(), size_t(4096)));
+  std::erase(text, next_request);
+  std::cerr << text;
 }
 
 Reply Worker::crash_or_hang(const char* kind, const std::string& headline) {
@@ -180,7 +213,7 @@ Reply Worker::crash_or_hang(const char* kind, const std::string& headline) {
   if (const std::string line = last_line(last_words_); !line.empty()) {
     reply.details.push_back("its last output: " + line);
   }
-  if (child_->status()) return reply;
+  if (child_->termination()) return reply;
   std::vector<ThreadStack> stacks = stacks_of(child_->pid());
   single_out(stacks, beacon_->thread);
   for (ThreadStack& stack : stacks) {
@@ -200,7 +233,8 @@ Reply Worker::crash_or_hang(const char* kind, const std::string& headline) {
 std::vector<Reply> Worker::advance() {
   // These come first, so that every reply from before the end is read below.
   const int signal = beacon_->signal;
-  const auto status = child_->status();
+  child_->update();
+  const std::optional<Termination>& ended = child_->termination();
 
   const int channel = channel_->descriptor();
   if (sent_ < outbox_.size()) {
@@ -212,14 +246,13 @@ std::vector<Reply> Worker::advance() {
     inbox_.append(block.data(), count);
   }
   std::vector<Reply> replies = take_replies();
-  if (!replies.empty()) last_words_.clear();
   pass_on_output();
 
-  if (signal != 0 || status) {
+  if (signal != 0 || ended) {
     // If every request has its reply, a thread has crashed that the last one left running.
     if (unanswered_ == 0 && !replies.empty()) replies.pop_back();
     const std::string headline =
-        status && signal == 0 ? "the worker " + describe_status(*status) : signal_name(signal);
+        ended && signal == 0 ? "the worker " + ended->describe() : signal_name(signal);
     replies.push_back(crash_or_hang("crashed", headline));
     return replies;
   }

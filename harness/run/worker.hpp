@@ -6,8 +6,9 @@
 
 #include <atomic>
 #include <functional>
+#include <span>
 
-#include "harness/run/child.hpp"
+#include "engine/base/process.hpp"
 #include "harness/run/watchdog.hpp"
 
 namespace lockstep {
@@ -16,13 +17,16 @@ namespace lockstep {
 struct Beacon {
   std::atomic<uint64_t> beats;  ///< Each step of work adds one.
   std::atomic<int> target;      ///< The backend that it last turned to, or -1.
-  std::atomic<int> row;         ///< The row of that backend that it last called, or -1.
+  std::atomic<int> row;         ///< The kernel of that backend that it last called, or -1.
   std::atomic<int> signal;      ///< The one that it crashed with, and the thread that did.
   std::atomic<pid_t> thread;
+  std::atomic<bool> heard;  ///< The parent has begun to read output.
 };
 
-/// main() passes its arguments through this, which takes out those that make it a worker.
-std::vector<std::string> adopt_worker_role(std::vector<std::string> arguments);
+/// main() calls this first. It gives the arguments, without those that make the program a worker.
+std::vector<std::string> adopt_command_line(std::span<char*> words);
+/// The words that start this program again. Empty unless `adopt_command_line` was called.
+const std::vector<std::string>& own_program();
 bool is_worker();
 /// In any other process than a worker, nobody looks at it.
 Beacon& beacon();
@@ -68,7 +72,7 @@ class Worker {
   size_t sent_ = 0;
   size_t unanswered_ = 0;
   std::string inbox_;
-  std::string last_words_;
+  std::string last_words_;  ///< The end of the current request's output.
 };
 
 }  // namespace lockstep

@@ -1,12 +1,14 @@
 /* patient BEHAVIOUR [LIBRARY...]: loads the libraries, prints its process id, and behaves so. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ptrace.h>
+#include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -24,8 +26,38 @@ static void* spin_for_ever(void* unused) {
   return unused;
 }
 
-static void count_for_ever(void) {
-  for (;;) counter = counter + 1;
+/* All that changes is a word or two on the stack. */
+static int count(double seconds) {
+  for (const double end = now() + seconds; now() < end;) continue;
+  return 0;
+}
+
+static int count_between_naps(void) {
+  for (; counter < 150; counter = counter + 1) usleep(10000);
+  return 0;
+}
+
+static void* beat_for_ever(void* unused) {
+  for (;; counter = counter + 1) usleep(100000);
+  return unused;
+}
+
+static void* load(void* library) { return dlopen(library, RTLD_NOW | RTLD_LOCAL); }
+
+static void* load_and_wait(void* library) {
+  load(library);
+  counter = 1;
+  for (;;) pause();
+}
+
+/* Like a library that sets the processor its own way only while it computes. */
+static void alternate_modes(void) {
+  fenv_t own;
+  for (fegetenv(&own);; usleep(4000)) {
+    fesetenv(FE_DFL_ENV);
+    usleep(4000);
+    fesetenv(&own);
+  }
 }
 
 static void compute(double seconds) {
@@ -44,10 +76,13 @@ static void crowd_one_core(void) {
 }
 
 /* Leaves a process in a session of its own, whose parent is gone. */
-static void leave_a_daemon(void) {
+static void leave_a_daemon(int serves) {
   if (fork() != 0) return;
   setsid();
   if (fork() != 0) _exit(0);
+  const int door = socket(AF_UNIX, SOCK_STREAM, 0);
+  const struct sockaddr any_name = {AF_UNIX};
+  if (serves && (bind(door, &any_name, sizeof(sa_family_t)) || listen(door, 1))) abort();
   printf("daemon %d\n", getpid());
   fflush(stdout);
   for (;;) pause();
@@ -56,8 +91,14 @@ static void leave_a_daemon(void) {
 int main(int argc, char** argv) {
   const char* behaviour = argv[1];
   void* library = NULL;
+  pthread_t thread;
+  if (strcmp(behaviour, "beat") == 0) pthread_create(&thread, NULL, beat_for_ever, NULL);
+  if (strcmp(behaviour, "aside") == 0) {
+    pthread_create(&thread, NULL, load_and_wait, argv[--argc]);
+    spin_for_ever(NULL);
+  }
   for (int i = 2; i < argc; ++i) {
-    library = dlopen(argv[i], RTLD_NOW | RTLD_LOCAL);
+    library = load(argv[i]);
     if (!library) return fprintf(stderr, "%s\n", dlerror());
   }
   if (strcmp(behaviour, "crowd") == 0) crowd_one_core();
@@ -66,9 +107,15 @@ int main(int argc, char** argv) {
   fflush(stdout);
 
   if (strcmp(behaviour, "spin") == 0) spin_for_ever(NULL);
-  if (strcmp(behaviour, "count") == 0) count_for_ever();
+  if (strcmp(behaviour, "count") == 0) return count(1.5);
+  if (strcmp(behaviour, "doze") == 0) return count_between_naps();
+  if (strcmp(behaviour, "alternate") == 0) alternate_modes();
   if (strcmp(behaviour, "churn") == 0) compute(1e9);
-  if (strcmp(behaviour, "daemon") == 0) leave_a_daemon();
+  if (strcmp(behaviour, "daemon") == 0) leave_a_daemon(0);
+  if (strcmp(behaviour, "server") == 0) {
+    leave_a_daemon(1);
+    return 0;
+  }
   if (strcmp(behaviour, "compute") == 0) {
     compute(1.5);
     return 0;

@@ -1,4 +1,4 @@
-// watch and doctor.
+// watch and doctor, and the child processes beneath them.
 
 #include <dlfcn.h>
 #include <link.h>
@@ -13,6 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 using testing::ElementsAre;
 using testing::IsEmpty;
+using testing::Not;
 
 class Watch : public Program {
  protected:
@@ -38,11 +39,11 @@ TEST_F(Watch, PassesOnArgumentsOutputAndFailure) {
   watch({}, 2);
 }
 
-TEST_F(Watch, WaitingSpinningCountingAndPollingAreHangs) {
+TEST_F(Watch, WaitingSpinningAndPollingAreHangs) {
   const std::vector<std::pair<Words, std::string>> hangs{
-      {{patient, "wait"}, "it waits"},
+      {{patient, "wait"}, "waits, and writes nothing"},
+      {{patient, "beat"}, "waits, and writes nothing"},
       {{patient, "spin"}, "computes nothing new"},
-      {{patient, "count"}, "little more than a counter"},
       {{"sh", "-c", "until [ -e flag ]; do sleep 0.1; done"}, "no progress"}};
   for (const auto& [command, reason] : hangs) {
     EXPECT_EQ(watch(command, 1)["status"], "hung");
@@ -54,7 +55,7 @@ TEST_F(Watch, WaitingSpinningCountingAndPollingAreHangs) {
 }
 
 TEST_F(Watch, SlowIsNotStuck) {
-  watch({patient, "compute"}, 0);
+  for (const char* work : {"compute", "count", "doze"}) watch({patient, work}, 0);
   for (const std::string sign : {"echo .", "echo . >>log"}) {
     watch({"sh", "-c", "for i in 1 2 3 4 5 6 7 8; do sleep 0.2; " + sign + "; done"}, 0,
           {"--stall", "1"});
@@ -64,11 +65,24 @@ TEST_F(Watch, SlowIsNotStuck) {
 TEST_F(Watch, NothingOutlivesIt) {
   watch({patient, "daemon"}, 1);
   EXPECT_TRUE(ends(number_after("daemon", out)));
-  EXPECT_EQ(watch({"sh", "-c", "setsid sleep 1000 & echo daemon $!"}, 0)["verdict"], "pass");
-  EXPECT_THAT(out, HasSubstr("which it left behind"));
-  EXPECT_TRUE(ends(number_after("daemon", out)));
   for (const int signal : {SIGINT, SIGTERM, SIGKILL}) {
     expect_no_survivor({"watch", "--", patient, "daemon"}, "daemon", signal);
+  }
+}
+
+TEST_F(Watch, WhatACommandLeavesBehindIsWatchedToItsEnd) {
+  watch({"sh", "-c", "setsid sh -c 'sleep 0.5; echo weights >saved' &"}, 0, {});
+  EXPECT_EQ(read_file(scratch / "saved"), "weights\n");
+  const std::vector<std::tuple<std::string, int, std::string>> scripts{
+      {"(sleep 0.3; exit 5) &", 1, "behind, which exited with 5"},
+      {"sleep 1000 & sleep 0.1; kill $!", 0, "finished"},
+      {patient + " spin &", 1, "behind, which hung"},
+      {patient + " server", 0, "a server with no client"},
+      {"setsid sleep 1000 &", 3, "perhaps with work undone"},
+      {"while sleep 0.1; do echo .; done &", 3, "no end, and little written"}};
+  for (const auto& [script, exit, message] : scripts) {
+    watch({"sh", "-c", script}, exit, {"--stall", "1", "--max-silence", exit == 3 ? "2" : "100"});
+    EXPECT_THAT(out, HasSubstr(message));
   }
 }
 
@@ -132,6 +146,38 @@ TEST_F(Watch, AGpuThatCannotBeMeasuredIsNoVerdict) {
   EXPECT_THAT(out, HasSubstr("Not Supported"));
 }
 
+using Children = Program;
+
+TEST_F(Children, ADaemonEndsWithItsCommandAndGetsItsGrace) {
+  const File output = File::in_memory();
+  Process process{{"setsid", "-fw", "sh", "-c",
+                   "trap 'echo cancelled; exit' TERM; echo daemon $$; while :; do sleep 1; done"}};
+  process.on_wait = [&] { process.time_limit = output.read().empty() ? 300 : 0; };
+  for (const int grace : {0, 20}) {
+    output.truncate(0);
+    lseek(output.descriptor(), 0, SEEK_SET);
+    process.grace = grace;
+    process.time_limit.reset();
+    EXPECT_TRUE(run_process(process, output, output).hung);
+    EXPECT_NE(kill(number_after("daemon", output.read()), 0), 0);
+    EXPECT_EQ(output.read().ends_with("cancelled\n"), grace > 0);
+  }
+}
+
+TEST_F(Children, ACrashQuotesOnlyItsOwnJobsOutput) {
+  scratch.write("cases/relu.toml", R"(op = "relu"
+[[case]]
+name = "sizes"
+inputs = { x = ["n"] }
+sweep = { from = 2, to = 200 }
+)");
+  const auto json = lockstep({"check", "--op", "relu", "--suite", "quick", "--jobs", "1", "--cases",
+                              "cases", "--plugin", fixtures + "/libtalkative.so"},
+                             1);
+  EXPECT_THAT(json["results"].dump(), AllOf(HasSubstr("last output: giving up at 150"),
+                                            Not(HasSubstr("last output: did"))));
+}
+
 class Doctor : public Program {
  protected:
   /// The kinds of problem in a live process with these variables and libraries.
@@ -151,7 +197,7 @@ class Doctor : public Program {
               kinds.push_back(problem["kind"]);
               EXPECT_NE(problem["advice"], "");
             }
-            EXPECT_EQ(code, kinds.empty() ? 0 : 1);
+            EXPECT_EQ(code, !kinds.empty() ? 1 : json["unchecked"].empty() ? 0 : 3);
             kill(pid, SIGTERM);
           });
     out = report;
@@ -191,6 +237,32 @@ TEST_F(Doctor, FindsRivalRuntimes) {
               testing::Contains("two-blas"));
   EXPECT_THAT(examine({}, {"libgomp.so.1", copy_of(path_of("libgomp.so.1"))}),
               ElementsAre("duplicate-library", "two-openmp"));
+}
+
+TEST_F(Doctor, TheFilesOfOneBlasAreNoClash) {
+  const auto mock = [](const std::string& name) { return fixtures + "/lib" + name + ".so"; };
+  const Words mkl{mock("mkl_rt"), mock("mkl_intel_lp64")};
+  EXPECT_THAT(examine({}, mkl), IsEmpty());
+  EXPECT_THAT(examine({}, {mock("flexiblas"), mock("racyblas")}), IsEmpty());
+  for (const std::string& rival : {mock("racyblas"), mock("mkl_intel_ilp64")}) {
+    EXPECT_THAT(examine({}, mkl + Words{rival}), ElementsAre("two-blas"));
+  }
+  EXPECT_THAT(examine({}, {mkl[0], copy_of(mkl[1])}), ElementsAre("two-blas"));
+}
+
+TEST_F(Doctor, FindsFlushingInAnyThreadUnlessItIsBrief) {
+  const std::string library = fixtures + "/libflushing.so";
+  for (const char* behaviour : {"wait", "aside"}) {
+    EXPECT_THAT(examine({}, {library}, behaviour), ElementsAre("precision-setting"));
+    EXPECT_THAT(out, AllOf(HasSubstr("(flush-to-zero"), HasSubstr("because of " + library + "\n")));
+  }
+  EXPECT_THAT(examine({}, {library}, "alternate"), IsEmpty());
+  EXPECT_THAT(examine({}, {library}, "traced"), IsEmpty());
+  EXPECT_THAT(out, HasSubstr("OPEN  check flush-to-zero"));
+  environment.insert(environment.end(),
+                     {"LD_PRELOAD=" + library, "ASAN_OPTIONS=verify_asan_link_order=0"});
+  lockstep({"doctor"}, 1);
+  EXPECT_THAT(out, HasSubstr("because of " + library));
 }
 
 TEST_F(Doctor, FindsMoreThreadsThanCores) {

@@ -1,0 +1,98 @@
+#include "harness/run/watch_result.hpp"
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+#include "engine/base/text.hpp"
+#include "harness/doctor/report.hpp"
+
+namespace lockstep {
+namespace {
+
+/// A script's last act is often to stop its helpers. A later SIGKILL means a lack of memory.
+bool was_dismissed(const Termination& orphan, const Termination& command) {
+  const int signal = orphan.code - 128;
+  return std::ranges::count(std::array{SIGTERM, SIGINT, SIGHUP, SIGPIPE}, signal) > 0 ||
+         (signal == SIGKILL && orphan.seconds < command.seconds + 1);
+}
+
+/// Empty if the GPU was busy enough.
+std::string gpu_complaint(double busy, double required, double seconds) {
+  if (busy == 0) {
+    return fmt::format("never touched the GPU in {:.1f} s{}", seconds,
+                       seconds < 2 ? ", though so short a run can escape NVML" : "");
+  }
+  if (busy >= required) return "";
+  return fmt::format("kept the GPU busy for {:.3g}% of {:.1f} s, and {:.3g}% is required",
+                     100 * busy, seconds, 100 * required);
+}
+
+}  // namespace
+
+std::vector<std::string> judge_watch(const WatchRequest& request, const WatchReport& report,
+                                     Checklist& list, Json& document) {
+  const std::string program = shell_word(request.command[0]);
+  std::vector<std::string> findings;
+  document.update({{"seconds", report.end.seconds}, {"status", "pass"}});
+  // The first failure gives the status.
+  const auto failed = [&](Item& item, const char* status, const std::string& reason) {
+    if (findings.empty()) document.update({{"status", status}, {"reason", reason}});
+    findings.push_back(fmt::format("{} {}", program, reason));
+    item.fail({findings.back()}).type = status;
+  };
+  const auto open = [&](Item& item, const std::string& reason, const std::string& advice) {
+    if (findings.empty()) document.update({{"status", "inconclusive"}, {"reason", reason}});
+    item.cannot_judge({reason, advice});
+  };
+
+  Item& command = list.add("command", program);
+  if (report.end.hung) {
+    failed(command, "hung", "hung, and was killed: " + report.hang);
+  } else {
+    document["exit_code"] = report.end.code;
+    if (report.end.succeeded())
+      command.pass();
+    else
+      failed(command, report.end.signal != 0 ? "crashed" : "fail", report.end.describe());
+  }
+
+  const auto leftover = [&](const auto& process) -> Item& {
+    return list.add("background process", fmt::format("{} ({})", process.name, process.id));
+  };
+  for (const Orphan& orphan : report.failed_orphans) {
+    if (was_dismissed(orphan.end, report.end)) continue;
+    Item& item = leftover(orphan);
+    failed(item, orphan.end.signal != 0 ? "crashed" : "fail",
+           fmt::format("left {} behind, which {}", item.name, orphan.end.describe()));
+  }
+  for (const Task& task : report.servers) leftover(task).waive("a server with no client, killed");
+  for (const Task& task : report.killed) {
+    Item& item = leftover(task);
+    // A helper that nobody stopped looks the same as a save that is yet to come.
+    if (report.spun) {
+      failed(item, "hung", fmt::format("left {} behind, which hung: {}", item.name, report.hang));
+    } else {
+      open(item, "left behind, and killed, perhaps with work undone: " + report.hang,
+           "have the command wait for its background processes, or stop them");
+    }
+  }
+
+  if (report.gpu && request.min_gpu_util) {
+    const GpuUse& gpu = *report.gpu;
+    document.update({{"gpu_util", gpu.mean}, {"gpu_util_guessed", gpu.guessed}});
+    Item& item = list.add("gpu", "use");
+    const std::string idle = gpu_complaint(gpu.mean, *request.min_gpu_util, report.end.seconds);
+    if (idle.empty())
+      item.pass();
+    else if (gpu.blind.empty())
+      failed(item, "idle", idle);
+    else
+      open(item, "not all of it could be measured: " + gpu.blind, "leave out --min-gpu-util");
+  }
+  add_problems(document, report.problems);
+  if (report.end.hung || !report.killed.empty()) add_stacks(document, report.stacks);
+  return findings;
+}
+
+}  // namespace lockstep
