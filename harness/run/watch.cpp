@@ -195,7 +195,10 @@ class Supervisor {
     report.hang = hang_;
     report.spun = watchdog_.spins();
     for (const Task& task : descendants_of(child_.keeper())) {
-      (!report.spun && is_server(task.id) ? report.servers : report.killed).push_back(task);
+      const bool serves =
+          std::ranges::count(report.servers, task.parent, &Task::id) > 0 || is_server(task.id);
+      const bool idle = watchdog_.stalled() && !report.spun;
+      (serves && idle ? report.servers : report.killed).push_back(task);
     }
     examine(report.killed, report);
   }

@@ -47,14 +47,15 @@ std::vector<std::string> judge_watch(const WatchRequest& request, const WatchRep
   };
 
   Item& command = list.add("command", program);
-  if (report.end.hung) {
+  if (!report.end.hung) document["exit_code"] = report.end.code;
+  if (report.end.succeeded()) {
+    command.pass();
+  } else if (report.end.hung) {
     failed(command, "hung", "hung, and was killed: " + report.hang);
+  } else if (report.end.signal != 0) {
+    failed(command, "crashed", report.end.describe());
   } else {
-    document["exit_code"] = report.end.code;
-    if (report.end.succeeded())
-      command.pass();
-    else
-      failed(command, report.end.signal != 0 ? "crashed" : "fail", report.end.describe());
+    failed(command, "fail", fmt::format("exited with {}", report.end.code));
   }
 
   const auto leftover = [&](const auto& process) -> Item& {
@@ -83,12 +84,13 @@ std::vector<std::string> judge_watch(const WatchRequest& request, const WatchRep
     document.update({{"gpu_util", gpu.mean}, {"gpu_util_guessed", gpu.guessed}});
     Item& item = list.add("gpu", "use");
     const std::string idle = gpu_complaint(gpu.mean, *request.min_gpu_util, report.end.seconds);
-    if (idle.empty())
+    if (idle.empty()) {
       item.pass();
-    else if (gpu.blind.empty())
+    } else if (gpu.blind.empty()) {
       failed(item, "idle", idle);
-    else
+    } else {
       open(item, "not all of it could be measured: " + gpu.blind, "leave out --min-gpu-util");
+    }
   }
   add_problems(document, report.problems);
   if (report.end.hung || !report.killed.empty()) add_stacks(document, report.stacks);

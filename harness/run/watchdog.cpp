@@ -145,7 +145,7 @@ std::optional<std::string> Watchdog::look() {
     processes_started_ = 0;
   }
 
-  if (still_ >= stall_) {
+  if (stalled()) {
     return fmt::format("no progress for {:g} s: the process {}", stall_,
                        spins() ? "spins, and computes nothing new" : "waits, and writes nothing");
   }

@@ -27,8 +27,9 @@ class Watchdog {
   /// To be called at least every `interval()`. Says why, once the processes count as hung.
   std::optional<std::string> look();
   std::chrono::milliseconds interval() const;
-  /// Whether they have used a processor for a whole stall, and computed nothing new.
-  bool spins() const { return still_ >= stall_ && cpu_spent_ > still_ / 2; }
+  /// Whether they have computed nothing new for a whole stall, and with a processor busy at that.
+  bool stalled() const { return still_ >= stall_; }
+  bool spins() const { return stalled() && cpu_spent_ > still_ / 2; }
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -46,8 +46,8 @@ static void* load(void* library) { return dlopen(library, RTLD_NOW | RTLD_LOCAL)
 
 static void* load_and_wait(void* library) {
   load(library);
-  counter = 1;
-  for (;;) pause();
+  for (counter = 1;;) pause();
+  return library;
 }
 
 /* Like a library that sets the processor its own way only while it computes. */
