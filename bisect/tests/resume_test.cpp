@@ -10,6 +10,9 @@
 namespace lockstep::bisect {
 namespace {
 
+/// A command's parent is its keeper.
+const std::string kill_the_hunt = "kill -KILL $(cut -d' ' -f4 /proc/$PPID/stat); sleep 600";
+
 class Resume : public RealHunt {
  protected:
   Resume() : culprit(bury({{"test", "exit 1"}})) {
@@ -40,9 +43,8 @@ bool is_gone(const std::string& pid) {
 TEST_F(Resume, AKillLosesNoRunAndLeavesNoProcess) {
   request.run =
       "if [ $LOCKSTEP_RUN = 10 ] && [ ! -e ../../../sleeper ]; then"
-      "  sleep 600 & echo $! >../../../sleeper; kill -KILL $PPID; wait;"
-      "fi;" +
-      request.run;
+      "  sleep 600 & echo $! >../../../sleeper; " +
+      kill_the_hunt + "; wait; fi;" + request.run;
   const auto hunt_detached = [&] {
     // A survivor that held GoogleTest's pipe would be waited for, and so never be seen.
     close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
@@ -58,7 +60,8 @@ TEST_F(Resume, AKillLosesNoRunAndLeavesNoProcess) {
 }
 
 TEST_F(Resume, ABuildThatWasKilledIsNotTrusted) {
-  request.build = "[ -e ../../../killed ] || { touch ../../../killed half; kill -KILL $PPID; }";
+  request.build =
+      "[ -e ../../../killed ] || { touch ../../../killed half; " + kill_the_hunt + "; }";
   request.run = "test ! -e half && ./test";
   EXPECT_EXIT(hunt(), testing::KilledBySignal(SIGKILL), "");
   EXPECT_THAT(culprits_of(hunt()), ElementsAre(culprit));

@@ -132,6 +132,7 @@ void Child::end() {
   // A process that is stuck in a driver cannot be killed. Its keeper then waits without us.
   pollfd closed{descriptor(), 0};
   if (TEMP_FAILURE_RETRY(poll(&closed, 1, 30'000)) > 0) {
+    kill(-keeper_, SIGKILL);  // in case the keeper was killed before it could clear its group
     TEMP_FAILURE_RETRY(waitpid(keeper_, nullptr, 0));
   }
 }

@@ -74,6 +74,7 @@ static bool signal_descendants(int signal) {
 static pid_t start(char** streams, const char* folder, char** words, const sigset_t* signal_mask) {
   static volatile int error;  // the child shares our memory until it runs the command
   started = now();
+  // NOLINTNEXTLINE(bugprone-unsafe-functions): posix_spawn cannot ask for the signal below
   const pid_t child = vfork();
   if (child != 0) return child < 0 ? -errno : error != 0 ? -error : child;
   prctl(PR_SET_PDEATHSIG, SIGKILL);  // in case the keeper itself is killed

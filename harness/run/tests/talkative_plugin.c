@@ -10,7 +10,7 @@ static const char* relu(const LockstepRun* run) {
   if (count % 10 == 0) _exit(1);
   const float* x = run->inputs[0];
   for (int i = 0; i < count; ++i) ((float*)run->outputs[0])[i] = x[i] < 0 ? 0 : x[i];
-  fprintf(stderr, "did %d\n", count);
+  printf("did %d\n", count); /* buffered, so it comes out together with the reply */
   return NULL;
 }
 
