@@ -26,7 +26,7 @@ add_dependencies(lockstep_base lockstep-keeper)
 lockstep_require_layers(engine/base engine/base)
 lockstep_require_layers(engine engine)
 
-# Shared, so that ops and kernel rows that register themselves are never dropped by the linker,
+# Shared, so that ops and kernels that register themselves are never dropped by the linker,
 # and so that the backend modules see the same registry as the program.
 add_library(lockstep_engine SHARED)
 # Highway includes these again for each instruction set, and the last defines the kernels' macros.

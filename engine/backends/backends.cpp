@@ -27,15 +27,17 @@ const BackendDef* find_loaded(const std::string& name) {
 const BackendDef* load_module(const std::string& name) {
   const std::filesystem::path module = library_folder() / fmt::format("lockstep-{}.so", name);
   if (!std::filesystem::exists(module)) {
-    fail<Unavailable>("it was not built ({} is missing): install its toolkit and build again",
-                      module.filename().string());
+    fail<Unavailable>(
+        "the backend was not built ({} is missing): install its toolkit and build "
+        "again",
+        module.filename().string());
   }
-  // Never closed: its rows and buffers hold its code.
+  // Never closed: its kernels and buffers hold its code.
   if (!dlopen(module.c_str(), RTLD_NOW | RTLD_LOCAL)) {
-    fail<Unavailable>("its libraries did not load: {}", dlerror());
+    fail<Unavailable>("the backend's libraries did not load: {}", dlerror());
   }
   const BackendDef* backend = find_loaded(name);
-  if (!backend) fail<Unavailable>("{} does not define it", module.string());
+  if (!backend) fail<Unavailable>("{} does not define the backend {}", module.string(), name);
   return backend;
 }
 

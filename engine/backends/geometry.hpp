@@ -34,7 +34,6 @@ Axis around_axis(const Shape& shape, int64_t axis);
 /// A reduction's output shape, with a size of 1 for each reduced axis.
 Shape reduced_with_axes_kept(const Call& call);
 
-Shape strides_of(const Shape& shape);
 /// It merges axes where it can, so that a dense tensor costs no division.
 Walk walk_of(const Shape& sizes, const Shape& strides, Index start = 0);
 inline Walk dense_walk(Index count) { return {count, 0, 1, {count}, {1}}; }

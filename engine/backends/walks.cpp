@@ -6,12 +6,6 @@
 
 namespace lockstep {
 
-Shape strides_of(const Shape& shape) {
-  Shape strides(shape.size(), 1);
-  for (size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
-  return strides;
-}
-
 Walk walk_of(const Shape& sizes, const Shape& strides, Index start) {
   Walk walk{.count = element_count(sizes), .start = start, .rank = 1, .sizes = {1}};
   for (size_t axis = 0; axis < sizes.size(); ++axis) {

@@ -28,7 +28,7 @@ Prepared Backend::prepare(const Kernel& kernel, const Call& call) const {
     return Declined{std::move(objection)};
   }
   if (!kernel.types.empty() && std::ranges::count(kernel.types, call.storage) == 0) {
-    return Declined{fmt::format("this row does not take {}", info(call.storage).name)};
+    return Declined{fmt::format("this kernel does not take {}", info(call.storage).name)};
   }
   return kernel.prepare(call);
 }

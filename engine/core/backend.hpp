@@ -14,7 +14,7 @@ namespace lockstep {
 /// It must be released before its backend is.
 using Buffer = std::shared_ptr<void>;
 
-/// A place where kernels run. It has no per-op methods: what it can do is its table of rows.
+/// A place where kernels run. It has no per-op methods: what it can do is its table of kernels.
 /// Copies and kernels take effect in the order in which they were issued.
 class Backend {
  public:
@@ -43,12 +43,12 @@ class Backend {
   virtual Tensor read(void* memory, const TensorType& type);
   /// Why it cannot run a network in this precision, or "" if it can.
   std::string objection_to(const Precision& precision) const;
-  /// Asks a row for its plan. No row is offered a type that it or the backend does not take.
+  /// Asks a kernel for its plan. No kernel is offered a type that it or the backend does not take.
   Prepared prepare(const Kernel& kernel, const Call& call) const;
 
  protected:
-  void add_kernels(const std::vector<Kernel>& rows) {
-    kernels_.insert(kernels_.end(), rows.begin(), rows.end());
+  void add_kernels(const std::vector<Kernel>& more) {
+    kernels_.insert(kernels_.end(), more.begin(), more.end());
   }
 
  private:

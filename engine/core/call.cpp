@@ -117,7 +117,7 @@ Call make_call(std::string_view op, std::vector<TensorType> inputs, Attributes a
     validate_inputs(definition, call);
     std::vector<Shape> shapes = definition.shapes(call);
     for (size_t i = 0; i < shapes.size(); ++i) {
-      require(element_count(shapes[i]) > 0, "its output would have the empty shape {}",
+      require(element_count(shapes[i]) > 0, "the output would have the empty shape {}",
               to_string(shapes[i]));
       call.outputs.push_back({type_at(definition.outputs[i], storage), shapes[i]});
     }

@@ -19,7 +19,7 @@ struct Numerics {
   Algorithm algorithm = Algorithm::direct;
   /// The same inputs give the same bits, on one machine with one number of threads.
   bool deterministic = true;
-  /// Rounds its f32 operands to 11 bits. A network gets such a row only if it asks for TF32.
+  /// Rounds its f32 operands to 11 bits. A network gets such a kernel only if it asks for TF32.
   bool tf32 = false;
   /// Multiplies TF32 and 16-bit operands on tensor cores, whose additions round towards zero.
   bool tensor_cores = false;
@@ -55,7 +55,7 @@ struct Declined {
 
 using Prepared = std::variant<Plan, Declined>;
 
-/// One row of a backend's table: one way to compute one op.
+/// One way in which a backend computes one op.
 struct Kernel {
   std::string op;
   std::string path;  ///< "cpu/im2col"

@@ -15,6 +15,8 @@
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
+#include "engine/oracle/wide_product-inl.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::HWY_NAMESPACE {
 
@@ -28,21 +30,12 @@ constexpr hn::CappedTag<double, batch_multiple> doubles;
 constexpr hn::RebindToUnsigned<decltype(doubles)> words;
 using Words = hn::Vec<decltype(words)>;
 
-HWY_INLINE Words wide_product(Words a, uint32_t b) {
-#if HWY_TARGET == HWY_SCALAR
-  return hn::Set(words, uint32_t(hn::GetLane(a)) * uint64_t{b});
-#else
-  constexpr hn::Repartition<uint32_t, decltype(words)> halves;
-  return hn::MulEven(hn::BitCast(halves, a), hn::Set(halves, b));
-#endif
-}
-
 /// Turns the counter in a, b, c and d into its block.
 HWY_INLINE void philox_rounds(Words& a, Words& b, Words& c, Words& d, Words key0, Words key1) {
 #pragma GCC unroll 10
   for (int round = 0; round < 10; ++round) {
-    const Words first = wide_product(a, 0xD2511F53);
-    const Words second = wide_product(c, 0xCD9E8D57);
+    const Words first = wide_product(words, a, 0xD2511F53);
+    const Words second = wide_product(words, c, 0xCD9E8D57);
     a = hn::Xor(hn::Xor(hn::ShiftRight<32>(second), b), key0);
     c = hn::Xor(hn::Xor(hn::ShiftRight<32>(first), d), key1);
     b = second;

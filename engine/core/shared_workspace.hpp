@@ -13,12 +13,13 @@ struct PairedPlans {
   Plan gradient;
 };
 
-/// What a backend also is if some of its rows can be paired.
+/// What a backend also is if some of its kernels can be paired.
 class SharedWorkspacePlanner {
  public:
   virtual ~SharedWorkspacePlanner() = default;
 
-  /// `path` is the row of both calls, and the gradient takes dy and then the forward call's inputs.
+  /// `path` is the kernel of both calls, and the gradient takes dy and then the forward call's
+  /// inputs.
   virtual std::optional<PairedPlans> pair(const std::string& path, const Call& forward,
                                           const Call& gradient) = 0;
 };

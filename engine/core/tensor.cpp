@@ -32,6 +32,12 @@ std::string to_string(const Shape& shape) {
   return text + "]";
 }
 
+Shape strides_of(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
+  return strides;
+}
+
 Shape position_of(int64_t flat, const Shape& shape) {
   Shape position(shape.size());
   for (size_t axis = shape.size(); axis-- > 0;) {

@@ -15,6 +15,8 @@ using Shape = std::vector<int64_t>;
 int64_t element_count(const Shape& shape);
 /// "[2,3,5]"
 std::string to_string(const Shape& shape);
+/// The distance between neighbours along each axis of a row-major array.
+Shape strides_of(const Shape& shape);
 /// The position of element `flat` of a row-major array.
 Shape position_of(int64_t flat, const Shape& shape);
 

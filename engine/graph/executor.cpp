@@ -105,17 +105,17 @@ void Executor::allocate_workspaces() {
   }
 }
 
-void Executor::place(const Placement& rows) {
+void Executor::place(const Placement& paths) {
   backend_.synchronize();
   replay_ = {};
   runs_ = 0;
   for (size_t i = 0; i < steps_.size(); ++i) {
     const Node& node = graph_.nodes()[i];
-    const auto row = rows.find(to_string(node.call));
+    const auto placed = paths.find(to_string(node.call));
     // Every call, so that no half of a pair is left behind.
-    const std::string path = row == rows.end() ? steps_[i].kernel->path : row->second;
+    const std::string path = placed == paths.end() ? steps_[i].kernel->path : placed->second;
     auto [kernel, plan] = choose_kernel(backend_, node, graph_.precision().tf32, path);
-    require(kernel->path == path, "{} has no row {} that accepts {}", backend_.name(), path,
+    require(kernel->path == path, "{} has no kernel {} that accepts {}", backend_.name(), path,
             to_string(node.call));
     require(!kernel->numerics.tf32 || graph_.precision().tf32, "{} needs --dtype tf32", path);
     steps_[i].kernel = kernel;

@@ -10,15 +10,16 @@
 
 namespace lockstep {
 
-/// The first row that accepts the call: the preferred one, then with `tf32` those that use it, and
-/// then the rest. Throws Unavailable if none does.
+/// The first kernel that accepts the call: the preferred one, then with `tf32` those that use it,
+/// and then the rest. Throws Unavailable if none does.
 std::pair<const Kernel*, Plan> choose_kernel(const Backend& backend, const Node& node, bool tf32,
                                              std::string_view preferred_path);
 
 /// Kept values by name. Executors that share one work on the same model.
 using Store = std::map<std::string, Buffer>;
 
-/// The row for each call that should not take the backend's first choice, by the call's text.
+/// The kernel's path for each call that should not take the backend's first choice, by the call's
+/// text.
 using Placement = std::map<std::string, std::string>;
 
 /// A graph planned on one backend. Every value has its own memory, so any can be read after a run.
@@ -28,15 +29,16 @@ class Executor {
   using Observer =
       std::function<void(const Node&, const Kernel&, const std::function<void()>& issue)>;
 
-  /// Gives each call the first row that accepts it, starting with the one at `preferred_path`.
-  /// TF32 rows come next if the graph asks for them, and are otherwise left out.
-  /// Throws Unavailable, with every row's reason, if none does: there is no fallback elsewhere.
+  /// Gives each call the first kernel that accepts it, starting with the one at `preferred_path`.
+  /// TF32 kernels come next if the graph asks for them, and are otherwise left out.
+  /// Throws Unavailable, with every kernel's reason, if none does: there is no fallback elsewhere.
   /// The backend and the graph must outlive the executor.
   Executor(Backend& backend, const Graph& graph, Store& store,
            std::string_view preferred_path = "");
 
-  /// Moves these calls to their rows. Throws InputError if a row is unknown or declines its call.
-  void place(const Placement& rows);
+  /// Moves these calls to their kernels. Throws InputError if a kernel is unknown or declines its
+  /// call.
+  void place(const Placement& paths);
 
   /// Issues every call. It allocates nothing and does not wait for the device. A backend that can
   /// records the second run, and from then on a run is one launch.

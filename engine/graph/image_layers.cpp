@@ -41,7 +41,7 @@ ValueId roi_max_pool(const Layer& layer) {
 }
 
 ValueId batch_norm(const Layer& layer) {
-  require(layer.shape().size() > 1, "its examples are single numbers, with no axis of channels");
+  require(layer.shape().size() > 1, "the examples are single numbers, with no axis of channels");
   const Shape channels{layer.shape()[1]};
   return layer.apply(layer.training() ? "batch_norm_training" : "batch_norm",
                      {layer.input, layer.keep("scale", channels, Role::parameter, {1}),

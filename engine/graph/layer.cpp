@@ -17,7 +17,7 @@ const Node* written_by(const Graph& graph, ValueId id, std::string_view op) {
 Shape Layer::shape_as(std::string_view axes) const {
   Shape sizes = shape();
   require(std::ssize(sizes) == std::ranges::count(axes, ',') + 2,
-          "it needs examples of shape [{}], but gets {}", axes,
+          "expected examples of shape [{}], got {}", axes,
           to_string(Shape(sizes.begin() + 1, sizes.end())));
   return sizes;
 }
@@ -40,7 +40,7 @@ int64_t Layer::limit_of(ValueId id) const {
   const std::vector<ValueId>& fields = assembly.model.fields;
   const auto position = size_t(std::ranges::find(fields, graph()[id].storage) - fields.begin());
   require(position < fields.size() && assembly.network.fields[position].below > 0,
-          "it needs integers, but '{}' is not a field with 'below'", graph()[id].name);
+          "expected integers, but '{}' is not a field with 'below'", graph()[id].name);
   return assembly.network.fields[position].below;
 }
 
@@ -59,12 +59,12 @@ ValueId Layer::stored(ValueId id) const {
   const DType storage = assembly.options.precision.storage;
   const Value value = graph()[id];
   if (value.type.dtype == storage || !is_real(value.type.dtype)) return id;
-  if (!assembly.narrowed.contains(value.storage)) {
+  if (!assembly.downcasts.contains(value.storage)) {
     const std::string copy = fmt::format("{}.{}", value.name, info(storage).name);
-    assembly.narrowed[value.storage] =
+    assembly.downcasts[value.storage] =
         graph().add_call(name, "narrow", {value.storage}, {}, copy)[0];
   }
-  return graph().view(assembly.narrowed[value.storage], value.type.shape);
+  return graph().view(assembly.downcasts[value.storage], value.type.shape);
 }
 
 std::vector<ValueId> Layer::call(std::string_view op, std::vector<ValueId> inputs,
@@ -89,7 +89,7 @@ ValueId Layer::apply_weighted(std::string_view op, ValueId x, const Shape& weigh
 
 ValueId Layer::project(int64_t features, bool bias) const {
   Shape sizes = shape();
-  require(sizes.size() > 1, "its examples are single numbers, with no axis of features");
+  require(sizes.size() > 1, "the examples are single numbers, with no axis of features");
   const int64_t width = std::exchange(sizes.back(), features);
   const ValueId rows = graph().view(input, {element_count(sizes) / features, width});
   return graph().view(apply_weighted("linear", rows, {features, width}, bias), sizes);

@@ -17,7 +17,7 @@ struct Assembly {
   Model model;
   ValueId seed = 0;
   std::map<std::string, ValueId> outputs;  ///< By the name of a layer or a field.
-  std::map<ValueId, ValueId> narrowed;
+  std::map<ValueId, ValueId> downcasts;
   std::vector<ValueId> losses;
   std::optional<ValueId> logits;
   /// Updates of values that the backward pass still has to read as they were.
@@ -57,7 +57,7 @@ struct Layer {
 
   /// A real tensor named "LAYER.SUFFIX". It stays f32 in a network of 16 bits.
   ValueId keep(std::string_view suffix, Shape sizes, Role role, Initializer initializer = {}) const;
-  /// The value in the network's storage type. An f32 one is narrowed, once for all its users.
+  /// The value in the network's storage type. An f32 one is downcast, once for all its users.
   ValueId stored(ValueId id) const;
   /// Those of the op's attributes that the layer's table sets.
   Attributes attributes(std::string_view op) const { return settings.attributes(find_op(op)); }

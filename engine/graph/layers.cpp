@@ -51,7 +51,7 @@ ValueId dropout(const Layer& layer) {
 }
 
 ValueId layer_norm(const Layer& layer) {
-  require(layer.shape().size() > 1, "its examples are single numbers, with no axis of features");
+  require(layer.shape().size() > 1, "the examples are single numbers, with no axis of features");
   const Shape features{layer.shape().back()};
   return layer.apply("layer_norm",
                      {layer.input, layer.keep("scale", features, Role::parameter, {1}),

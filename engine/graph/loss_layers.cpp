@@ -15,7 +15,7 @@ ValueId rows_of(const Layer& layer) {
   const Shape x = layer.shape();
   const Shape labels = layer.graph()[layer.assembly.model.fields[labels_field]].type.shape;
   require(x.size() >= labels.size() && std::equal(labels.begin(), labels.end(), x.begin()),
-          "it gets shape {}, which does not start with the labels' {}", to_string(x),
+          "the input has shape {}, which does not start with the labels' {}", to_string(x),
           to_string(labels));
   const int64_t rows = element_count(labels);
   return layer.graph().view(layer.input, {rows, element_count(x) / rows});
@@ -29,7 +29,7 @@ const Node* squashing_behind(const Graph& graph, ValueId scores, std::string_vie
     const Node* squashing = node ? squashing_behind(graph, node->inputs[0], op) : nullptr;
     if (!squashing) continue;
     require(node->call.op == "reshape",
-            "it takes logits, or comes straight after a {}, but '{}' stands between them", op,
+            "a loss takes logits, or comes straight after a {}, but '{}' stands between them", op,
             node->layer);
     return squashing;
   }
@@ -65,7 +65,7 @@ ValueId cross_entropy(const Layer& layer) {
   Assembly& assembly = layer.assembly;
   const ValueId scores = rows_of(layer);
   const Shape shape = layer.graph()[scores].type.shape;
-  require(shape[1] == assembly.network.classes, "it gets {} scores, but 'classes' is {}", shape[1],
+  require(shape[1] == assembly.network.classes, "got {} scores, but 'classes' is {}", shape[1],
           assembly.network.classes);
   const ValueId logits = layer.graph().view(logits_behind(layer.graph(), scores), shape);
   assembly.logits = logits;
@@ -97,10 +97,9 @@ ValueId mean_loss(const Layer& layer) {
   }
   const Shape shape = graph[rows_of(layer)].type.shape;
   const int64_t classes = layer.assembly.network.classes;
-  require(
-      shape[1] == classes || (takes_logits && shape[1] == 1 && classes == 2),
-      "it gets {} scores, but 'classes' is {}; give a 'target' to learn anything but the labels",
-      shape[1], classes);
+  require(shape[1] == classes || (takes_logits && shape[1] == 1 && classes == 2),
+          "got {} scores, but 'classes' is {}; give a 'target' to learn anything but the labels",
+          shape[1], classes);
   const ValueId scores = graph.view(x, shape);
   layer.assembly.logits = scores;
   if (layer.training()) add_loss(layer, op, {scores, labels_as_target(layer, shape[1])});

@@ -37,7 +37,7 @@ void add_layers(Assembly& assembly) {
     const Shape& shape = assembly.model.graph[previous].type.shape;
     if (shape.empty() || shape[0] != assembly.options.batch) {
       settings.reject(
-          fmt::format("layer '{}': it gives shape {}, but axis 0 must stay that of the {} examples",
+          fmt::format("layer '{}' gives shape {}, but axis 0 must stay that of the {} examples",
                       layer.name, to_string(shape), assembly.options.batch));
     }
     assembly.outputs[layer.name] = previous;

@@ -12,6 +12,8 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "engine/oracle/wide_product-inl.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::HWY_NAMESPACE {
 
@@ -190,20 +192,13 @@ V coherent_variance(const double* terms, int64_t count, V partial_sum) {
 /// The bytes from which Noisy draws a result's errors.
 HWY_INLINE auto random_bytes(F value) {
   auto bits = hn::PromoteTo(words, hn::BitCast(hn::RebindToUnsigned<decltype(floats)>(), value));
-  // Highway multiplies only 32 bits by 32.
-  const auto times = [&](auto low, uint64_t factor) HWY_ATTR {
-#if HWY_TARGET == HWY_SCALAR
-    return hn::Set(words, uint32_t(hn::GetLane(low)) * uint64_t{uint32_t(factor)});
-#else
-    constexpr hn::Repartition<uint32_t, D> halves;
-    return hn::MulEven(hn::BitCast(halves, low), hn::Set(halves, uint32_t(factor)));
-#endif
-  };
+  constexpr auto low = uint32_t(Noisy::scrambler);
+  constexpr auto high = uint32_t(Noisy::scrambler >> 32);
   for (int round = 0; round < 3; ++round) {
     bits = hn::Xor(bits, hn::ShiftRight<29>(bits));
     const auto cross =
-        times(bits, Noisy::scrambler >> 32) + times(hn::ShiftRight<32>(bits), Noisy::scrambler);
-    bits = times(bits, Noisy::scrambler) + hn::ShiftLeft<32>(cross) + hn::Set(words, 1);
+        wide_product(words, bits, high) + wide_product(words, hn::ShiftRight<32>(bits), low);
+    bits = wide_product(words, bits, low) + hn::ShiftLeft<32>(cross) + hn::Set(words, 1);
   }
   return hn::Xor(bits, hn::ShiftRight<32>(bits));
 }

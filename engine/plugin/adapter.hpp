@@ -1,4 +1,4 @@
-// Presents a plug-in's tables as a Backend and its rows. The tables have been validated.
+// Presents a plug-in's tables as a Backend and its kernels. The tables have been validated.
 #pragma once
 
 #include "engine/core/backend.hpp"

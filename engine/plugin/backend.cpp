@@ -1,4 +1,4 @@
-// A plug-in's memory and its table of rows.
+// A plug-in's memory and its table of kernels.
 
 #include <algorithm>
 
@@ -14,17 +14,17 @@ namespace {
 std::vector<Kernel> own_rows(const LockstepBackend& table, const Stream& stream) {
   const std::vector<std::string> ops = op_names();
   const auto current = [](const LockstepKernel& k) { return k.op_version == op_version(k.op); };
-  std::vector<Kernel> rows;
+  std::vector<Kernel> kernels;
   for (const LockstepKernel& kernel : kernels_of(table)) {
     const auto replaces = [&](const LockstepKernel& other) {
       return std::string_view(other.op) == kernel.op && current(other) && !current(kernel);
     };
     if (std::ranges::binary_search(ops, std::string(kernel.op)) &&
         std::ranges::none_of(kernels_of(table), replaces)) {
-      rows.push_back(adapt_kernel(table, kernel, stream));
+      kernels.push_back(adapt_kernel(table, kernel, stream));
     }
   }
-  return rows;
+  return kernels;
 }
 
 std::vector<Kernel> rows_to_borrow(const LockstepBackend& table) {
@@ -62,7 +62,7 @@ class DevicePlugin final : public Backend {
   explicit DevicePlugin(const LockstepBackend& table)
       : Backend(table.name), table_(table), device_(*table.device), stream_(open_stream(device_)) {
     add_kernels(own_rows(table, stream_));
-    for (Kernel& row : rows_to_borrow(table)) add_kernels({through_the_host(std::move(row))});
+    for (Kernel& kernel : rows_to_borrow(table)) add_kernels({through_the_host(std::move(kernel))});
   }
   std::map<std::string, std::string> describe() const override { return description_of(table_); }
 
@@ -82,14 +82,14 @@ class DevicePlugin final : public Backend {
   void synchronize() override { check(device_.synchronize(stream_.get())); }
 
  private:
-  Kernel through_the_host(Kernel row) {
-    row.prepare = [this, prepare = std::move(row.prepare)](const Call& call) -> Prepared {
+  Kernel through_the_host(Kernel kernel) {
+    kernel.prepare = [this, prepare = std::move(kernel.prepare)](const Call& call) -> Prepared {
       Prepared prepared = prepare(call);
       const auto* plan = std::get_if<Plan>(&prepared);
       if (!plan) return prepared;
       return Plan{[this, call, plan = *plan](const Arguments& a) { run_on_host(call, plan, a); }};
     };
-    return row;
+    return kernel;
   }
 
   void run_on_host(const Call& call, const Plan& plan, const Arguments& arguments) {

@@ -1,4 +1,4 @@
-// A plug-in's kernel as a row: calls go out as C structures, and messages come back as exceptions.
+// Adapts a plug-in's kernel: calls go out as C structures, and messages come back as exceptions.
 
 #include <array>
 #include <mutex>
@@ -96,7 +96,8 @@ class PluginPlan {
   /// Null, or the reason for declining.
   const char* prepare() {
     const char* message = kernel_.prepare ? kernel_.prepare(&shown_, &plan_) : nullptr;
-    if (plan_.failed != 0) throw BackendError(message ? message : "it failed to prepare the call");
+    if (plan_.failed != 0)
+      throw BackendError(message ? message : "the kernel failed to prepare the call");
     accepted_ = message == nullptr;
     return message;
   }

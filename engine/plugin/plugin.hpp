@@ -28,11 +28,11 @@ bool is_plugin(const std::string& backend);
 /// The ops that a plug-in has kernels for, or nothing if the backend must compute every op.
 std::optional<std::vector<std::string>> ops_of_partial_plugin(const std::string& backend);
 
-/// A plug-in that is not complete has cpu's rows behind its own, so that networks can run. They
+/// A plug-in that is not complete has cpu's kernels behind its own, so that networks can run. They
 /// keep their paths, and say nothing about the plug-in: whatever checks, fuzzes or times a
-/// backend's rows leaves them out.
-inline bool is_borrowed(const Backend& backend, const Kernel& row) {
-  return backend.name() != "cpu" && row.path.starts_with("cpu/") && is_plugin(backend.name());
+/// backend's kernels leaves them out.
+inline bool is_borrowed(const Backend& backend, const Kernel& kernel) {
+  return backend.name() != "cpu" && kernel.path.starts_with("cpu/") && is_plugin(backend.name());
 }
 
 /// An op's file registers one of these when its ports, attributes or meaning change, so that

@@ -33,7 +33,7 @@ TEST(Network, MistakesNameTheFileTheLineAndTheCause) {
       {"with = \"conv\"", "with = \"logits\"", ":25:", "unknown earlier layer 'logits'"},
       {"features = 9", "features = 2000000000", ":31:", "GB"},
       {"alpha = 0.5", "alpha = 1.5", ":38:", "must be at most 1"},
-      {"features = 3", "features = 4", ":53:", "it gets 4 scores, but 'classes' is 3"},
+      {"features = 3", "features = 4", ":53:", "got 4 scores, but 'classes' is 3"},
       {"type = \"softmax\"", "type = \"softmax\"\naxis = 0", ":54:", "must run along the classes"},
       {"\"cross_entropy\"", "\"relu\"", ":9:", "nothing is learned"},
   };

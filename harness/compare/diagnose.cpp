@@ -40,12 +40,6 @@ std::string Sample::extent() const {
                      evidence.wrong == 1 ? "differs" : "differ");
 }
 
-Shape strides_of(const Shape& shape) {
-  Shape strides(shape.size(), 1);
-  for (size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
-  return strides;
-}
-
 double median(std::vector<double> values) {
   if (values.empty()) return 0;
   const auto middle = values.begin() + std::ssize(values) / 2;
@@ -94,7 +88,7 @@ Diagnosis diagnose(const Evidence& evidence) {
   // NaN and infinity with them, so they go before `non_finite`.
   for (const auto signature :
        {all_zeros, reinterpreted, layout, row_order, non_finite, common_scale_or_offset, tail,
-        border, some_zeros, channel_scale_or_offset, narrow_values, rounding_noise}) {
+        border, some_zeros, channel_scale_or_offset, downcast_values, rounding_noise}) {
     if (const Finding found = signature(sample)) return *found;
   }
   if (evidence.wrong == 0) return {Cause::unknown, sample.extent() + ", but together they are", ""};

@@ -181,21 +181,21 @@ Finding layout(const Sample& sample) {
   }
   // A few wrong elements rule out most candidates, in one reading of the expected tensor.
   const auto candidates = transpositions(evidence.shape, evidence.actual_shape);
-  const std::vector<ElementPair> probes = spread(sample.wrong, 31);
+  const std::vector<ElementPair> examples = spread(sample.wrong, 31);
   std::vector<int64_t> indices;
   for (const Transposition& candidate : candidates) {
-    for (const ElementPair& probe : probes) indices.push_back(candidate.source(probe.index));
+    for (const ElementPair& example : examples) indices.push_back(candidate.source(example.index));
   }
   const std::vector<double> values = gather(evidence.expected, indices);
   const Closeness close(sample);
   int trials = 8;
   for (size_t c = 0; c < candidates.size() && trials > 0; ++c) {
     size_t hits = 0;
-    for (size_t p = 0; p < probes.size(); ++p) {
-      const size_t at = c * probes.size() + p;
-      hits += indices[at] != probes[p].index && close(values[at], probes[p].actual);
+    for (size_t p = 0; p < examples.size(); ++p) {
+      const size_t at = c * examples.size() + p;
+      hits += indices[at] != examples[p].index && close(values[at], examples[p].actual);
     }
-    if (hits < probes.size() - probes.size() / 16) continue;
+    if (hits < examples.size() - examples.size() / 16) continue;
     --trials;
     if (!explains(sample, close, std::cref(candidates[c].source))) continue;
     return Diagnosis{Cause::layout, candidates[c].finding,

@@ -38,11 +38,8 @@ Finding some_zeros(const Sample& sample);
 // How the values relate.
 Finding common_scale_or_offset(const Sample& sample);
 Finding channel_scale_or_offset(const Sample& sample);
-Finding narrow_values(const Sample& sample);
+Finding downcast_values(const Sample& sample);
 Finding rounding_noise(const Sample& sample);
-
-/// The distance between neighbours along each axis of a row-major array.
-Shape strides_of(const Shape& shape);
 
 /// It is 0 if there are no values.
 double median(std::vector<double> values);

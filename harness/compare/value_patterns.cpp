@@ -179,7 +179,7 @@ Finding channel_scale_or_offset(const Sample& sample) {
   return {};
 }
 
-Finding narrow_values(const Sample& sample) {
+Finding downcast_values(const Sample& sample) {
   const std::vector<ElementPair> elements = finite_elements(sample);
   const double error = relative_error(elements);
   for (const DType dtype : {DType::bf16, DType::f16, DType::f32}) {

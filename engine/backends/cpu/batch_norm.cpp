@@ -128,7 +128,7 @@ Prepared batch_norm_gradient(const Call& call) {
   });
 }
 
-const Register<Row> batch_norm_kernels({
+const Register<CpuKernel> batch_norm_kernels({
     {"batch_norm", "plain", inference},
     {"batch_norm_grad", "plain", batch_norm_gradient<false>},
     {"batch_norm_training", "two-pass", training},

@@ -18,7 +18,8 @@ Prepared center_loss_gradient(const Call& call) {
   }};
 }
 
-const Register<Row> center_loss_kernels(Row{"center_loss_grad", "rows", center_loss_gradient});
+const Register<CpuKernel> center_loss_kernels(CpuKernel{"center_loss_grad", "rows",
+                                                        center_loss_gradient});
 
 }  // namespace
 }  // namespace lockstep::cpu

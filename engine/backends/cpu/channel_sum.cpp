@@ -22,7 +22,7 @@ Prepared channel_sum(const Call& call) {
   }};
 }
 
-const Register<Row> channel_sum_kernels(Row{"channel_sum", "simd", channel_sum});
+const Register<CpuKernel> channel_sum_kernels(CpuKernel{"channel_sum", "simd", channel_sum});
 
 }  // namespace
 }  // namespace lockstep::cpu

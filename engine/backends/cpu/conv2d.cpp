@@ -180,7 +180,7 @@ Prepared grad_weight(const Call& call) {
   return partial_sums;
 }
 
-const Register<Row> conv2d_kernels({
+const Register<CpuKernel> conv2d_kernels({
     {"conv2d", "im2col", conv2d_forward},
     {"conv2d_grad_input", "im2col", grad_input},
     {"conv2d_grad_weight", "im2col", grad_weight},

@@ -17,14 +17,15 @@ class CpuBackend final : public HostBackend, public SharedWorkspacePlanner {
  public:
   CpuBackend() : HostBackend("cpu"), blas_(describe_blas()) {
     std::set<std::string> tuned;
-    auto rows = registered<Row>();
-    std::ranges::stable_partition(rows, &Row::partial);
-    for (const Row& row : rows) {
-      add_kernels({in_any_storage({row.op, "cpu/" + row.path, row.prepare, row.numerics})});
-      if (!row.partial) tuned.insert(row.op);
+    auto own = registered<CpuKernel>();
+    std::ranges::stable_partition(own, &CpuKernel::partial);
+    for (const CpuKernel& kernel : own) {
+      add_kernels(
+          {in_any_storage({kernel.op, "cpu/" + kernel.path, kernel.prepare, kernel.numerics})});
+      if (!kernel.partial) tuned.insert(kernel.op);
     }
-    for (const Kernel& row : shared_kernels(host_program(), name())) {
-      if (!tuned.contains(row.op)) add_kernels({in_any_storage(row)});
+    for (const Kernel& kernel : shared_kernels(host_program(), name())) {
+      if (!tuned.contains(kernel.op)) add_kernels({in_any_storage(kernel)});
     }
   }
 
@@ -37,8 +38,8 @@ class CpuBackend final : public HostBackend, public SharedWorkspacePlanner {
 
   std::optional<PairedPlans> pair(const std::string& path, const Call& forward,
                                   const Call& gradient) override {
-    if (forward.storage != DType::f32) return std::nullopt;  // those rows are wrapped
-    return pair_rows(host_program(), path, forward, gradient);
+    if (forward.storage != DType::f32) return std::nullopt;  // those kernels are wrapped
+    return pair_kernels(host_program(), path, forward, gradient);
   }
 
  private:

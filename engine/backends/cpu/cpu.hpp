@@ -12,13 +12,13 @@
 
 namespace lockstep::cpu {
 
-/// A row of the cpu backend, named "cpu/PATH".
-struct Row {
+/// A kernel of the cpu backend, named "cpu/PATH".
+struct CpuKernel {
   std::string op;
   std::string path;
   Prepared (*prepare)(const Call&) = nullptr;
   Numerics numerics;
-  /// Declines ordinary calls, so it comes first, and a general row stays in the table behind it.
+  /// Declines ordinary calls, so it comes first, and a general kernel stays in the table behind it.
   bool partial = false;
 };
 

@@ -17,7 +17,7 @@ Prepared dropout(const Call& call) {
   }};
 }
 
-const Register<Row> dropout_kernels(Row{"dropout", "philox", dropout});
+const Register<CpuKernel> dropout_kernels(CpuKernel{"dropout", "philox", dropout});
 
 }  // namespace
 }  // namespace lockstep::cpu

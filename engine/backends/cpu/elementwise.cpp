@@ -13,7 +13,7 @@ Prepared unary(const Call& call) {
 
 template <auto function>
 Prepared binary(const Call& call) {
-  if (call.shape(0) != call.shape(1)) return Declined{"it does not broadcast"};
+  if (call.shape(0) != call.shape(1)) return Declined{"this kernel does not broadcast"};
   return Plan{[count = call.outputs[0].count()](const Arguments& a) {
     for_ranges(count, [&](Index i, Index n) {
       (simd().*function)(a.in(0) + i, a.in(1) + i, a.out(0) + i, n);
@@ -21,7 +21,7 @@ Prepared binary(const Call& call) {
   }};
 }
 
-const Register<Row> elementwise_kernels({
+const Register<CpuKernel> elementwise_kernels({
     {"relu", "simd", unary<&Simd::relu>},
     {"relu_grad", "simd", binary<&Simd::relu_grad>},
     {"add", "simd", binary<&Simd::add>, {}, true},

@@ -16,7 +16,7 @@ Prepared one_hot(const Call& call) {
       }};
 }
 
-const Register<Row> embedding_kernels(Row{"one_hot", "rows", one_hot});
+const Register<CpuKernel> embedding_kernels(CpuKernel{"one_hot", "rows", one_hot});
 
 }  // namespace
 }  // namespace lockstep::cpu

@@ -4,7 +4,8 @@
 
 namespace lockstep::cpu {
 
-/// The shared device kernels, compiled as C++ for f32. They serve the ops that have no tuned row.
+/// The shared device kernels, compiled as C++ for f32. They serve the ops that have no tuned
+/// kernel.
 DeviceProgram& host_program();
 
 }  // namespace lockstep::cpu

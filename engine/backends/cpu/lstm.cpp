@@ -226,9 +226,9 @@ PairedPlans prepare_pair(const Device&, const Call& forward, const Call& gradien
   return {plan_of({forward, true}), plan_of({gradient, true})};
 }
 
-const Register<PairedRows> pair(PairedRows{"lstm", "packed", prepare_pair});
-const Register<Row> lstm_kernels({{"lstm", "packed", prepare_lstm},
-                                  {"lstm_grad", "packed", prepare_lstm}});
+const Register<PairedKernels> pair(PairedKernels{"lstm", "packed", prepare_pair});
+const Register<CpuKernel> lstm_kernels({{"lstm", "packed", prepare_lstm},
+                                        {"lstm_grad", "packed", prepare_lstm}});
 
 }  // namespace
 }  // namespace lockstep::cpu

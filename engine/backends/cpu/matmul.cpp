@@ -26,8 +26,8 @@ Prepared prepare_matmul(const Call& call) {
   }};
 }
 
-const Register<Row> matmul_kernels({{"matmul", "openblas", prepare_matmul},
-                                    {"linear", "openblas", prepare_matmul}});
+const Register<CpuKernel> matmul_kernels({{"matmul", "openblas", prepare_matmul},
+                                          {"linear", "openblas", prepare_matmul}});
 
 }  // namespace
 

@@ -81,8 +81,8 @@ Prepared max_pool_gradient(const Call& call) {
               size_t(parts * scratch_size) * sizeof(float)};
 }
 
-const Register<Row> max_pool2d_kernels({{"max_pool2d", "taps", max_pool_forward},
-                                        {"max_pool2d_grad", "taps", max_pool_gradient}});
+const Register<CpuKernel> max_pool2d_kernels({{"max_pool2d", "taps", max_pool_forward},
+                                              {"max_pool2d_grad", "taps", max_pool_gradient}});
 
 }  // namespace
 }  // namespace lockstep::cpu

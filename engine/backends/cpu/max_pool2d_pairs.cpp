@@ -15,7 +15,7 @@ std::optional<Declined> objection_to(const Window& g) {
                      g.stride_x == 2 && g.dilation_y == 1 && g.dilation_x == 1 && g.pad_top == 0 &&
                      g.pad_left == 0 && g.height == 2 * g.out_height && g.width == 2 * g.out_width;
   if (tiles) return std::nullopt;
-  return Declined{"its windows must be 2 by 2, and tile the image"};
+  return Declined{"the windows must be 2 by 2, and tile the image"};
 }
 
 /// With masks, since a branch would be a guess at noise.
@@ -74,7 +74,7 @@ Prepared pairs_gradient(const Call& call) {
   }};
 }
 
-const Register<Row> max_pool2d_pairs_kernels(
+const Register<CpuKernel> max_pool2d_pairs_kernels(
     {{.op = "max_pool2d", .path = "pairs", .prepare = pairs_forward, .partial = true},
      {.op = "max_pool2d_grad", .path = "pairs", .prepare = pairs_gradient, .partial = true}});
 

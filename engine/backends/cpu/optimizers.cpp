@@ -65,7 +65,7 @@ Prepared rmsprop(const Call& call) {
   }};
 }
 
-const Register<Row> optimizers_kernels({
+const Register<CpuKernel> optimizers_kernels({
     {"sgd", "simd", sgd},
     {"adam", "simd", adam<false>},
     {"adamw", "simd", adam<true>},

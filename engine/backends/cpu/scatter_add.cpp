@@ -30,7 +30,7 @@ Prepared atomic(const Call& call) {
   }};
 }
 
-const Register<Row> scatter_add_kernels({
+const Register<CpuKernel> scatter_add_kernels({
     {"scatter_add", "ordered", ordered},
     {"scatter_add", "atomic", atomic, {.deterministic = false}},
 });

@@ -149,7 +149,7 @@ void widen_f16(const uint16_t* x, float* y, int64_t count) {
   }
 }
 
-void narrow_f16(const float* x, uint16_t* y, int64_t count) {
+void downcast_f16(const float* x, uint16_t* y, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
     const auto bits = std::bit_cast<uint32_t>(x[i]);
     const uint32_t magnitude = bits & 0x7FFFFFFF;
@@ -166,7 +166,7 @@ void widen_bf16(const uint16_t* x, float* y, int64_t count) {
   for (int64_t i = 0; i < count; ++i) y[i] = std::bit_cast<float>(uint32_t{x[i]} << 16);
 }
 
-void narrow_bf16(const float* x, uint16_t* y, int64_t count) {
+void downcast_bf16(const float* x, uint16_t* y, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
     const auto bits = std::bit_cast<uint32_t>(x[i]);
     const bool nan = (bits & 0x7FFFFFFF) > 0x7F800000;
@@ -184,8 +184,8 @@ const Simd* table() {
                                   sgd,
                                   adam,
                                   rmsprop,
-                                  {widen_f16, narrow_f16},
-                                  {widen_bf16, narrow_bf16}};
+                                  {widen_f16, downcast_f16},
+                                  {widen_bf16, downcast_bf16}};
   return &functions;
 }
 

@@ -29,10 +29,10 @@ struct RmsPropStep {
   float rate, alpha, v_share, epsilon, weight_decay, gain;
 };
 
-/// Between f32 and a 16-bit type. Narrowing rounds to the nearest, with ties to even.
+/// Between f32 and a 16-bit type. A downcast rounds to the nearest, with ties to even.
 struct Conversions {
   void (*widen)(const uint16_t* x, float* y, int64_t count);
-  void (*narrow)(const float* x, uint16_t* y, int64_t count);
+  void (*downcast)(const float* x, uint16_t* y, int64_t count);
 };
 
 struct Simd {

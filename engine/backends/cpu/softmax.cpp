@@ -78,7 +78,7 @@ Prepared cross_entropy_grad(const Call& call) {
   }};
 }
 
-const Register<Row> softmax_kernels({
+const Register<CpuKernel> softmax_kernels({
     {"softmax", "simd", softmax},
     {"softmax_grad", "simd", softmax_grad},
     {"cross_entropy", "simd", cross_entropy},

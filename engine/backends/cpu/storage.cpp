@@ -65,7 +65,7 @@ Plan converting(const Call& call, Plan plan) {
             run({{in.data(), a.inputs.size()}, {out.data(), a.outputs.size()}, a.workspace});
             for (const Copy& copy : outputs) {
               for_ranges(copy.count, [&](Index i, Index n) {
-                convert.narrow(copy.in(a) + i, a.out<uint16_t>(copy.port) + i, n);
+                convert.downcast(copy.in(a) + i, a.out<uint16_t>(copy.port) + i, n);
               });
             }
           },
@@ -74,14 +74,14 @@ Plan converting(const Call& call, Plan plan) {
 
 }  // namespace
 
-Kernel in_any_storage(Kernel row) {
-  row.prepare = [prepare = std::move(row.prepare)](const Call& call) -> Prepared {
+Kernel in_any_storage(Kernel kernel) {
+  kernel.prepare = [prepare = std::move(kernel.prepare)](const Call& call) -> Prepared {
     if (call.storage == DType::f32) return prepare(call);
     Prepared prepared = prepare(in_f32(call));
     if (auto* plan = std::get_if<Plan>(&prepared)) return converting(call, std::move(*plan));
     return prepared;
   };
-  return row;
+  return kernel;
 }
 
 }  // namespace lockstep::cpu

@@ -14,13 +14,13 @@ endif()
 include(CudaArchitectures)
 set(nvcc ${CUDAToolkit_NVCC_EXECUTABLE} -x cu ${LOCKSTEP_DEVICE_PROGRAM} --Werror all-warnings)
 
-# The cuBLAS and cuDNN rows, apart from the device, so that the tests can run them without one.
+# The cuBLAS and cuDNN kernels, apart from the device, so that the tests can run them without one.
 set(device_sources cuda.cpp staging.cpp trace.cpp)
-add_library(lockstep_cuda_rows OBJECT)
-lockstep_compile(lockstep_cuda_rows vendor COLD FOLDERS . EXCEPT ${device_sources})
-set_target_properties(lockstep_cuda_rows PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_include_directories(lockstep_cuda_rows SYSTEM PUBLIC ${CUDNN_INCLUDE_DIR})
-target_link_libraries(lockstep_cuda_rows
+add_library(lockstep_cuda_vendor OBJECT)
+lockstep_compile(lockstep_cuda_vendor vendor COLD FOLDERS . EXCEPT ${device_sources})
+set_target_properties(lockstep_cuda_vendor PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(lockstep_cuda_vendor SYSTEM PUBLIC ${CUDNN_INCLUDE_DIR})
+target_link_libraries(lockstep_cuda_vendor
   PUBLIC lockstep_engine CUDA::cublas CUDA::cudart_static ${CUDNN_LIBRARY})
 
 add_library(lockstep_cuda_device OBJECT)
@@ -29,11 +29,11 @@ set_target_properties(lockstep_cuda_device PROPERTIES POSITION_INDEPENDENT_CODE 
 # NVIDIA's own installer keeps CUPTI apart.
 target_include_directories(lockstep_cuda_device SYSTEM PRIVATE
                            ${CUDAToolkit_BIN_DIR}/../extras/CUPTI/include)
-target_link_libraries(lockstep_cuda_device PRIVATE lockstep_cuda_rows)
+target_link_libraries(lockstep_cuda_device PRIVATE lockstep_cuda_vendor)
 
 # The other arguments are nvcc's flags for the architectures.
 function(add_cuda_code target)
-  target_link_libraries(${target} PRIVATE lockstep_cuda_device lockstep_cuda_rows)
+  target_link_libraries(${target} PRIVATE lockstep_cuda_device lockstep_cuda_vendor)
   foreach(storage f32 f16 bf16)
     set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/${target}_${storage}.fatbin)
     add_custom_command(OUTPUT ${fatbin}
@@ -56,7 +56,7 @@ if(LOCKSTEP_TESTS)
   set(ptx ${CMAKE_CURRENT_BINARY_DIR}/device_program.ptx)
   add_custom_command(OUTPUT ${ptx} COMMAND ${nvcc} -DSTORAGE_f32 --ptx -arch=compute_75 -o ${ptx}
                      DEPENDS lockstep_device_program ${LOCKSTEP_DEVICE_PROGRAM})
-  lockstep_tests(cuda_tests tests cuda-host lockstep_cuda_rows lockstep_cases ${OpenBLAS_LIBRARY})
+  lockstep_tests(cuda_tests tests cuda-host lockstep_cuda_vendor lockstep_cases ${OpenBLAS_LIBRARY})
   target_include_directories(cuda_tests SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIR})
   target_compile_definitions(cuda_tests PRIVATE LOCKSTEP_DOCS="${PROJECT_SOURCE_DIR}/docs")
   lockstep_embed(cuda_tests device_program_ptx ${ptx})

@@ -28,8 +28,8 @@ Prepared prepare_activation(Handles handles, const Call& call) {
   }};
 }
 
-// cuDNN's clipped gradient is 0 at the limits, where ours and PyTorch's pass, so it has no row.
-const Register<VendorRow> activations_kernels({
+// cuDNN's clipped gradient is 0 at the limits, where ours and PyTorch's pass, so it has no kernel.
+const Register<VendorKernel> activations_kernels({
     {"relu", "cudnn", prepare_activation<CUDNN_ACTIVATION_RELU>},
     {"relu_grad", "cudnn", prepare_activation<CUDNN_ACTIVATION_RELU>},
     {"sigmoid", "cudnn", prepare_activation<CUDNN_ACTIVATION_SIGMOID>},

@@ -24,7 +24,7 @@ Prepared binary(Handles handles, const Call& call) {
   }};
 }
 
-const Register<VendorRow> arithmetic_kernels({
+const Register<VendorKernel> arithmetic_kernels({
     {"add", "cudnn", binary<CUDNN_OP_TENSOR_ADD, 1>},
     {"subtract", "cudnn", binary<CUDNN_OP_TENSOR_ADD, -1>},
     {"multiply", "cudnn", binary<CUDNN_OP_TENSOR_MUL, 1>},

@@ -1,5 +1,5 @@
 // cuDNN's attention without its projections, where each of our heads is an example of its own.
-// Its fused attention takes only 16 bits and rounds the weights to them, so that has no row.
+// Its fused attention takes only 16 bits and rounds the weights to them, so that has no kernel.
 
 #include <array>
 #include <cmath>
@@ -90,7 +90,7 @@ Prepared prepare_attention(Handles handles, const Call& call) {
 }
 
 // It takes one query at a time, so it is far slower than the shared kernel.
-const Register<VendorRow> attention_kernels({
+const Register<VendorKernel> attention_kernels({
     {"attention", "cudnn", prepare_attention<false>, {}, only_f32, last_resort},
     {"attention_grad", "cudnn", prepare_attention<true>, {}, only_f32, last_resort},
 });

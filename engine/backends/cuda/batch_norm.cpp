@@ -54,7 +54,7 @@ Prepared batch_norm_gradient(Handles handles, const Call& call) {
       });
 }
 
-const Register<VendorRow> batch_norm_kernels({
+const Register<VendorKernel> batch_norm_kernels({
     {"batch_norm", "cudnn", inference},
     {"batch_norm_training", "cudnn", training},
     {"batch_norm_training_grad", "cudnn", batch_norm_gradient},

@@ -13,7 +13,7 @@ Prepared channel_sum(Handles handles, const Call& call) {
   }};
 }
 
-const Register<VendorRow> channel_sum_kernels(VendorRow{"channel_sum", "cudnn", channel_sum});
+const Register<VendorKernel> channel_sum_kernels(VendorKernel{"channel_sum", "cudnn", channel_sum});
 
 }  // namespace
 }  // namespace lockstep::cuda

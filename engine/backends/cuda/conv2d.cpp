@@ -1,4 +1,4 @@
-// Each cuDNN algorithm is a row of its own. None is picked by timing, which would vary between
+// Each cuDNN algorithm is a kernel of its own. None is picked by timing, which would vary between
 // runs. The forward DIRECT and the backward-filter WINOGRAD algorithms are named by cuDNN but not
 // in it.
 
@@ -14,7 +14,7 @@ struct Convolution {
   std::optional<Declined> refusal;
 };
 
-/// What sets a row apart, beside its algorithm.
+/// What sets a kernel apart, beside its algorithm.
 enum Variant : uint8_t { plain, winograd, tf32 };
 
 Convolution describe_convolution(const Call& call, Variant variant) {
@@ -115,8 +115,8 @@ constexpr Numerics fft{.algorithm = Algorithm::fft};
 constexpr Numerics winograd_2x2{.algorithm = Algorithm::winograd_2x2};
 constexpr Numerics winograd_4x4{.algorithm = Algorithm::winograd_4x4};
 
-// Networks get the first row that accepts, so the direct and deterministic ones lead.
-const Register<VendorRow> conv2d_kernels({
+// Networks get the first kernel that accepts, so the direct and deterministic ones lead.
+const Register<VendorKernel> conv2d_kernels({
     {"conv2d", "cudnn-precomputed-gemm",
      conv2d_forward<CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM>, direct},
     {"conv2d", "cudnn-implicit-gemm", conv2d_forward<CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM>,

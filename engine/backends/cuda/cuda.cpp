@@ -1,4 +1,5 @@
-// The cuda backend: cuBLAS and cuDNN rows, then the shared device kernels, all on one stream.
+// The cuda backend: cuBLAS and cuDNN kernels, then the shared device kernels,
+// all on one stream.
 
 #include <algorithm>
 
@@ -75,8 +76,8 @@ class CudaBackend final : public Backend,
     check(cudnnSetStream(cudnn_.get(), stream), "setting its stream");
 
     const Handles handles{cublas_.get(), cudnn_.get(), stream};
-    for (const Kernel& row : vendor_kernels(handles, preferred)) {
-      add_kernels({tried_out(row, *this)});
+    for (const Kernel& kernel : vendor_kernels(handles, preferred)) {
+      add_kernels({tried_out(kernel, *this)});
     }
     add_kernels(shared_kernels(*this, name()));
     add_kernels(vendor_kernels(handles, last_resort));
@@ -162,7 +163,7 @@ class CudaBackend final : public Backend,
 
   std::optional<PairedPlans> pair(const std::string& path, const Call& forward,
                                   const Call& gradient) override {
-    return pair_rows(*this, path, forward, gradient);
+    return pair_kernels(*this, path, forward, gradient);
   }
 
   Launcher launcher(const std::string& function, DType storage) override {

@@ -47,8 +47,9 @@ Prepared layer_norm_gradient(Handles handles, const Call& call) {
                     .set(CUDNN_ATTR_OPERATION_NORM_BWD_DBIAS_DESC, g.output(2, s.per_column)));
 }
 
-const Register<VendorRow> layer_norm_kernels({graph_row("layer_norm", layer_norm_forward),
-                                              graph_row("layer_norm_grad", layer_norm_gradient)});
+const Register<VendorKernel> layer_norm_kernels({graph_kernel("layer_norm", layer_norm_forward),
+                                                 graph_kernel("layer_norm_grad",
+                                                              layer_norm_gradient)});
 
 }  // namespace
 }  // namespace lockstep::cuda

@@ -19,8 +19,8 @@ Prepared gather(Handles handles, const Call& call) {
   }};
 }
 
-const Register<VendorRow> layout_kernels({{"transpose", "cudnn", gather},
-                                          {"slice", "cudnn", gather}});
+const Register<VendorKernel> layout_kernels({{"transpose", "cudnn", gather},
+                                             {"slice", "cudnn", gather}});
 
 }  // namespace
 }  // namespace lockstep::cuda

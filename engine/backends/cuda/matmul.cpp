@@ -23,7 +23,7 @@ Prepared prepare_matmul(Handles handles, const Call& call) {
 constexpr Numerics plain_product{.tensor_cores = true};
 constexpr Numerics tf32_product{.tf32 = true, .tensor_cores = true};
 
-const Register<VendorRow> matmul_kernels({
+const Register<VendorKernel> matmul_kernels({
     {"matmul", "cublas", prepare_matmul<false>, plain_product},
     {"linear", "cublas", prepare_matmul<false>, plain_product},
     {"matmul", "cublas-tf32", prepare_matmul<true>, tf32_product, only_f32},

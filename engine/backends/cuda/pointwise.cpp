@@ -7,7 +7,7 @@ namespace {
 
 template <cudnnPointwiseMode_t mode>
 Prepared prepare_pointwise(Handles handles, const Call& call) {
-  if (call.shape(0) != call.inputs.back().shape) return Declined{"this row does not broadcast"};
+  if (call.shape(0) != call.inputs.back().shape) return Declined{"this kernel does not broadcast"};
   Descriptor function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
   function.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
       .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
@@ -30,14 +30,14 @@ Prepared prepare_pointwise(Handles handles, const Call& call) {
   return g.plan(operation);
 }
 
-const Register<VendorRow> pointwise_kernels({
-    graph_row("divide", prepare_pointwise<CUDNN_POINTWISE_DIV>),
-    graph_row("leaky_relu", prepare_pointwise<CUDNN_POINTWISE_RELU_FWD>),
-    graph_row("leaky_relu_grad", prepare_pointwise<CUDNN_POINTWISE_RELU_BWD>),
-    graph_row("gelu", prepare_pointwise<CUDNN_POINTWISE_GELU_FWD>),
-    graph_row("gelu_grad", prepare_pointwise<CUDNN_POINTWISE_GELU_BWD>),
-    graph_row("gelu_tanh", prepare_pointwise<CUDNN_POINTWISE_GELU_APPROX_TANH_FWD>),
-    graph_row("gelu_tanh_grad", prepare_pointwise<CUDNN_POINTWISE_GELU_APPROX_TANH_BWD>),
+const Register<VendorKernel> pointwise_kernels({
+    graph_kernel("divide", prepare_pointwise<CUDNN_POINTWISE_DIV>),
+    graph_kernel("leaky_relu", prepare_pointwise<CUDNN_POINTWISE_RELU_FWD>),
+    graph_kernel("leaky_relu_grad", prepare_pointwise<CUDNN_POINTWISE_RELU_BWD>),
+    graph_kernel("gelu", prepare_pointwise<CUDNN_POINTWISE_GELU_FWD>),
+    graph_kernel("gelu_grad", prepare_pointwise<CUDNN_POINTWISE_GELU_BWD>),
+    graph_kernel("gelu_tanh", prepare_pointwise<CUDNN_POINTWISE_GELU_APPROX_TANH_FWD>),
+    graph_kernel("gelu_tanh_grad", prepare_pointwise<CUDNN_POINTWISE_GELU_APPROX_TANH_BWD>),
 });
 
 }  // namespace

@@ -63,7 +63,7 @@ Prepared average(Handles handles, const Call& call) {
   return prepare_pooling(handles, call, CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING);
 }
 
-const Register<VendorRow> pooling_kernels({
+const Register<VendorKernel> pooling_kernels({
     {"max_pool2d", "cudnn", maximum},
     {"max_pool2d_grad", "cudnn", maximum},
     {"max_pool2d_grad", "cudnn-atomic", atomic_maximum, {.deterministic = false}},

@@ -203,8 +203,8 @@ Prepared prepare_recurrence(Handles handles, const Call& call) {
 }
 
 // In 16 bits cuDNN rounds the state after every step, which is not accumulation in f32.
-// Networks prefer the shared kernel, since these rows make a step wait for the lengths.
-const Register<VendorRow> recurrence_kernels({
+// Networks prefer the shared kernel, since these make a step wait for the lengths.
+const Register<VendorKernel> recurrence_kernels({
     {"lstm", "cudnn", prepare_recurrence, {}, only_f32, last_resort},
     {"lstm_grad", "cudnn", prepare_recurrence, {}, only_f32, last_resort},
     {"gru", "cudnn", prepare_recurrence, {}, only_f32, last_resort},

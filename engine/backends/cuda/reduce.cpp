@@ -27,7 +27,7 @@ Prepared reduce(Handles handles, const Call& call) {
               bytes};
 }
 
-const Register<VendorRow> reduce_kernels({
+const Register<VendorKernel> reduce_kernels({
     {"reduce_sum", "cudnn", reduce<CUDNN_REDUCE_TENSOR_ADD>},
     {"reduce_mean", "cudnn", reduce<CUDNN_REDUCE_TENSOR_AVG>},
     {"reduce_max", "cudnn", reduce<CUDNN_REDUCE_TENSOR_MAX>},

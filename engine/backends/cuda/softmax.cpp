@@ -25,8 +25,8 @@ Prepared softmax_gradient(Handles handles, const Call& call) {
   }};
 }
 
-// There is no row for the fast algorithm, which does not subtract the maximum.
-const Register<VendorRow> softmax_kernels({
+// There is no kernel for the fast algorithm, which does not subtract the maximum.
+const Register<VendorKernel> softmax_kernels({
     {"softmax", "cudnn", softmax_forward<CUDNN_SOFTMAX_ACCURATE>},
     {"softmax_grad", "cudnn", softmax_gradient<CUDNN_SOFTMAX_ACCURATE>},
     {"log_softmax", "cudnn", softmax_forward<CUDNN_SOFTMAX_LOG>},

@@ -33,24 +33,24 @@ void run_on_zeros(const Plan& plan, const Call& call, Backend& backend) {
 
 std::vector<Kernel> vendor_kernels(Handles handles, Standing standing) {
   std::vector<Kernel> kernels;
-  for (const VendorRow& row : registered<VendorRow>()) {
-    if (row.standing != standing) continue;
-    const auto prepare = [handles, &row](const Call& call) -> Prepared {
+  for (const VendorKernel& vendor : registered<VendorKernel>()) {
+    if (vendor.standing != standing) continue;
+    const auto prepare = [handles, &vendor](const Call& call) -> Prepared {
       for (const auto* side : {&call.inputs, &call.outputs}) {
         for (const TensorType& type : *side) {
           if (type.count() <= std::numeric_limits<int>::max()) continue;
           return Declined{to_string(type) + " has more elements than an int can count"};
         }
       }
-      return row.prepare(handles, call);
+      return vendor.prepare(handles, call);
     };
-    kernels.push_back({row.op, "cuda/" + row.path, prepare, row.numerics, row.types});
+    kernels.push_back({vendor.op, "cuda/" + vendor.path, prepare, vendor.numerics, vendor.types});
   }
   return kernels;
 }
 
-Kernel tried_out(Kernel row, Backend& backend) {
-  row.prepare = [&backend, prepare = std::move(row.prepare)](const Call& call) -> Prepared {
+Kernel tried_out(Kernel kernel, Backend& backend) {
+  kernel.prepare = [&backend, prepare = std::move(kernel.prepare)](const Call& call) -> Prepared {
     try {
       Prepared prepared = prepare(call);
       const Plan* plan = std::get_if<Plan>(&prepared);
@@ -60,7 +60,7 @@ Kernel tried_out(Kernel row, Backend& backend) {
       return Declined{refusal.what()};
     }
   };
-  return row;
+  return kernel;
 }
 
 void check(cudaError_t status, std::string_view action) {

@@ -1,4 +1,4 @@
-// What the cuBLAS and cuDNN rows share.
+// What the cuBLAS and cuDNN kernels share.
 #pragma once
 
 #include <cublas_v2.h>
@@ -24,11 +24,11 @@ struct Handles {
   cudaStream_t stream = nullptr;
 };
 
-/// Whether a row comes before or after the shared kernel for its op.
+/// Whether a kernel comes before or after the shared kernel for its op.
 enum Standing : uint8_t { preferred, last_resort };
 
-/// A row of the cuda backend, named "cuda/PATH".
-struct VendorRow {
+/// A kernel of the cuda backend, named "cuda/PATH".
+struct VendorKernel {
   std::string op;
   std::string path;
   Prepared (*prepare)(Handles, const Call&) = nullptr;
@@ -39,13 +39,14 @@ struct VendorRow {
 
 inline const std::vector<DType> only_f32{DType::f32};
 
-/// The registered rows of that standing, bound to the handles.
+/// The registered kernels of that standing, bound to the handles.
 /// Each declines tensors beyond the libraries' `int`.
 std::vector<Kernel> vendor_kernels(Handles handles, Standing standing);
 
-/// Most of cuDNN's calls say only as they run whether they take a 16-bit type. This makes a row
-/// find out as it is prepared, with one run on zeros, so that a network can go on to the next row.
-Kernel tried_out(Kernel row, Backend& backend);
+/// Most of cuDNN's calls say only as they run whether they take a 16-bit type. This makes a kernel
+/// find out as it is prepared, with one run on zeros, so that a network can go on to the next
+/// kernel.
+Kernel tried_out(Kernel kernel, Backend& backend);
 
 /// cuDNN refused a call that has no query to ask beforehand.
 struct NotSupported : BackendError {

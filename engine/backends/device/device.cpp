@@ -48,7 +48,7 @@ Plan summed_from_workspace(const Device& device, Index count,
           size_t(count) * sizeof(float)};
 }
 
-Plan narrowed_from_workspace(const Device& device, Index count,
+Plan downcast_from_workspace(const Device& device, Index count,
                              std::function<void(const Arguments&)> first) {
   const Launch narrow = Launch::per_item(device, "narrow", count);
   return {[=, first = std::move(first)](const Arguments& a) {
@@ -59,7 +59,7 @@ Plan narrowed_from_workspace(const Device& device, Index count,
 }
 
 std::vector<Kernel> shared_kernels(DeviceProgram& program, const std::string& backend) {
-  std::vector<Kernel> rows;
+  std::vector<Kernel> kernels;
   for (const SharedKernel& shared : registered<SharedKernel>()) {
     const auto prepare = [&program, &shared](const Call& call) -> Prepared {
       if (const char* reason = shared.objection ? shared.objection(call) : nullptr) {
@@ -67,9 +67,9 @@ std::vector<Kernel> shared_kernels(DeviceProgram& program, const std::string& ba
       }
       return shared.prepare({program, call.storage}, call);
     };
-    rows.push_back({shared.op, backend + "/" + shared.path, prepare, shared.numerics});
+    kernels.push_back({shared.op, backend + "/" + shared.path, prepare, shared.numerics});
   }
-  return rows;
+  return kernels;
 }
 
 }  // namespace lockstep

@@ -76,20 +76,20 @@ constexpr const void* no_buffer = nullptr;
 /// added up, or one by one.
 Plan summed_from_workspace(const Device& device, Index count,
                            std::function<void(const Arguments&)> first);
-Plan narrowed_from_workspace(const Device& device, Index count,
+Plan downcast_from_workspace(const Device& device, Index count,
                              std::function<void(const Arguments&)> first);
 
-/// A row that is made of device functions.
+/// A kernel that is made of device functions.
 struct SharedKernel {
   std::string op;
   std::string path;
   Plan (*prepare)(const Device&, const Call&) = nullptr;
   Numerics numerics;
-  /// If it is set, the row declines each call for which this gives a reason.
+  /// If it is set, the kernel declines each call for which this gives a reason.
   const char* (*objection)(const Call&) = nullptr;
 };
 
-/// A row for each shared kernel, named "BACKEND/PATH". The program must outlive them.
+/// The shared kernels, each named "BACKEND/PATH". The program must outlive them.
 std::vector<Kernel> shared_kernels(DeviceProgram& program, const std::string& backend);
 
 }  // namespace lockstep

@@ -18,7 +18,7 @@ Plan embedding_gradient(const Device& device, const Call& call) {
   const auto stripes = int32_t(std::min<Index>(rows, 16));
   const auto padding_index = int32_t(call.integer("padding_index"));
   const Launch launch = Launch::per_item(device, call.op, stripes * width);
-  return narrowed_from_workspace(device, rows * width, [=](const Arguments& a) {
+  return downcast_from_workspace(device, rows * width, [=](const Arguments& a) {
     launch(a.in<int32_t>(0), a.in(1), a.workspace, count, rows, width, stripes, padding_index);
   });
 }

@@ -5,19 +5,19 @@
 
 namespace lockstep {
 
-/// Pairs the rows of an op and its gradient that are named "BACKEND/PATH".
-struct PairedRows {
+/// Pairs the kernels of an op and its gradient that are named "BACKEND/PATH".
+struct PairedKernels {
   std::string op;
   std::string path;
   PairedPlans (*prepare)(const Device&, const Call& forward, const Call& gradient) = nullptr;
 };
 
-/// Nothing, unless such rows are registered.
-inline std::optional<PairedPlans> pair_rows(DeviceProgram& program, const std::string& path,
-                                            const Call& forward, const Call& gradient) {
-  for (const PairedRows& rows : registered<PairedRows>()) {
-    if (rows.op != forward.op || !path.ends_with("/" + rows.path)) continue;
-    return rows.prepare({program, forward.storage}, forward, gradient);
+/// Nothing, unless such kernels are registered.
+inline std::optional<PairedPlans> pair_kernels(DeviceProgram& program, const std::string& path,
+                                               const Call& forward, const Call& gradient) {
+  for (const PairedKernels& pair : registered<PairedKernels>()) {
+    if (pair.op != forward.op || !path.ends_with("/" + pair.path)) continue;
+    return pair.prepare({program, forward.storage}, forward, gradient);
   }
   return std::nullopt;
 }

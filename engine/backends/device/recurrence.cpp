@@ -183,7 +183,7 @@ PairedPlans paired(const Device& device, const Call& forward, const Call& gradie
   return {Recurrence(device, forward).plan(), Recurrence(device, gradient).plan(true)};
 }
 
-const Register<PairedRows> pairs({{"lstm", "staged", paired}, {"gru", "staged", paired}});
+const Register<PairedKernels> pairs({{"lstm", "staged", paired}, {"gru", "staged", paired}});
 
 const Register<SharedKernel> recurrence_kernels({
     {"lstm", "staged", recurrence},

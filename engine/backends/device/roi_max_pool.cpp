@@ -19,7 +19,7 @@ Plan roi_max_pool_gradient(const Device& device, const Call& call) {
   const Regions g = regions_of(call);
   const auto scale = float(call.real("scale"));
   const Launch launch = Launch::per_item(device, call.op, g.batch * g.channels);
-  return narrowed_from_workspace(device, call.outputs[0].count(), [=](const Arguments& a) {
+  return downcast_from_workspace(device, call.outputs[0].count(), [=](const Arguments& a) {
     launch(a.in(0), a.in<int32_t>(1), a.in(2), a.workspace, g, scale);
   });
 }

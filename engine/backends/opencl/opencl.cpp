@@ -82,7 +82,7 @@ class OpenClBackend final : public Backend,
 
   std::optional<PairedPlans> pair(const std::string& path, const Call& forward,
                                   const Call& gradient) override {
-    return pair_rows(*this, path, forward, gradient);
+    return pair_kernels(*this, path, forward, gradient);
   }
 
   Launcher launcher(const std::string& function, DType storage) override {

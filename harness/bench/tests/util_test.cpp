@@ -176,7 +176,7 @@ TEST(Plan, RecordsTheRowsThatAgreeAndHoldsLaterRunsToThem) {
   EXPECT_THAT(recorded, AllOf(HasSubstr("planted/im2col"), Not(HasSubstr("idle"))));
   write_file(plan, replaced(recorded, "planted/im2col", "planted/gone"));
   EXPECT_THAT(train().err,
-              HasSubstr("plan.json: planted has no row planted/gone that accepts conv2d("));
+              HasSubstr("plan.json: planted has no kernel planted/gone that accepts conv2d("));
 }
 
 /// Records by keeping the function, which is all that an executor can tell.

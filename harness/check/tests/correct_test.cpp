@@ -175,10 +175,10 @@ Transforms fourier(int size) {
 
 TEST(Correct, TransformsPassOnlyWhenTheyAreDeclared) {
   const auto check = [](const Transforms& transforms, Algorithm declared, float gain = 1) {
-    plant([=](std::vector<Kernel>& rows) {
-      Kernel& row = *std::ranges::find(rows, "conv2d", &Kernel::op);
-      row.numerics.algorithm = declared;
-      row.prepare = [=, prepare = row.prepare](const Call& call) -> Prepared {
+    plant([=](std::vector<Kernel>& kernels) {
+      Kernel& kernel = *std::ranges::find(kernels, "conv2d", &Kernel::op);
+      kernel.numerics.algorithm = declared;
+      kernel.prepare = [=, prepare = kernel.prepare](const Call& call) -> Prepared {
         const bool dense =
             call.list("strides") == Shape{1, 1} && call.list("dilations") == Shape{1, 1};
         const bool three_by_three = call.shape(1)[2] == 3 && call.shape(1)[3] == 3;

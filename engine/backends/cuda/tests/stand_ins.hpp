@@ -1,5 +1,5 @@
 // Stand-ins for the cuBLAS and cuDNN calls that need a device. They work on host memory, and read
-// their geometry back from the real library's descriptors. So they test how our rows describe a
+// their geometry back from the real library's descriptors. So they test how our kernels describe a
 // call and in which order they pass its tensors. They say nothing about NVIDIA's arithmetic.
 #pragma once
 

@@ -1,5 +1,5 @@
-// Keeps docs/support.md true. It lives here, since only this program can list cuda's rows without a
-// GPU.
+// Keeps docs/support.md true. It lives here, since only this program can list cuda's kernels
+// without a GPU.
 
 #include <gmock/gmock.h>
 
@@ -17,20 +17,20 @@ struct NoProgram final : DeviceProgram {
   Launcher launcher(const std::string&, DType) override { return {}; }
 };
 
-/// An op's rows, in order of preference. One of them must take every type.
-std::string cell(const std::vector<Kernel>& rows, const std::string& op) {
+/// An op's kernels, in order of preference. One of them must take every type.
+std::string cell(const std::vector<Kernel>& kernels, const std::string& op) {
   std::vector<std::string> names;
   bool every_type = false;
-  for (const Kernel& row : rows) {
-    if (row.op != op) continue;
+  for (const Kernel& kernel : kernels) {
+    if (kernel.op != op) continue;
     std::vector<std::string> types;
-    types.reserve(row.types.size());
-    for (const DType dtype : row.types) types.emplace_back(info(dtype).name);
-    names.push_back(row.path.substr(row.path.find('/') + 1) +
+    types.reserve(kernel.types.size());
+    for (const DType dtype : kernel.types) types.emplace_back(info(dtype).name);
+    names.push_back(kernel.path.substr(kernel.path.find('/') + 1) +
                     (types.empty() ? "" : " (" + join(types, " ") + ")"));
     every_type |= types.empty();
   }
-  EXPECT_TRUE(every_type) << op << " on " << rows[0].path;
+  EXPECT_TRUE(every_type) << op << " on " << kernels[0].path;
   return join(names);
 }
 

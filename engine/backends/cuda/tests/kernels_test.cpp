@@ -42,10 +42,10 @@ std::string refusal(const std::string& path, std::string_view call_text) {
     return std::holds_alternative<Plan>(prepared) ? "accepted"
                                                   : std::get<Declined>(prepared).reason;
   }
-  return "no such row";
+  return "no such kernel";
 }
 
-TEST(VendorRows, EveryRowDescribesAndPassesItsTensorsRightly) {
+TEST(VendorKernels, EveryKernelDescribesAndPassesItsTensorsRightly) {
   VendorRowsOnHost backend;
   const std::vector<OpCase> cases = small_cases();
   ASSERT_GT(backend.kernels().size(), 30);
@@ -62,7 +62,7 @@ TEST(VendorRows, EveryRowDescribesAndPassesItsTensorsRightly) {
   }
 }
 
-TEST(VendorRows, DeclineWhatCudnnCannotExpress) {
+TEST(VendorKernels, DeclineWhatCudnnCannotExpress) {
   const std::string conv = "conv2d(f32[1,2,8,8], f32[2,2,3,3])";
   EXPECT_EQ(refusal("cuda/cudnn-gemm", conv + " pads=[1,2,1,2]"), "accepted");
   EXPECT_THAT(refusal("cuda/cudnn-gemm", conv + " pads=[0,0,1,1]"), HasSubstr("6x6 and not 7x7"));
@@ -81,17 +81,17 @@ TEST(VendorRows, DeclineWhatCudnnCannotExpress) {
               HasSubstr("more elements than an int"));
 }
 
-TEST(VendorRows, DeclineATypeThatCudnnRefusesOnlyAsItRuns) {
+TEST(VendorKernels, DeclineATypeThatCudnnRefusesOnlyAsItRuns) {
   VendorRowsOnHost backend;
   const auto refusing = [](const Call&) {
     return Plan{[](const Arguments& a) {
       if (*a.in<uint16_t>(0) == 0) cuda::check(CUDNN_STATUS_NOT_SUPPORTED, "bf16");
     }};
   };
-  const Kernel row = cuda::tried_out({"relu", "cuda/cudnn", refusing}, backend);
-  EXPECT_THAT(std::get<Declined>(row.prepare(parse_call("relu(bf16[3])"))).reason,
+  const Kernel kernel = cuda::tried_out({"relu", "cuda/cudnn", refusing}, backend);
+  EXPECT_THAT(std::get<Declined>(kernel.prepare(parse_call("relu(bf16[3])"))).reason,
               HasSubstr("does not support bf16"));
-  EXPECT_TRUE(std::holds_alternative<Plan>(row.prepare(parse_call("relu(f32[3])"))));
+  EXPECT_TRUE(std::holds_alternative<Plan>(kernel.prepare(parse_call("relu(f32[3])"))));
 }
 
 /// The size of each parameter of a function, as nvcc compiled it.
@@ -130,11 +130,11 @@ class LaunchAuditor final : public DeviceProgram {
 // CUDA does not check a launch's arguments, so a wrong size would be garbage on the device.
 TEST(SharedKernels, LaunchesMatchWhatNvccCompiled) {
   LaunchAuditor device;
-  const std::vector<Kernel> rows = shared_kernels(device, "cuda");
+  const std::vector<Kernel> kernels = shared_kernels(device, "cuda");
   for (const OpCase& test : small_cases()) {
     const std::vector<void*> inputs(test.call.inputs.size());
     const std::vector<void*> outputs(test.call.outputs.size());
-    for (const Kernel& kernel : rows) {
+    for (const Kernel& kernel : kernels) {
       if (kernel.op != test.call.op) continue;
       const Prepared prepared = kernel.prepare(test.call);
       if (const auto* plan = std::get_if<Plan>(&prepared)) plan->run({inputs, outputs});
