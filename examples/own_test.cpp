@@ -48,6 +48,15 @@ TEST(MyProduct, MayUseTf32OnlyIfItSaysSo) {
   EXPECT_THAT(rounded, agrees_with(Oracle(call, {a, {3}}, {.tf32 = true})));
 }
 
+TEST(MySoftmax, EarnsNoPassFromInputsThatProveNothing) {
+  const Oracle cancels("softmax_grad(f32[2], f32[2])", {{0.1, 0.9}, {1, 1}});
+  EXPECT_THAT(cancels.objection_to({0, 0}), HasSubstr("dx proves nothing"));
+  const Floats nans{NAN, NAN};
+  EXPECT_THAT(nans, Not(agrees_with(Oracle("softmax(f32[2])", {{NAN, 1}}))));
+  EXPECT_THAT((Floats{NAN, 1}), agrees_with(Oracle("softmax(f32[2,1])", {{NAN, 5}})));
+  EXPECT_THROW(Oracle("softmax(f32[0])", {Floats{}}), std::runtime_error);
+}
+
 TEST(MyLayerNorm, IsJudgedOnEachOutput) {
   const Oracle oracle("layer_norm(f32[2], f32[2], f32[2]) epsilon=0", {{1, 5}, {1, 1}, {0, 0}});
   EXPECT_THAT((Floats{-1, 1}), agrees_with(oracle));

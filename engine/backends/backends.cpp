@@ -27,10 +27,8 @@ const BackendDef* find_loaded(const std::string& name) {
 const BackendDef* load_module(const std::string& name) {
   const std::filesystem::path module = library_folder() / fmt::format("lockstep-{}.so", name);
   if (!std::filesystem::exists(module)) {
-    fail<Unavailable>(
-        "the backend was not built ({} is missing): install its toolkit and build "
-        "again",
-        module.filename().string());
+    fail<Unavailable>("the backend was not built ({} is missing): install its toolkit and rebuild",
+                      module.filename().string());
   }
   // Never closed: its kernels and buffers hold its code.
   if (!dlopen(module.c_str(), RTLD_NOW | RTLD_LOCAL)) {

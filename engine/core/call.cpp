@@ -26,12 +26,10 @@ void complete_attributes(const OpDef& op, Attributes& attributes) {
   }
 }
 
-bool is_stored(const Port& port) { return !port.integer && !port.wide; }
-
 /// The first input whose type is the call's storage type.
 std::optional<DType> shown_storage(const OpDef& op, const std::vector<TensorType>& inputs) {
   for (size_t i = 0; i < std::min(inputs.size(), op.inputs.size()); ++i) {
-    if (is_stored(op.inputs[i])) return inputs[i].dtype;
+    if (op.inputs[i].stored()) return inputs[i].dtype;
   }
   return std::nullopt;
 }
@@ -109,7 +107,7 @@ const Shape& Call::list(std::string_view name) const { return attribute_of<Shape
 Call make_call(std::string_view op, std::vector<TensorType> inputs, Attributes attributes,
                DType storage) {
   const OpDef& definition = find_op(op);
-  if (std::ranges::none_of(definition.outputs, is_stored)) storage = widened(storage);
+  if (std::ranges::none_of(definition.outputs, &Port::stored)) storage = widened(storage);
   storage = shown_storage(definition, inputs).value_or(storage);
   Call call{definition.name, std::move(attributes), std::move(inputs), {}, storage};
   try {

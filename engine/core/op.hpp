@@ -22,6 +22,9 @@ struct Port {
   bool optional = false;  ///< Only trailing inputs may be left out.
   /// Stays f32 where the op's other tensors have 16 bits, as statistics and losses do.
   bool wide = false;
+
+  /// Whether it has the call's storage type.
+  bool stored() const { return !integer && !wide; }
 };
 
 inline Port wide(std::string name, int rank = -1) {
@@ -46,6 +49,13 @@ struct AttributeDef {
   void validate(const Attribute& given) const;
 };
 
+/// How a correct convolution may carry a NaN or an infinity of its inputs to an element.
+enum class Spill : uint8_t {
+  none,       ///< Only as the formula does.
+  transform,  ///< Winograd and FFT mix it into whole planes.
+  padding,    ///< That, and it meets a zero of the padding: a kernel may skip it, or get NaN.
+};
+
 /// What the oracle knows about one output.
 struct Expected : Array<Approx> {
   using Array::Array;
@@ -55,6 +65,8 @@ struct Expected : Array<Approx> {
   /// Empty, or for each element the first of the elements that it is tied with. Only the total of
   /// tied elements is defined, as when a gradient may go to any of several equal maxima.
   std::vector<int64_t> tied_with;
+  /// For each element of a convolution whose factors are not all finite, and otherwise empty.
+  std::vector<Spill> spills;
   /// Nobody will read the errors, so a reference may save itself their cost.
   bool values_only = false;
 
@@ -63,6 +75,9 @@ struct Expected : Array<Approx> {
 
 using Inputs = std::vector<Tensor>;
 using Outputs = std::vector<Expected>;
+
+/// What the terms are proportional to, in the sum by which an op normalises each line.
+enum class LineTerms : uint8_t { none, squares_of_x, y, exp_of_y };
 
 /// Everything that defines an op, apart from the kernels that implement it.
 struct OpDef {
@@ -78,6 +93,21 @@ struct OpDef {
   void (*gradient)(GradientBuilder&) = nullptr;
   /// Only adds and multiplies its inputs, so that small integers give exact results.
   bool exact_on_integers = false;
+  /// Each result is one addition or multiplication, and so is exact if its type can hold it.
+  bool rounds_once = false;
+  /// Copies to a coarser type, so that storing is its only error.
+  bool downcasts = false;
+  /// A convolution or one of its gradients. Only their kernels have a choice of `Algorithm`.
+  bool convolution = false;
+  /// How many leading inputs supply the terms of its sums. Their order and signs tell whether the
+  /// roundings are related.
+  size_t summed_inputs = 0;
+  LineTerms line_terms = LineTerms::none;
+  /// How many products the call adds up in all. Null if its work is not in sums of products.
+  double (*products)(const Call&) = nullptr;
+  /// For a gradient that may rely on what its forward call left, in y or in a workspace: that op.
+  /// It takes all of that op's inputs, before y or after dy.
+  std::string relies_on;
 
   const AttributeDef& attribute(std::string_view attribute_name) const;
   /// The input that an output overwrites, or -1.

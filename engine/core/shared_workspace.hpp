@@ -18,8 +18,7 @@ class SharedWorkspacePlanner {
  public:
   virtual ~SharedWorkspacePlanner() = default;
 
-  /// `path` is the kernel of both calls, and the gradient takes dy and then the forward call's
-  /// inputs.
+  /// `path` names both calls' kernels. The gradient takes dy and then the forward call's inputs.
   virtual std::optional<PairedPlans> pair(const std::string& path, const Call& forward,
                                           const Call& gradient) = 0;
 };

@@ -5,6 +5,7 @@
 
 #include "engine/base/error.hpp"
 #include "engine/core/device_features.hpp"
+#include "engine/core/op.hpp"
 #include "engine/core/shared_workspace.hpp"
 
 namespace lockstep {
@@ -60,7 +61,8 @@ Executor::Executor(Backend& backend, const Graph& graph, Store& store,
 
 std::optional<size_t> Executor::forward_call_of(size_t gradient) const {
   const Node& node = graph_.nodes()[gradient];
-  if (!node.call.op.ends_with("_grad")) return std::nullopt;
+  const std::string& forward = find_op(node.call.op).relies_on;
+  if (forward.empty()) return std::nullopt;
   const std::vector<ValueId> inputs(node.inputs.begin() + 1, node.inputs.end());
   const auto is_input = [&](ValueId written) {
     return std::ranges::any_of(
@@ -69,7 +71,7 @@ std::optional<size_t> Executor::forward_call_of(size_t gradient) const {
   for (size_t i = gradient; i-- > 0;) {
     const Node& earlier = graph_.nodes()[i];
     if (std::ranges::any_of(earlier.outputs, is_input)) break;
-    if (earlier.call.op + "_grad" == node.call.op && earlier.inputs == inputs &&
+    if (earlier.call.op == forward && earlier.inputs == inputs &&
         earlier.call.attributes == node.call.attributes) {
       return i;
     }

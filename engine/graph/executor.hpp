@@ -18,8 +18,7 @@ std::pair<const Kernel*, Plan> choose_kernel(const Backend& backend, const Node&
 /// Kept values by name. Executors that share one work on the same model.
 using Store = std::map<std::string, Buffer>;
 
-/// The kernel's path for each call that should not take the backend's first choice, by the call's
-/// text.
+/// A kernel's path for each call that should not take the backend's first choice, by its text.
 using Placement = std::map<std::string, std::string>;
 
 /// A graph planned on one backend. Every value has its own memory, so any can be read after a run.
@@ -36,8 +35,7 @@ class Executor {
   Executor(Backend& backend, const Graph& graph, Store& store,
            std::string_view preferred_path = "");
 
-  /// Moves these calls to their kernels. Throws InputError if a kernel is unknown or declines its
-  /// call.
+  /// Moves these calls to their kernels. Throws InputError if one is unknown or declines its call.
   void place(const Placement& paths);
 
   /// Issues every call. It allocates nothing and does not wait for the device. A backend that can

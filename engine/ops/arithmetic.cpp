@@ -10,6 +10,7 @@ namespace {
 
 template <class Operation>
 OpDef binary(const char* name, decltype(OpDef::gradient) gradient) {
+  constexpr bool divides = std::is_same_v<Operation, std::divides<>>;
   return {
       .name = name,
       .inputs = {{"a"}, {"b"}},
@@ -31,7 +32,8 @@ OpDef binary(const char* name, decltype(OpDef::gradient) gradient) {
             y.error_shared_by = y.count() / in[1].count();
           },
       .gradient = gradient,
-      .exact_on_integers = !std::is_same_v<Operation, std::divides<>>,
+      .exact_on_integers = !divides,
+      .rounds_once = !divides,
   };
 }
 
@@ -83,6 +85,7 @@ const Register<OpDef> scale_op({
           out[0].error_shared_by = out[0].count();
         },
     .gradient = [](GradientBuilder& g) { g.derive(0, "scale", {g.dy()}, g.call().attributes); },
+    .rounds_once = true,
 });
 
 }  // namespace

@@ -143,6 +143,10 @@ void attention_reference(const Call& call, const Inputs& in, Outputs& out) {
   settle(noisy, out);
 }
 
+double attention_products(const Call& call) {
+  return double(call.shape(0)[2]) * double(call.inputs[1].count() + call.inputs[2].count());
+}
+
 const std::vector<AttributeDef> attention_attributes{{"causal", false}, {"scale", 0.0, 0}};
 
 const Register<OpDef> attention({
@@ -158,6 +162,7 @@ const Register<OpDef> attention({
           if (g.call().inputs.size() > 3) inputs.push_back(g.input(3));
           g.set_all(g.emit("attention_grad", inputs, g.call().attributes));
         },
+    .products = attention_products,
 });
 
 const Register<OpDef> attention_grad({
@@ -171,6 +176,7 @@ const Register<OpDef> attention_grad({
           return std::vector<Shape>{call.shape(0), call.shape(1), call.shape(2)};
         },
     .reference = attention_reference,
+    .products = [](const Call& call) { return 2 * attention_products(call); },
 });
 
 }  // namespace

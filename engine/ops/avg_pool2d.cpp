@@ -72,6 +72,7 @@ const Register<OpDef> avg_pool2d({
           settings["image"] = Shape{g.call().shape(0)[2], g.call().shape(0)[3]};
           g.derive(0, "avg_pool2d_grad", {g.dy()}, settings);
         },
+    .summed_inputs = 1,
 });
 
 const Register<OpDef> avg_pool2d_grad({

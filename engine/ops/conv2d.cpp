@@ -4,10 +4,12 @@
 //   first  = the first channel of m's group
 //   row    = i strides[0] + p dilations[0] - pads[0], and column likewise; x is 0 outside the image
 //
-// The two gradients add up the same products, each into a different operand.
+// The two gradients add up the same products, each into a different operand. Where an infinity or a
+// NaN meets the padding the product is left out, and a kernel may give NaN instead.
 
 #include "engine/core/gradient.hpp"
 #include "engine/ops/convolution.hpp"
+#include "engine/ops/spills.hpp"
 
 namespace lockstep {
 namespace {
@@ -23,7 +25,7 @@ Shape output_shape(const Call& call, const Shape& x, const Shape& w) {
 }
 
 using convolution::Indices, convolution::Loop, convolution::contract, convolution::of_w,
-    convolution::of_x, convolution::of_y;
+    convolution::of_x, convolution::of_y, convolution::spills_of;
 
 /// y[n,m,i,j] = b[m] + sum over p, q, c of x w
 void conv2d_reference(const Call& call, const Inputs& in, Outputs& out) {
@@ -33,6 +35,7 @@ void conv2d_reference(const Call& call, const Inputs& in, Outputs& out) {
   at.for_each_region([&](const Loop& ij, const Loop& pq) {
     contract<of_x, of_w, of_y>(in[0], in[1], out[0], {at.group, at.n * ij, at.m, pq * at.c, bias});
   });
+  if (!out[0].values_only) out[0].spills = spills_of(call, in, {0, of_x}, {1, of_w}, of_y);
 }
 
 /// dx[n,c,row,column] = sum over m, i, j of dy w
@@ -41,6 +44,7 @@ void grad_input_reference(const Call& call, const Inputs& in, Outputs& out) {
   at.for_each_region([&](const Loop& pixels, const Loop& ij) {
     contract<of_y, of_w, of_x>(in[1], in[0], out[0], {at.group, at.n * pixels, at.c, at.m * ij});
   });
+  if (!out[0].values_only) out[0].spills = spills_of(call, in, {1, of_y}, {0, of_w}, of_x);
 }
 
 /// dw[m,c,p,q] = sum over n, i, j of dy x
@@ -49,6 +53,7 @@ void grad_weight_reference(const Call& call, const Inputs& in, Outputs& out) {
   at.for_each_region([&](const Loop& pq, const Loop& ij) {
     contract<of_y, of_x, of_w>(in[1], in[0], out[0], {at.group * pq, at.m, at.c, at.n * ij});
   });
+  if (!out[0].values_only) out[0].spills = spills_of(call, in, {0, of_x}, {1, of_y}, of_w);
 }
 
 std::vector<Shape> conv2d_shapes(const Call& call) {
@@ -83,6 +88,11 @@ void conv2d_gradient(GradientBuilder& g) {
   g.derive(2, "channel_sum", {g.dy()});
 }
 
+/// Those with the padding count too.
+double conv2d_products(const TensorType& w, const TensorType& y) {
+  return double(y.count()) * double(w.shape[1] * w.shape[2] * w.shape[3]);
+}
+
 const AttributeDef groups{"groups", int64_t{1}, 1};
 
 const Register<OpDef> conv2d({
@@ -94,6 +104,9 @@ const Register<OpDef> conv2d({
     .reference = conv2d_reference,
     .gradient = conv2d_gradient,
     .exact_on_integers = true,
+    .convolution = true,
+    .summed_inputs = 2,
+    .products = [](const Call& call) { return conv2d_products(call.inputs[1], call.outputs[0]); },
 });
 
 const Register<OpDef> conv2d_grad_input({
@@ -104,6 +117,9 @@ const Register<OpDef> conv2d_grad_input({
     .shapes = grad_input_shapes,
     .reference = grad_input_reference,
     .exact_on_integers = true,
+    .convolution = true,
+    .summed_inputs = 2,
+    .products = [](const Call& call) { return conv2d_products(call.inputs[0], call.inputs[1]); },
 });
 
 const Register<OpDef> conv2d_grad_weight({
@@ -114,6 +130,8 @@ const Register<OpDef> conv2d_grad_weight({
     .shapes = grad_weight_shapes,
     .reference = grad_weight_reference,
     .exact_on_integers = true,
+    .convolution = true,
+    .products = [](const Call& call) { return conv2d_products(call.outputs[0], call.inputs[1]); },
 });
 
 }  // namespace

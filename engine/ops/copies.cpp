@@ -40,7 +40,13 @@ void widen_gradient(GradientBuilder& g) { g.derive(0, "narrow", {g.dy()}); }
 const AttributeDef shape{.name = "shape", .value = Shape{}, .min = -1, .required = true};
 
 const Register<OpDef> copy_ops({
-    {"narrow", {wide("x")}, {{"y"}}, {}, same_shapes, copy, narrow_gradient},
+    {.name = "narrow",
+     .inputs = {wide("x")},
+     .outputs = {{"y"}},
+     .shapes = same_shapes,
+     .reference = copy,
+     .gradient = narrow_gradient,
+     .downcasts = true},
     {"widen", {{"x"}}, {wide("y")}, {}, same_shapes, copy, widen_gradient},
     {"reshape", {{"x"}}, {{"y"}}, {shape}, reshape_shapes, copy, reshape_gradient},
     {"assign", {{"x"}, {"state"}}, {{"state"}}, {}, same_shapes, copy},

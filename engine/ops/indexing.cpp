@@ -1,14 +1,6 @@
 #include "engine/ops/indexing.hpp"
 
 namespace lockstep {
-namespace {
-
-/// The distance between neighbours along `axis`.
-int64_t stride_of(const Shape& shape, size_t axis) {
-  return element_count(Shape(shape.begin() + int64_t(axis) + 1, shape.end()));
-}
-
-}  // namespace
 
 void require_walkable(const Shape& shape) {
   if (shape.size() > 8) fail("shape {} has more than 8 dimensions", to_string(shape));
@@ -59,7 +51,7 @@ void set_unbroadcast(GradientBuilder& g, size_t port, ValueId gradient) {
 
 std::vector<std::vector<int64_t>> lines_along(const Shape& shape, size_t axis) {
   const int64_t count = element_count(shape);
-  const int64_t stride = stride_of(shape, axis);
+  const int64_t stride = strides_of(shape)[axis];
   std::vector lines(count / shape[axis], std::vector<int64_t>(shape[axis]));
   for (int64_t line = 0; line < std::ssize(lines); ++line) {
     const int64_t first = line / stride * stride * shape[axis] + line % stride;
@@ -70,7 +62,7 @@ std::vector<std::vector<int64_t>> lines_along(const Shape& shape, size_t axis) {
 
 std::vector<std::vector<int64_t>> channels_of(const Shape& shape) {
   const int64_t count = element_count(shape);
-  const int64_t stride = stride_of(shape, 1);
+  const int64_t stride = strides_of(shape)[1];
   std::vector<std::vector<int64_t>> channels(shape[1]);
   for (auto& channel : channels) channel.reserve(count / shape[1]);
   for (int64_t i = 0; i < count;) {

@@ -77,6 +77,7 @@ const Register<OpDef> layer_norm({
           g.set_all(g.emit("layer_norm_grad",
                            {g.input(0), g.input(1), g.output(1), g.output(2), g.dy()}, {}));
         },
+    .line_terms = LineTerms::squares_of_x,
 });
 
 const Register<OpDef> layer_norm_grad({

@@ -123,6 +123,12 @@ const Register<OpDef> matmul({
     .reference = matmul_reference,
     .gradient = matmul_gradient,
     .exact_on_integers = true,
+    .summed_inputs = 2,
+    .products =
+        [](const Call& call) {
+          const Operand a(call.shape(0), call.flag("transpose_a"));
+          return double(call.outputs[0].count()) * double(a.columns);
+        },
 });
 
 const Register<OpDef> linear({
@@ -133,6 +139,9 @@ const Register<OpDef> linear({
     .reference = linear_reference,
     .gradient = linear_gradient,
     .exact_on_integers = true,
+    .summed_inputs = 2,
+    .products =
+        [](const Call& call) { return double(call.outputs[0].count()) * double(call.shape(0)[1]); },
 });
 
 }  // namespace

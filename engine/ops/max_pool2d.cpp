@@ -103,6 +103,7 @@ const Register<OpDef> max_pool2d_grad({
     .attributes = max_pool_attributes,
     .shapes = max_pool_grad_shapes,
     .reference = max_pool_grad_reference,
+    .relies_on = "max_pool2d",
 });
 
 }  // namespace

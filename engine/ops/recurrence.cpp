@@ -221,6 +221,13 @@ void recurrence_reference(const Cell& cell, const Call& call, const Inputs& in, 
   settle(noisy, out);
 }
 
+double recurrence_products(const Call& call) {
+  const auto in = std::span(call.inputs).subspan(is_gradient(call) ? 1 : 0);
+  const auto tokens = double(in[0].shape[0] * in[0].shape[1]);
+  // The gradient has two products for each of the forward pass's.
+  return (is_gradient(call) ? 2 : 1) * tokens * double(in[1].count() + in[2].count());
+}
+
 void recurrence_gradient(GradientBuilder& g) {
   std::vector<ValueId> inputs{g.dy()};
   for (size_t port = 0; port < g.call().inputs.size(); ++port) inputs.push_back(g.input(port));

@@ -103,6 +103,7 @@ struct Cell {
 std::vector<Shape> recurrence_shapes(const Cell& cell, const Call& call);
 void recurrence_reference(const Cell& cell, const Call& call, const Inputs& in, Outputs& out);
 void recurrence_gradient(GradientBuilder& g);
+double recurrence_products(const Call& call);
 
 /// The op and its gradient's op. `more` follows the ports x, w, r, b, lengths and h0.
 template <const Cell& cell>
@@ -115,12 +116,14 @@ Register<OpDef> recurrence(const std::string& name, const std::vector<Port>& mor
                 .attributes = std::move(attributes),
                 .shapes = [](const Call& call) { return recurrence_shapes(cell, call); },
                 .reference = [](const Call& call, const Inputs& in,
-                                Outputs& out) { recurrence_reference(cell, call, in, out); }};
+                                Outputs& out) { recurrence_reference(cell, call, in, out); },
+                .products = recurrence_products};
   forward.inputs.insert(forward.inputs.end(), more.begin(), more.end());
   if (cell.states > 1) forward.outputs.push_back({"cn"});
 
   OpDef backward = forward;
   backward.name += "_grad";
+  backward.relies_on = name;
   backward.inputs.insert(backward.inputs.begin(), {"dy"});
   backward.outputs.clear();
   for (const Port& port : forward.inputs) {

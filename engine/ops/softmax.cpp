@@ -98,7 +98,14 @@ Register<OpDef> softmax_and_gradient(const std::string& name) {
     g.derive(0, g.call().op + "_grad", {g.output(0), g.dy()}, g.call().attributes);
   };
   return Register<OpDef>({
-      {name, {{"x"}}, {{"y"}}, {axis}, softmax_shapes, softmax_reference<logarithm>, gradient},
+      {.name = name,
+       .inputs = {{"x"}},
+       .outputs = {{"y"}},
+       .attributes = {axis},
+       .shapes = softmax_shapes,
+       .reference = softmax_reference<logarithm>,
+       .gradient = gradient,
+       .line_terms = logarithm ? LineTerms::exp_of_y : LineTerms::y},
       {name + "_grad",
        {{"y"}, {"dy"}},
        {{"dx"}},

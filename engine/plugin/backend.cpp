@@ -1,33 +1,22 @@
 // A plug-in's memory and its table of kernels.
 
-#include <algorithm>
-
 #include "engine/backends/backends.hpp"
 #include "engine/core/op.hpp"
 #include "engine/plugin/adapter.hpp"
-#include "engine/plugin/plugin.hpp"
 
 namespace lockstep::plugin {
 namespace {
 
-/// Leaves out kernels of unknown ops, and those that another version of themselves replaces.
-std::vector<Kernel> own_rows(const LockstepBackend& table, const Stream& stream) {
-  const std::vector<std::string> ops = op_names();
-  const auto current = [](const LockstepKernel& k) { return k.op_version == op_version(k.op); };
+std::vector<Kernel> own_kernels(const LockstepBackend& table, const Stream& stream) {
   std::vector<Kernel> kernels;
+  kernels.reserve(table.kernel_count);
   for (const LockstepKernel& kernel : kernels_of(table)) {
-    const auto replaces = [&](const LockstepKernel& other) {
-      return std::string_view(other.op) == kernel.op && current(other) && !current(kernel);
-    };
-    if (std::ranges::binary_search(ops, std::string(kernel.op)) &&
-        std::ranges::none_of(kernels_of(table), replaces)) {
-      kernels.push_back(adapt_kernel(table, kernel, stream));
-    }
+    kernels.push_back(adapt_kernel(table, kernel, stream));
   }
   return kernels;
 }
 
-std::vector<Kernel> rows_to_borrow(const LockstepBackend& table) {
+std::vector<Kernel> kernels_to_borrow(const LockstepBackend& table) {
   return table.complete != 0 ? std::vector<Kernel>() : open_backend("cpu")->kernels();
 }
 
@@ -38,8 +27,8 @@ std::map<std::string, std::string> description_of(const LockstepBackend& table) 
 class HostPlugin final : public HostBackend {
  public:
   explicit HostPlugin(const LockstepBackend& table) : HostBackend(table.name), table_(table) {
-    add_kernels(own_rows(table, nullptr));
-    add_kernels(rows_to_borrow(table));
+    add_kernels(own_kernels(table, nullptr));
+    add_kernels(kernels_to_borrow(table));
   }
   std::map<std::string, std::string> describe() const override { return description_of(table_); }
 
@@ -61,8 +50,9 @@ class DevicePlugin final : public Backend {
  public:
   explicit DevicePlugin(const LockstepBackend& table)
       : Backend(table.name), table_(table), device_(*table.device), stream_(open_stream(device_)) {
-    add_kernels(own_rows(table, stream_));
-    for (Kernel& kernel : rows_to_borrow(table)) add_kernels({through_the_host(std::move(kernel))});
+    add_kernels(own_kernels(table, stream_));
+    for (Kernel& kernel : kernels_to_borrow(table))
+      add_kernels({through_the_host(std::move(kernel))});
   }
   std::map<std::string, std::string> describe() const override { return description_of(table_); }
 

@@ -6,7 +6,6 @@
 #include "engine/core/machine.hpp"
 #include "engine/core/op.hpp"
 #include "engine/plugin/adapter.hpp"
-#include "engine/plugin/plugin.hpp"
 
 namespace lockstep::plugin {
 namespace {
@@ -96,8 +95,7 @@ class PluginPlan {
   /// Null, or the reason for declining.
   const char* prepare() {
     const char* message = kernel_.prepare ? kernel_.prepare(&shown_, &plan_) : nullptr;
-    if (plan_.failed != 0)
-      throw BackendError(message ? message : "the kernel failed to prepare the call");
+    if (plan_.failed != 0) throw BackendError(message ? message : "the kernel failed to prepare");
     accepted_ = message == nullptr;
     return message;
   }
@@ -134,10 +132,6 @@ class PluginPlan {
 Kernel adapt_kernel(const LockstepBackend& table, const LockstepKernel& kernel,
                     const Stream& stream) {
   const auto prepare = [&kernel, stream](const Call& call) -> Prepared {
-    if (const int version = op_version(call.op); kernel.op_version != version) {
-      return Declined{fmt::format("it implements version {} of {}, and Lockstep has version {}",
-                                  kernel.op_version, call.op, version)};
-    }
     const auto plan = std::make_shared<PluginPlan>(kernel, call, stream);
     if (const char* reason = plan->prepare()) return Declined{reason};
     return Plan{[plan](const Arguments& arguments) { plan->run(arguments); },

@@ -9,13 +9,14 @@
 #include <set>
 
 #include "engine/backends/backends.hpp"
-#include "engine/base/text.hpp"
 #include "engine/core/op.hpp"
 #include "engine/plugin/adapter.hpp"
 
 namespace lockstep {
 namespace {
 
+/// No op has changed since plug-ins began.
+constexpr int op_version = 1;
 constexpr uint32_t real_types = LOCKSTEP_F32 | LOCKSTEP_F16 | LOCKSTEP_BF16;
 constexpr uint32_t known_flags =
     LOCKSTEP_NONDETERMINISTIC | LOCKSTEP_TF32 | LOCKSTEP_TENSOR_CORES | LOCKSTEP_SINGLE_CALLER;
@@ -33,57 +34,57 @@ void require_name(const char* name, std::string_view whose) {
           name);
 }
 
-void validate(const LockstepKernel& kernel, const std::string& which) {
-  require(kernel.op != nullptr, "{} has no op", which);
-  require_name(kernel.name, which);
-  require(kernel.op_version > 0, "{} has no op_version; {} is at version {}", which, kernel.op,
-          op_version(kernel.op));
-  require(kernel.run != nullptr, "{} has no run function", which);
-  require((kernel.types & ~real_types) == 0, "{} has types other than f32, f16 and bf16", which);
+/// A kernel that no call can reach is refused, since a check of the others would seem to cover it.
+void validate(const LockstepKernel& kernel) {
+  require(kernel.op != nullptr, "the op is missing");
+  const OpDef& op = find_op(kernel.op);
+  require(kernel.op_version == op_version, "op_version is {}, but {} is at version {}",
+          kernel.op_version, op.name, op_version);
+  require(kernel.run != nullptr, "the run function is missing");
+  require((kernel.types & ~real_types) == 0, "types holds others than f32, f16 and bf16");
+  const bool has_storage = std::ranges::any_of(op.inputs, &Port::stored) ||
+                           std::ranges::any_of(op.outputs, &Port::stored);
+  require(has_storage || kernel.types == 0 || (kernel.types & LOCKSTEP_F32) != 0,
+          "types leaves out f32, but {} has no 16-bit tensors", op.name);
   require((kernel.accumulator & ~real_types) == 0 && std::popcount(kernel.accumulator) <= 1,
-          "{} has an accumulator that is not one of f32, f16 and bf16", which);
-  require((kernel.flags & ~known_flags) == 0, "{} has unknown flags", which);
-  require(kernel.algorithm <= LOCKSTEP_FFT, "{} has an unknown algorithm", which);
+          "the accumulator is not one of f32, f16 and bf16");
+  require((kernel.flags & ~known_flags) == 0, "flags holds unknown bits");
+  require(kernel.algorithm <= LOCKSTEP_FFT, "the algorithm is unknown");
   // The tolerance of a transform is that of a plane, which only a convolution has.
-  require(kernel.algorithm == LOCKSTEP_DIRECT || std::string_view(kernel.op).starts_with("conv"),
-          "{} declares a convolution's algorithm for {}", which, kernel.op);
+  require(kernel.algorithm == LOCKSTEP_DIRECT || op.convolution,
+          "a convolution's algorithm is declared for {}", op.name);
 }
 
-/// Returns a warning for each kernel of an unknown op, since a newer Lockstep may have it.
-std::vector<std::string> validate_kernels(const LockstepBackend& table) {
+void validate_kernels(const LockstepBackend& table) {
   require(table.kernels && table.kernel_count > 0, "'{}' has no kernels", table.name);
-  const std::vector<std::string> ops = op_names();
-  std::set<std::tuple<std::string, std::string, int>> seen;
-  std::vector<std::string> warnings;
+  std::set<std::pair<std::string, std::string>> seen;
   for (const LockstepKernel& kernel : plugin::kernels_of(table)) {
     const std::string which = fmt::format("kernel {} of '{}'", seen.size(), table.name);
-    validate(kernel, which);
-    require(seen.emplace(kernel.op, kernel.name, kernel.op_version).second,
-            "{} is a second kernel of {} named '{}'", which, kernel.op, kernel.name);
-    if (std::ranges::binary_search(ops, std::string(kernel.op))) continue;
-    warnings.push_back(fmt::format("{}/{} is not checked: {}", table.name, kernel.name,
-                                   unknown_name("op", kernel.op, ops)));
+    require_name(kernel.name, which);
+    try {
+      validate(kernel);
+    } catch (const InputError& error) {
+      fail("{}, named '{}': {}", which, kernel.name, error.what());
+    }
+    require(seen.emplace(kernel.op, kernel.name).second, "{} is a second kernel of {} named '{}'",
+            which, kernel.op, kernel.name);
   }
-  if (warnings.size() == seen.size()) throw InputError(warnings[0]);
-  return warnings;
 }
 
 void add_backend(const LockstepBackend& table, LoadedPlugin& loaded) {
   require(table.version == LOCKSTEP_PLUGIN_VERSION,
-          "it was built for version {} of the plug-in interface, and this is version {}; build it "
+          "the plug-in was built for version {} of the interface, and this is version {}; build it "
           "again with this Lockstep's plugin.h",
           table.version, LOCKSTEP_PLUGIN_VERSION);
   require_name(table.name, "a backend");
   const std::string name = table.name;
-  require(std::ranges::count(loaded.backends, name) == 0, "it has two backends named '{}'", name);
+  require(std::ranges::count(loaded.backends, name) == 0, "two backends are named '{}'", name);
   if (const LockstepDevice* d = table.device) {
     require(d->open && d->close && d->allocate && d->deallocate && d->upload && d->download &&
                 d->synchronize,
             "the device of '{}' lacks one of its functions", name);
   }
-  for (std::string& warning : validate_kernels(table)) {
-    loaded.warnings.push_back(std::move(warning));
-  }
+  validate_kernels(table);
   loaded.backends.push_back(name);
   if (is_plugin(name) && tables().at(name) == &table) return;
   require(!is_backend(name), "there already is a backend named '{}'", name);
@@ -105,12 +106,12 @@ LoadedPlugin load_plugin(const std::filesystem::path& library) {
             std::filesystem::exists(library) ? "not a file" : "no such file");
     // A bare name would be searched for among the system's libraries.
     void* handle = dlopen(std::filesystem::absolute(library).c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (!handle) fail("it does not load as a shared library: {}", dlerror());
+    if (!handle) fail("not a loadable shared library: {}", dlerror());
     const auto entry =
         reinterpret_cast<decltype(&lockstep_plugin)>(dlsym(handle, "lockstep_plugin"));
-    require(entry != nullptr, "it is not a plug-in: it exports no C function lockstep_plugin");
+    require(entry != nullptr, "not a plug-in: the library exports no C function lockstep_plugin");
     const LockstepBackend* table = entry();
-    require(table != nullptr, "its lockstep_plugin returned NULL");
+    require(table != nullptr, "lockstep_plugin returned NULL");
     return add_plugin(*table);
   } catch (const InputError& error) {
     fail("{}: {}", library.string(), error.what());
@@ -127,14 +128,6 @@ std::optional<std::vector<std::string>> ops_of_partial_plugin(const std::string&
                                 [&](const LockstepKernel& kernel) { return kernel.op == op; });
   });
   return ops;
-}
-
-int op_version(std::string_view op) {
-  int version = 1;
-  for (const OpRevision& revision : registered<OpRevision>()) {
-    if (revision.op == op) version = std::max(version, revision.version);
-  }
-  return version;
 }
 
 }  // namespace lockstep

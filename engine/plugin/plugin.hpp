@@ -14,10 +14,10 @@ namespace lockstep {
 
 struct LoadedPlugin {
   std::vector<std::string> backends;  ///< Their names, which `open_backend` now knows.
-  std::vector<std::string> warnings;  ///< About kernels for ops that this version lacks.
 };
 
-/// Throws InputError, naming the file and the cause. Loading a library again is harmless.
+/// Throws InputError, naming the file and the cause, also for a kernel that no call could reach.
+/// Loading a library again is harmless.
 LoadedPlugin load_plugin(const std::filesystem::path& library);
 /// The same for a table that is already in the program.
 LoadedPlugin add_plugin(const LockstepBackend& table);
@@ -34,15 +34,5 @@ std::optional<std::vector<std::string>> ops_of_partial_plugin(const std::string&
 inline bool is_borrowed(const Backend& backend, const Kernel& kernel) {
   return backend.name() != "cpu" && kernel.path.starts_with("cpu/") && is_plugin(backend.name());
 }
-
-/// An op's file registers one of these when its ports, attributes or meaning change, so that
-/// kernels that were written for the old op are declined.
-struct OpRevision {
-  std::string op;
-  int version;
-};
-
-/// 1, unless the op has been revised.
-int op_version(std::string_view op);
 
 }  // namespace lockstep

@@ -12,13 +12,10 @@ void PluginOptions::declare(Options& options) {
   options.texts("--plugin", libraries, "A library of your own kernels, to run in place of ours");
 }
 
-std::vector<std::string> PluginOptions::load(Console& console) const {
+std::vector<std::string> PluginOptions::load(Console&) const {
   std::vector<std::string> names;
   for (const std::string& library : libraries) {
     const LoadedPlugin loaded = load_plugin(library);
-    for (const std::string& warning : loaded.warnings) {
-      console.warning(fmt::format("{}: {}", library, warning));
-    }
     names.insert(names.end(), loaded.backends.begin(), loaded.backends.end());
   }
   choose_backends(names);

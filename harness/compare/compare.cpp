@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <span>
+#include <utility>
 
 #include "engine/oracle/lanes.hpp"
 
@@ -103,6 +105,21 @@ class Tally {
             found.map};
   }
 
+  /// `Comparison::vacuous`, on a tally that is still empty. The first element nearly always
+  /// decides.
+  bool is_vacuous(const Expected& expected) {
+    bool zero_is_right = true;  // as far as float64 can tell
+    for (int64_t i = 0; i < expected.count() && outside_ == 0; ++i) {
+      const Approx& element = expected[i];
+      if (std::isnan(element.value)) continue;
+      add(i, element, 0);
+      zero_is_right &=
+          std::abs(round_to(storage_, element.value)) <= golden_roundoff * element.bound;
+    }
+    return count_ == 0 ||
+           (!zero_is_right && conclude(expected.shape, expected.error_shared_by).passed());
+  }
+
  private:
   bool is_exact(const Approx& expected) const {
     return regime_ == Regime::exact || expected.bound == 0;
@@ -131,11 +148,14 @@ class Tally {
   };
 
   double share_used(const Approx& expected, double actual, double storing) {
+    const double scale = scale_of(expected);
     if (is_exact(expected) || !std::isfinite(actual)) {
-      return same_number(actual, round_to(storage_, expected.value)) ? 0 : infinity;
+      // At the end of the type's range, an error within the tolerance may overflow.
+      const bool overflows = !is_exact(expected) && std::isinf(actual) && std::isfinite(scale);
+      const double reach = overflows ? std::copysign(limit() * scale, actual) : 0;
+      return same_number(actual, round_to(storage_, expected.value + reach)) ? 0 : infinity;
     }
     const double error = actual - expected.value;
-    const double scale = scale_of(expected);
     // A tolerance that is not a number must never let anything pass.
     if (!std::isfinite(error) || !std::isfinite(scale)) return infinity;
     const double excess = std::max(0.0, std::abs(error) - storing);
@@ -214,46 +234,45 @@ void add_with_ties(Tally& tally, const Expected& expected, const Tensor& actual)
   }
 }
 
-Comparison apply_rules(const Expected& expected, const Tensor& actual, Tally tally) {
+/// Where the kernel may carry a NaN or an infinity to an element, and has, both sides become NaN.
+std::pair<Expected, Tensor> without_spills(Expected expected, Tensor actual, Algorithm algorithm) {
+  const std::vector<Spill> spills = std::exchange(expected.spills, {});
+  for (int64_t i = 0; i < actual.count(); ++i) {
+    const bool spilt = algorithm == Algorithm::direct
+                           ? spills[i] == Spill::padding && std::isnan(actual[i])
+                           : spills[i] != Spill::none && !std::isfinite(actual[i]);
+    if (spilt) expected[i] = actual[i] = std::nan("");
+  }
+  return {std::move(expected), std::move(actual)};
+}
+
+Comparison apply_rules(const Expected& expected, const Tensor& actual, Tally tally,
+                       Algorithm algorithm) {
   require(expected.shape == actual.shape && expected.count() > 0,
           "a tensor of shape {} cannot be compared with one of shape {}", to_string(actual.shape),
           to_string(expected.shape));
+  if (!expected.spills.empty()) {
+    const auto [wanted, given] = without_spills(expected, actual, algorithm);
+    return apply_rules(wanted, given, tally, algorithm);
+  }
+  Tally of_zeros = tally;
   if (expected.tied_with.empty()) {
     tally.add_all(expected, actual);
   } else {
     add_with_ties(tally, expected, actual);
   }
   Comparison result = tally.conclude(expected.shape, expected.error_shared_by);
+  result.vacuous = result.passed() && of_zeros.is_vacuous(expected);
   if (!result.passed()) result.diagnosis = tally.find_cause(expected, actual);
   return result;
-}
-
-Comparison compare_tensor_cores(Expected expected, const Tensor& actual, bool tf32, Regime regime) {
-  double products = 0;
-  for (Approx& element : expected.values) {
-    products = std::max(products, element.products);
-    element = on_tensor_cores(element, tf32);
-  }
-  const double roundoff = unit_roundoff(DType::f32);
-  const double gain = roundoff * ((tf32 ? tf32_operands : 0) + truncation_per_product * products);
-  if (tf32 && regime == Regime::exact) regime = Regime::correlated;
-  return apply_rules(expected, actual, Tally(actual.dtype, roundoff, regime, gain));
 }
 
 /// How much a transform magnifies rounding errors. For Winograd it is the largest entry of the
 /// transform with every coefficient squared, over the same figure for direct convolution.
 double magnification(Algorithm algorithm) {
-  switch (algorithm) {
-    case Algorithm::winograd_2x2:
-      return 5.0 / 3;
-    case Algorithm::winograd_4x4:
-      return 31.5;
-    case Algorithm::fft:
-      return 4;  // three transforms of about five passes each, added in quadrature
-    case Algorithm::direct:
-      break;
-  }
-  return 1;
+  if (algorithm == Algorithm::winograd_2x2) return 5.0 / 3;
+  if (algorithm == Algorithm::winograd_4x4) return 31.5;
+  return 4;  // an FFT: three transforms of about five passes each, added in quadrature
 }
 
 /// A transform mixes a whole tile or plane, so each element gets the largest error of its plane.
@@ -292,7 +311,7 @@ std::vector<std::string> Comparison::explain(std::string_view tensor_name) const
 }
 
 Comparison compare(const Expected& expected, const Tensor& actual, double roundoff, Regime regime) {
-  return apply_rules(expected, actual, Tally(actual.dtype, roundoff, regime, 0));
+  return apply_rules(expected, actual, Tally(actual.dtype, roundoff, regime, 0), Algorithm::direct);
 }
 
 Approx on_tensor_cores(Approx sum, bool tf32) {
@@ -306,38 +325,24 @@ Approx on_tensor_cores(Approx sum, bool tf32) {
 
 Comparison compare(const Expected& expected, const Tensor& actual, const Numerics& numerics,
                    Regime regime) {
-  const double roundoff = unit_roundoff(numerics.accumulator);
-  if (numerics.tf32 || (numerics.tensor_cores && info(actual.dtype).bytes == 2)) {
-    return compare_tensor_cores(expected, actual, numerics.tf32, regime);
-  }
-  if (numerics.algorithm == Algorithm::direct) return compare(expected, actual, roundoff, regime);
-  Expected mixed = after_transform(expected, numerics.algorithm);
-  const auto finite = [](const Approx& element) { return std::isfinite(element.value); };
-  if (expected.shape == actual.shape && !std::ranges::all_of(expected.values, finite)) {
-    // It also spreads a NaN or an infinity to the neighbours, though it must not lose one.
-    for (int64_t i = 0; i < actual.count(); ++i) {
-      if (!std::isfinite(actual[i])) mixed[i] = actual[i];
-    }
-  }
-  return compare(mixed, actual, roundoff, regime == Regime::exact ? Regime::independent : regime);
-}
-
-bool sums_are_exact(const Call& call, const Inputs& inputs) {
-  const auto is_whole = [](double value) {
-    return std::isfinite(value) && value == std::floor(value);
+  const auto judge = [&](const Expected& wanted, DType accumulator, double gain = 0) {
+    const Tally tally(actual.dtype, unit_roundoff(accumulator), regime, gain);
+    return apply_rules(wanted, actual, tally, numerics.algorithm);
   };
-  if (!find_op(call.op).exact_on_integers) return false;
-  for (const Tensor& input : inputs) {
-    if (!std::ranges::all_of(input.values, is_whole)) return false;
+  if (numerics.tf32 || (numerics.tensor_cores && info(actual.dtype).bytes == 2)) {
+    Expected truncated = expected;
+    double products = 0;
+    for (Approx& element : truncated.values) {
+      products = std::max(products, element.products);
+      element = on_tensor_cores(element, numerics.tf32);
+    }
+    if (numerics.tf32 && regime == Regime::exact) regime = Regime::correlated;
+    const double lost = (numerics.tf32 ? tf32_operands : 0) + truncation_per_product * products;
+    return judge(truncated, DType::f32, unit_roundoff(DType::f32) * lost);
   }
-  // With every sign removed, the results bound every partial sum.
-  Inputs magnitudes = inputs;
-  for (Tensor& input : magnitudes) {
-    for (double& value : input.values) value = std::abs(value);
-  }
-  return std::ranges::all_of(evaluate_values(call, magnitudes), [](const Tensor& output) {
-    return std::ranges::all_of(output.values, [](double y) { return y <= 0x1p24; });
-  });
+  if (numerics.algorithm == Algorithm::direct) return judge(expected, numerics.accumulator);
+  if (regime == Regime::exact) regime = Regime::independent;
+  return judge(after_transform(expected, numerics.algorithm), numerics.accumulator);
 }
 
 }  // namespace lockstep

@@ -31,6 +31,9 @@ struct Comparison {
   double actual = 0;
   double worst_used = 0;
   Diagnosis diagnosis;  ///< If it failed.
+  /// It passed, but earned nothing: every element is NaN, or the tolerance is so large that zeros
+  /// would pass in place of an answer that is not zero.
+  bool vacuous = false;
 
   bool passed() const { return used <= 1; }
   /// The finding and the worst element, as lines of a report.
@@ -46,8 +49,5 @@ Approx on_tensor_cores(Approx sum, bool tf32);
 /// Judges a kernel's output under the numerics that it declares.
 Comparison compare(const Expected& expected, const Tensor& actual, const Numerics& numerics,
                    Regime regime);
-
-/// Whether every sum in the call is exact in f32, in any order.
-bool sums_are_exact(const Call& call, const Inputs& inputs);
 
 }  // namespace lockstep

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "engine/core/random.hpp"
 #include "engine/oracle/occurrences.hpp"
@@ -79,22 +78,12 @@ struct Traits {
   bool orderly() const { return sorted || repeating() || (one_signed && range > 0x1p16); }
 };
 
-/// How many leading inputs supply the terms of an op's sums.
-size_t operands_of(const std::string& op) {
-  static const std::map<std::string, size_t> operands{
-      {"matmul", 2},     {"linear", 2},      {"conv2d", 2},    {"conv2d_grad_input", 2},
-      {"reduce_sum", 1}, {"reduce_mean", 1}, {"avg_pool2d", 1}};
-  const auto found = operands.find(op);
-  return found == operands.end() ? 0 : found->second;
-}
-
 /// Whether the sums of a softmax or a layer norm have many terms that are too small to register.
-bool absorbs_terms(const Call& call, const Inputs& inputs, const Expected& y) {
-  // Its variance adds up squares.
-  if (call.op == "layer_norm") return Traits(inputs[0]).range > 0x1p8;
-  if (!call.op.ends_with("softmax")) return false;
-  const auto is_absorbed = [logarithm = call.op == "log_softmax"](const Approx& element) {
-    const double share = logarithm ? std::exp(element.value) : element.value;
+bool absorbs_terms(LineTerms terms, const Inputs& inputs, const Expected& y) {
+  if (terms == LineTerms::none) return false;
+  if (terms == LineTerms::squares_of_x) return Traits(inputs[0]).range > 0x1p8;
+  const auto is_absorbed = [terms](const Approx& element) {
+    const double share = terms == LineTerms::exp_of_y ? std::exp(element.value) : element.value;
     return share < 0x1p-22 && share > 0x1p-32;
   };
   return std::ranges::count_if(y.values, is_absorbed) > y.count() / 4;
@@ -102,21 +91,56 @@ bool absorbs_terms(const Call& call, const Inputs& inputs, const Expected& y) {
 
 /// The reference of a matrix product makes this estimate itself.
 void allow_for_equal_terms(const Call& call, double collisions, Expected& sums) {
-  if (!call.op.starts_with("conv2d")) return;
+  if (!find_op(call.op).convolution) return;
   for (Approx& sum : sums.values) sum.variance *= 1 + sum.products * collisions;
+}
+
+/// Whether every sum in the call is exact in f32, in any order.
+bool sums_are_exact(const Call& call, const Inputs& inputs) {
+  const auto is_whole = [](double value) {
+    return std::isfinite(value) && value == std::floor(value);
+  };
+  if (!find_op(call.op).exact_on_integers) return false;
+  for (const Tensor& input : inputs) {
+    if (!std::ranges::all_of(input.values, is_whole)) return false;
+  }
+  // With every sign removed, the results bound every partial sum.
+  Inputs magnitudes = inputs;
+  for (Tensor& input : magnitudes) {
+    for (double& value : input.values) value = std::abs(value);
+  }
+  return std::ranges::all_of(evaluate_values(call, magnitudes), [](const Tensor& output) {
+    return std::ranges::all_of(output.values, [](double y) { return y <= 0x1p24; });
+  });
 }
 
 }  // namespace
 
+ExpectedOutputs expect(const Call& call, const Inputs& inputs, std::optional<bool> correlated) {
+  auto [outputs, regime] = expect_from_formula(call, inputs, correlated.value_or(false));
+  if (correlated.has_value()) {
+    allow_for_few_values(call, inputs, regime, outputs);
+  } else {
+    if (regime != Regime::exact) regime = regime_of(call, inputs, outputs);
+    for (Expected& output : outputs) count_equal_results_once(output);
+  }
+  return {std::move(outputs), regime};
+}
+
+ExpectedOutputs expect_from_formula(const Call& call, const Inputs& inputs, bool correlated) {
+  const Regime inexact = correlated ? Regime::correlated : Regime::independent;
+  return {evaluate(call, inputs), sums_are_exact(call, inputs) ? Regime::exact : inexact};
+}
+
 Regime regime_of(const Call& call, const Inputs& inputs, Outputs& expected) {
+  const OpDef& op = find_op(call.op);
   // The scale allows for that loss, but it has one sign in every row.
-  if (absorbs_terms(call, inputs, expected[0])) {
+  if (absorbs_terms(op.line_terms, inputs, expected[0])) {
     for (Expected& output : expected) output.error_shared_by = output.count();
   }
-  const size_t operands = operands_of(call.op);
-  if (operands == 0) return Regime::independent;
+  if (op.summed_inputs == 0) return Regime::independent;
   const Traits a(inputs[0]);
-  const Traits b(inputs[operands - 1]);
+  const Traits b(inputs[op.summed_inputs - 1]);
   // One operand of random signs, as trained weights are, is enough to make roundings independent.
   const auto keeps_order = [](const Traits& operand) {
     return operand.one_signed || operand.orderly();
@@ -138,9 +162,10 @@ void count_equal_results_once(Expected& expected) {
   expected.error_shared_by = std::max(expected.error_shared_by, std::min(shared, expected.count()));
 }
 
-void allow_for_few_values(const Call& call, const Inputs& inputs, Outputs& expected) {
+void allow_for_few_values(const Call& call, const Inputs& inputs, Regime regime,
+                          Outputs& expected) {
   constexpr double few = 0.01;  // normal values collide five times less often even in bf16
-  if (inputs.empty()) return;
+  if (regime != Regime::independent || inputs.empty()) return;
   const double collisions = OperandSample(inputs[0]).collisions();
   if (collisions < few) return;
   if (inputs.size() > 1) {

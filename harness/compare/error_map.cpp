@@ -21,13 +21,12 @@ double ErrorMapper::Axis::share_of(int64_t position) const {
 }
 
 ErrorMapper::ErrorMapper(const Shape& shape) : shape_(shape) {
-  int64_t stride = element_count(shape);
-  if (stride < 2) return;
+  if (element_count(shape) < 2) return;
+  const Shape strides = strides_of(shape);
   std::vector<Axis> axes;
   for (int64_t number = 0; number < std::ssize(shape); ++number) {
     const int64_t size = shape[number];
-    stride /= size;
-    if (size > 1) axes.push_back({number, size, stride, divide_up(size, most_cells)});
+    if (size > 1) axes.push_back({number, size, strides[number], divide_up(size, most_cells)});
   }
   if (axes.size() == 1) axes.insert(axes.begin(), Axis());
   if (axes.size() > 2) grids_.push_back({axes[0], axes[1]});

@@ -14,7 +14,9 @@ constexpr int64_t window = 1024;
 struct Misreading {
   DType written;
   DType read;
-  bool swapped;
+
+  /// A type is misread as itself only in the other byte order.
+  bool swapped() const { return written == read; }
 };
 
 std::vector<double> values_from(const ReadValues& read, const Shape& shape, int64_t first,
@@ -36,7 +38,7 @@ std::vector<double> undo(const Misreading& way, const std::vector<double>& actua
   std::vector<std::byte> bytes(actual.size() * info(way.read).bytes);
   info(way.read).encode(actual, bytes.data());
   std::vector<double> written(bytes.size() / width);
-  for (size_t i = 0; way.swapped && i < written.size(); ++i) {
+  for (size_t i = 0; way.swapped() && i < written.size(); ++i) {
     std::ranges::reverse(std::span(bytes).subspan(i * width, width));
   }
   info(way.written).decode(bytes.data(), written);
@@ -96,28 +98,18 @@ Finding reinterpreted(const Sample& sample) {
   if (agreement(expected, actual) > 0.5) return {};
   if (Finding found = saved_as_bits(expected, actual, "actual")) return found;
   if (Finding found = saved_as_bits(actual, expected, "expected")) return found;
-  for (const Misreading way : {Misreading{f32, f32, true},
-                               {f64, f64, true},
-                               {f16, f16, true},
-                               {bf16, bf16, true},
-                               {i32, i32, true},
-                               {f16, f32, false},
-                               {bf16, f32, false},
-                               {f32, f16, false},
-                               {f32, bf16, false},
-                               {f16, bf16, false},
-                               {bf16, f16, false},
-                               {f64, f32, false},
-                               {f32, f64, false},
-                               {f32, i32, false},
-                               {i32, f32, false}}) {
+  static const std::vector<Misreading> misreadings{
+      {f32, f32},  {f64, f64},  {f16, f16}, {bf16, bf16}, {i32, i32},
+      {f16, f32},  {bf16, f32}, {f32, f16}, {f32, bf16},  {f16, bf16},
+      {bf16, f16}, {f64, f32},  {f32, f64}, {f32, i32},   {i32, f32}};
+  for (const Misreading way : misreadings) {
     const auto in_read_units = [&](int64_t count) {
       return count * int64_t(info(way.written).bytes) / int64_t(info(way.read).bytes);
     };
     const auto written = undo(way, actual_from(in_read_units(first), in_read_units(window)));
     // Not all: where the wrong reading was a NaN, its bits are lost.
     if (agreement(expected, written) < 0.85) continue;
-    if (way.swapped) {
+    if (way.swapped()) {
       return Diagnosis{Cause::reinterpreted,
                        fmt::format("the values are the expected {} ones with their bytes reversed",
                                    info(way.written).name),

@@ -9,14 +9,13 @@ namespace lockstep {
 
 struct Oracle::State {
   Call call;
-  Outputs expected;
-  Regime regime;
+  ExpectedOutputs expected;
   Numerics numerics;
 
   const std::vector<Port>& ports() const { return find_op(call.op).outputs; }
   size_t port(std::string_view name) const {
     std::vector<std::string> names = names_of(ports());
-    names.resize(expected.size());
+    names.resize(call.outputs.size());
     const auto found = name.empty() ? names.begin() : std::ranges::find(names, name);
     if (found == names.end()) throw InputError(unknown_name("output", name, names));
     return found - names.begin();
@@ -34,16 +33,8 @@ Oracle::Oracle(std::string_view call, const std::vector<Elements>& inputs, Decla
             find_op(parsed.op).inputs[i].name, to_string(type), inputs[i].values.size());
     tensors.emplace_back(type, inputs[i].values);
   }
-  Outputs expected = evaluate(parsed, tensors);
-  // Nobody says how a user's inputs were made, and they are often constants or ramps.
-  const Regime regime =
-      sums_are_exact(parsed, tensors) ? Regime::exact : regime_of(parsed, tensors, expected);
-  for (Expected& output : expected) count_equal_results_once(output);
-  state_ = std::make_shared<State>(
-      State{parsed,
-            std::move(expected),
-            regime,
-            {.tf32 = declared.tf32, .tensor_cores = declared.tensor_cores}});
+  const Numerics numerics{.tf32 = declared.tf32, .tensor_cores = declared.tensor_cores};
+  state_ = std::make_shared<State>(State{parsed, expect(parsed, tensors), numerics});
 }
 
 std::string Oracle::objection_to(const Elements& actual, std::string_view output) const {
@@ -54,8 +45,11 @@ std::string Oracle::objection_to(const Elements& actual, std::string_view output
     return fmt::format("{} is {}, but there are {} values", name, to_string(type),
                        actual.values.size());
   }
-  const Comparison comparison = compare(state_->expected[port], Tensor(type, actual.values),
-                                        state_->numerics, state_->regime);
+  const Comparison comparison = compare(state_->expected.outputs[port], Tensor(type, actual.values),
+                                        state_->numerics, state_->expected.regime);
+  if (comparison.vacuous) {
+    return name + " proves nothing: it is all NaN, or zeros would pass too. Choose other inputs";
+  }
   if (comparison.passed()) return "";
   std::vector<std::string> lines = comparison.explain(name);
   if (!comparison.diagnosis.finding.empty()) lines.push_back(comparison.diagnosis.headline());

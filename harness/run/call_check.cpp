@@ -185,17 +185,12 @@ class CallCheck {
 }  // namespace
 
 Trial make_trial(const Call& call, Inputs inputs, bool correlated) {
-  Outputs expected = evaluate(call, inputs);
-  const Regime regime = sums_are_exact(call, inputs) ? Regime::exact
-                        : correlated                 ? Regime::correlated
-                                                     : Regime::independent;
+  auto [expected, regime] = expect_from_formula(call, inputs, correlated);
   return {call, std::move(inputs), std::move(expected), regime};
 }
 
 Trial with_recurring_errors(Trial trial) {
-  if (trial.regime == Regime::independent) {
-    allow_for_few_values(trial.call, trial.inputs, trial.expected);
-  }
+  allow_for_few_values(trial.call, trial.inputs, trial.regime, trial.expected);
   return trial;
 }
 

@@ -32,12 +32,11 @@ std::vector<Change> changes_of(const Attribute& value) {
 
 /// A backward call that is given both x and y may rely on y being the result for x.
 void redo_forward_pass(const Call& call, Inputs& inputs) {
-  constexpr std::string_view suffix = "_grad";
-  const std::vector<Port>& ports = find_op(call.op).inputs;
-  const auto y = std::ranges::find(ports, "y", &Port::name) - ports.begin();
-  if (!call.op.ends_with(suffix) || y == 0 || y >= std::ssize(inputs)) return;
-  const Call forward = make_call(call.op.substr(0, call.op.size() - suffix.size()),
-                                 {call.inputs.begin(), call.inputs.begin() + y}, call.attributes);
+  const OpDef& op = find_op(call.op);
+  const auto y = std::ranges::find(op.inputs, "y", &Port::name) - op.inputs.begin();
+  if (op.relies_on.empty() || y >= std::ssize(inputs)) return;
+  const Call forward =
+      make_call(op.relies_on, {call.inputs.begin(), call.inputs.begin() + y}, call.attributes);
   inputs[y] = {inputs[y].type(),
                evaluate_values(forward, {inputs.begin(), inputs.begin() + y})[0].values};
 }

@@ -49,9 +49,10 @@ void visit_fields(AnyResult& result, Visit visit) {
   }
   if (!judgement.mismatch) return;
   // A binding stops compiling when a comparison gains a field, which would otherwise be lost.
-  auto& [used, finding, worst, expected, actual, worst_used, diagnosis] = *judgement.mismatch;
+  auto& [used, finding, worst, expected, actual, worst_used, diagnosis, vacuous] =
+      *judgement.mismatch;
   visit(used, finding, worst, expected, actual, worst_used, diagnosis.cause, diagnosis.finding,
-        diagnosis.advice, diagnosis.map.shape);
+        diagnosis.advice, diagnosis.map.shape, vacuous);
   for (auto& view : diagnosis.map.views) visit(view.axes, view.cell, view.rows);
 }
 

@@ -4,8 +4,7 @@
 
 namespace lockstep::cpu {
 
-/// The shared device kernels, compiled as C++ for f32. They serve the ops that have no tuned
-/// kernel.
+/// The shared device kernels, compiled as C++ for f32. They serve ops with no tuned kernel.
 DeviceProgram& host_program();
 
 }  // namespace lockstep::cpu

@@ -1,5 +1,4 @@
-// The cuda backend: cuBLAS and cuDNN kernels, then the shared device kernels,
-// all on one stream.
+// The cuda backend: cuBLAS, cuDNN and then the shared device kernels, all on one stream.
 
 #include <algorithm>
 

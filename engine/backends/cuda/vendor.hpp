@@ -44,8 +44,7 @@ inline const std::vector<DType> only_f32{DType::f32};
 std::vector<Kernel> vendor_kernels(Handles handles, Standing standing);
 
 /// Most of cuDNN's calls say only as they run whether they take a 16-bit type. This makes a kernel
-/// find out as it is prepared, with one run on zeros, so that a network can go on to the next
-/// kernel.
+/// find out as it is prepared, with one run on zeros, so that a network can go on to the next one.
 Kernel tried_out(Kernel kernel, Backend& backend);
 
 /// cuDNN refused a call that has no query to ask beforehand.

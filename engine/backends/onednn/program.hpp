@@ -23,7 +23,7 @@ struct Declined : std::runtime_error {
 /// Throws Declined for what is unimplemented, and std::runtime_error for any other failure.
 void check(dnnl_status_t status);
 
-/// CpuKernel-major, unless strides are given.
+/// Row-major, unless strides are given.
 Layout layout(const Dims& dims, const Dims& strides = {});
 /// Whatever the primitive likes best.
 Layout any_layout(const Dims& dims);

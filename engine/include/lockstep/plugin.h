@@ -98,7 +98,7 @@ enum {
 
 typedef struct {
   const char* op;
-  int32_t op_version; /* The version that it implements. Any but Lockstep's own is declined. */
+  int32_t op_version; /* The version of the op that it implements, which must be 1. */
   const char* name;   /* Reports show BACKEND/name. Kernels of one op need different names. */
   uint32_t types;     /* The storage types that it takes. 0 means f32. */
   uint32_t flags;

@@ -68,6 +68,22 @@ layer = [{ type = "embedding", features = 8 }, { type = "linear", features = 2, 
   expect_pass({"--cases", scratch / "cases"});
 }
 
+TEST(Correct, AnInfinityThatMeetsPaddingAndASumThatBarelyOverflows) {
+  const Scratch scratch;
+  scratch.write("cases/conv2d.toml", R"(op = "conv2d"
+[[case]]
+name = "padding"
+inputs = { x = [2, 2, 3, 3], w = { shape = [2, 2, 3, 3], plant = [inf] }, dy = { plant = [-inf] } }
+attributes = { pads = 1 }
+golden = false
+[[case]]
+name = "brim"
+inputs.x = { shape = [1, 3, 1, 1], values = [65504, 16, -0.001] }
+inputs.w = { shape = [1, 3, 1, 1], values = [1] }
+golden = false)");
+  expect_pass({"--cases", scratch / "cases"}, "cpu");
+}
+
 using Number = std::complex<float>;
 using Matrix = std::vector<std::vector<Number>>;
 

@@ -3,12 +3,14 @@
 #include <hwy/targets.h>
 
 #include <array>
+#include <cfloat>
 #include <cmath>
 #include <numeric>
 #include <set>
 
 #include "engine/core/random.hpp"
 #include "engine/tests/support.hpp"
+#include "harness/compare/correlation.hpp"
 
 namespace lockstep {
 namespace {
@@ -81,11 +83,47 @@ TEST(Compare, NaNAndInfinityMustMatch) {
   EXPECT_FALSE(accepts(INFINITY, 3e38));
   EXPECT_FALSE(accepts(rounded(1), NAN));
   EXPECT_FALSE(accepts(rounded(1), INFINITY));
+  EXPECT_TRUE(accepts({FLT_MAX, 1e78, 1e39}, INFINITY));  // its tolerance reaches past the range
+  EXPECT_FALSE(accepts({FLT_MAX, 1e78, 1e39}, -INFINITY));
+  EXPECT_FALSE(accepts({3.4e38, 1e78, 1e39}, INFINITY));
+}
+
+TEST(Compare, ANaNIsExcusedOnlyWhereItsAlgorithmCanSpillIt) {
+  Expected expected = expecting(4, 1);
+  expected.shape = {1, 1, 1, 4};
+  expected[3] = INFINITY;
+  expected.spills = {Spill::none, Spill::transform, Spill::padding, Spill::transform};
+  // A result, and whether it passes from a direct kernel and from a transform.
+  const std::vector<std::tuple<std::vector<double>, bool, bool>> results{
+      {{1, 1, 1, INFINITY}, true, true},     {{1, 1, NAN, INFINITY}, true, true},
+      {{1, NAN, 1, INFINITY}, false, true},  {{1, 1, INFINITY, INFINITY}, false, true},
+      {{1, 1, 1, NAN}, false, true},         {{NAN, NAN, NAN, NAN}, false, false},
+      {{1, NAN, 2, INFINITY}, false, false}, {{1, 1, 1, 1}, false, false}};
+  for (const auto& [values, direct, transform] : results) {
+    const Tensor actual({DType::f32, expected.shape}, values);
+    const auto passes = [&](Algorithm algorithm) {
+      return compare(expected, actual, {.algorithm = algorithm}, Regime::independent).passed();
+    };
+    EXPECT_EQ(std::pair(passes(Algorithm::direct), passes(Algorithm::fft)),
+              std::pair(direct, transform))
+        << testing::PrintToString(values);
+  }
+}
+
+TEST(Compare, APassIsVacuousIfAllIsNaNOrZerosWouldWronglyPassToo) {
+  // How many elements, their value, and the answer. Enough of them show a gain below the noise.
+  const std::vector<std::tuple<int64_t, double, bool>> tensors{
+      {1, 100 * u, true}, {1000, 100 * u, false}, {1, 500 * u, false},
+      {3, 0, false},      {3, NAN, true},         {3, -INFINITY, false}};
+  for (const auto& [count, value, vacuous] : tensors) {
+    EXPECT_EQ(off_by(expecting(count, value), [](int64_t) { return 0; }).vacuous, vacuous) << value;
+  }
 }
 
 TEST(Compare, AToleranceThatIsNotFinitePassesNothing) {
   EXPECT_FALSE(accepts({1, NAN, 1}, 2));
   EXPECT_FALSE(accepts({1, INFINITY, 1}, 2));
+  EXPECT_FALSE(accepts({1, INFINITY, 1}, INFINITY));
 }
 
 TEST(Compare, OnlyComputedValuesMayBeFlushedToZero) {
@@ -102,7 +140,7 @@ TEST(Compare, ShowsEnoughDigitsToTellTheValuesApart) {
 TEST(Compare, IntegersAreExactOnlyWhileEveryPartialSumFits) {
   const Call call = parse_call("channel_sum(f32[2,1])");
   const auto exact = [&](double a, double b) {
-    return sums_are_exact(call, {Tensor(call.inputs[0], {a, b})});
+    return expect(call, {Tensor(call.inputs[0], {a, b})}).regime == Regime::exact;
   };
   EXPECT_TRUE(exact(3, -4));
   EXPECT_FALSE(exact(3, 0.5));

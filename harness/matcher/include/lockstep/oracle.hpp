@@ -36,7 +36,8 @@ class Oracle {
   Oracle(std::string_view call, const std::vector<Elements>& inputs, Declared declared = {});
 
   /// What is wrong with these values of an output, or "" if nothing is. No name means the first
-  /// output, and an unknown one throws.
+  /// output, and an unknown one throws. Values that cannot tell a right kernel from a wrong one,
+  /// since they are all NaN or no larger than their tolerance, get an objection too.
   std::string objection_to(const Elements& actual, std::string_view output = "") const;
   /// "y of softmax(f32[2,5]) axis=1"
   std::string describe(std::string_view output = "") const;
