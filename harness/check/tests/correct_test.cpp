@@ -81,7 +81,7 @@ name = "brim"
 inputs.x = { shape = [1, 3, 1, 1], values = [65504, 16, -0.001] }
 inputs.w = { shape = [1, 3, 1, 1], values = [1] }
 golden = false)");
-  expect_pass({"--cases", scratch / "cases"}, "cpu");
+  expect_pass({"--cases", scratch / "cases", "--suite", "full"}, "cpu");
 }
 
 using Number = std::complex<float>;
