@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <set>
 
 #include "bisect/runner/commit_runner.hpp"
 #include "engine/base/text.hpp"
@@ -52,9 +53,16 @@ class Driver {
       : request_(request),
         listener_(listener),
         repository_(request.repository),
-        report_{.range = repository_.range(request.good, request.bad, request.first_parent)},
+        report_{.metric = request.metric,
+                .unit = request.metric == "time" ? " s"
+                        : request.unit.empty()   ? ""
+                                                 : " " + request.unit,
+                .range = repository_.range(request.good, request.bad, request.first_parent)},
         runner_(request, repository_, report_.range),
-        hunt_(report_.range.history, report_.range.good, report_.range.bad, request.worse, 0) {}
+        hunt_(report_.range.history, report_.range.good, report_.range.bad, request.worse, 0,
+              [this](int culprit) {
+                return repository_.changing_same_files(report_.range, culprit);
+              }) {}
 
   Report run() {
     Journal::Settings settings = settings_of(request_, report_.range);
@@ -74,15 +82,18 @@ class Driver {
       take(journal.entries().back());
       if (report_.runs >= runs_before_warning) check_ends();
     }
-    check_ends();
     report_.findings = hunt_.findings();
-    if (hunt_.gap_settled()) report_.warnings.clear();
-    // Ends that always fail are alike, but that is no all-clear.
-    if (!some_run_went_well_ && report_.findings.verdict == Verdict::no_regression) {
-      report_.findings.verdict = Verdict::inconclusive;
-      report_.findings.open.push_back({Ending::always_fails});
+    if (report_.findings.verdict == Verdict::no_regression) {
+      report_.warnings.clear();
+      if (const std::optional<Ending> objection = object_to_all_clear(journal)) {
+        report_.findings.verdict = Verdict::inconclusive;
+        report_.findings.open.push_back({objection});
+      }
+    } else if (hunt_.gap_settled()) {
+      report_.warnings.clear();
+    } else {
+      check_ends();
     }
-    if (report_.findings.verdict == Verdict::no_regression) weigh_lost_runs(journal);
     if (!hunt_.next()) journal.finish();
     return report_;
   }
@@ -110,7 +121,7 @@ class Driver {
     if (entry.run.value) report_.values[commit].push_back(*entry.run.value);
     report_.runs += entry.run.seconds > 0;
     report_.builds += entry.run.build_seconds > 0;
-    some_run_went_well_ |= entry.problem.empty();
+    if (entry.problem.empty()) finished_.insert(commit);
     last_problem_ = entry.problem;
     if (!hunt_.runs().testable(commit) &&
         report_.untestable.emplace(commit, entry.problem).second) {
@@ -119,36 +130,65 @@ class Driver {
     }
   }
 
-  /// Only runs with a value are compared, so a bad end that often crashes could look as good.
-  void weigh_lost_runs(const Journal& journal) {
-    std::array<int, 2> runs{};
-    std::array<int, 2> lost{};
+  /// Ends that seem alike prove nothing unless both ran to the end, from their own checkouts.
+  std::optional<Ending> object_to_all_clear(Journal& journal) {
+    for (const int end : {report_.range.good, report_.range.bad}) {
+      // The journal does not say what a run opened.
+      if (runner_.has_run(end)) continue;
+      journal.append(perform({end, Purpose::ends}));
+      take(journal.entries().back());
+    }
+    if (const std::optional<Ending> unfinished = weigh_failed_runs(journal)) return unfinished;
+    std::optional<std::string> wrong = runner_.seen_wrong_program();
+    if (!wrong && runner_.needs_no_checkout(report_.runs + 1, [](std::string_view) {})) {
+      wrong = "the run succeeds in an empty folder too";
+    }
+    if (wrong) {
+      report_.warnings.push_back(*wrong);
+      return Ending::wrong_program;
+    }
+    if (runner_.ends_read_alike()) {
+      report_.warnings.emplace_back("the run opens no file that differs between the ends");
+    }
+    return std::nullopt;
+  }
+
+  /// A value that was printed before a failure may be that of the first step of many.
+  std::optional<Ending> weigh_failed_runs(const Journal& journal) {
+    std::array<double, 2> runs{};
+    std::array<double, 2> failed{};
     std::string problem;
     for (const Entry& entry : journal.entries()) {
       const int commit = entry.run.step.commit;
       const bool is_bad = commit == report_.range.bad;
       if (!is_bad && commit != report_.range.good) continue;
       ++runs[is_bad];
-      if (entry.run.value) continue;
-      ++lost[is_bad];
+      // A flaky test's failures are its values, and the search has weighed them.
+      const bool is_value =
+          entry.run.value && report_.counts_failures() && finished_.contains(commit);
+      if (entry.problem.empty() || is_value) continue;
+      ++failed[is_bad];
       problem = entry.problem;
     }
-    if (lost[0] + lost[1] == 0) return;
-    report_.warnings.push_back(
-        fmt::format("{} of {} runs gave no value at the good end, and {} of {} at the bad end: {}",
-                    lost[0], runs[0], lost[1], runs[1], problem));
+    if (failed[0] + failed[1] == 0) return std::nullopt;
+    report_.warnings.push_back(fmt::format(
+        "{} of {} runs failed or gave no value at the good end, and {} of {} at the bad end: {}",
+        failed[0], runs[0], failed[1], runs[1], problem));
     // By the normal approximation, at about 95%.
-    const double rate = double(lost[0] + lost[1]) / (runs[0] + runs[1]);
-    const double error = std::sqrt(rate * (1 - rate) * (1.0 / runs[0] + 1.0 / runs[1]));
-    if (double(lost[1]) / runs[1] - double(lost[0]) / runs[0] <= 1.65 * error) return;
-    report_.findings.verdict = Verdict::inconclusive;
-    report_.findings.open.push_back({Ending::loses_values});
+    const double rate = (failed[0] + failed[1]) / (runs[0] + runs[1]);
+    const double error = std::sqrt(rate * (1 - rate) * (1 / runs[0] + 1 / runs[1]));
+    if (failed[0] == 0 || failed[1] / runs[1] - failed[0] / runs[0] > 1.65 * error) {
+      return Ending::loses_runs;
+    }
+    if (2 * failed[0] > runs[0] || 2 * failed[1] > runs[1]) return Ending::unfinished_end;
+    return std::nullopt;
   }
 
+  /// Says early what will keep the hunt from a verdict.
   void check_ends() {
     if (hunt_.gap_settled() || !report_.warnings.empty() || !report_.untestable.empty()) return;
-    std::optional<std::string> warning = runner_.warning();
-    if (!some_run_went_well_) warning = "every run so far has failed; " + last_problem_;
+    std::optional<std::string> warning = runner_.seen_wrong_program();
+    if (finished_.empty()) warning = "every run so far has failed; " + last_problem_;
     if (!warning) return;
     report_.warnings.push_back(*warning);
     if (listener_.warning) listener_.warning(*warning);
@@ -164,7 +204,7 @@ class Driver {
   Report report_;
   CommitRunner runner_;
   Hunt hunt_;
-  bool some_run_went_well_ = false;
+  std::set<int> finished_;  ///< The commits of which some run went well.
   std::string last_problem_;
 };
 

@@ -19,6 +19,7 @@ struct Request {
   /// A command such as `srun -p gpu`, through which each build and run is started.
   std::string launcher;
   std::string metric = "exit";
+  std::string unit;  ///< Of the metric, for messages. That of `time` is known.
   Worse worse = Worse::unknown;
   bool first_parent = false;
   /// In seconds. By default they follow from those that have finished.
@@ -46,6 +47,8 @@ struct Listener {
 };
 
 struct Report {
+  std::string metric;
+  std::string unit;  ///< With a space before it, or empty.
   Findings findings;
   Range range;                                ///< Gives the commit for each number in the findings.
   std::map<int, std::string> untestable;      ///< Each with the reason.
@@ -57,6 +60,7 @@ struct Report {
   fs::path journal;
   fs::path checkouts;
 
+  bool counts_failures() const { return metric == "exit"; }
   /// Where a commit that was run lies built, for a closer look at a culprit and its parent.
   fs::path checkout(int commit) const { return checkouts / range.commits[commit].hash; }
 };

@@ -42,7 +42,7 @@ if(LOCKSTEP_TESTS)
   add_subdirectory(tests)
 endif()
 foreach(folder tensors compare matcher results doctor run cases check fuzz diff onnx bench gate
-               merge selftest cli)
+               merge eval hunt selftest cli)
   add_subdirectory(${folder})
 endforeach()
 

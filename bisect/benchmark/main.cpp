@@ -35,14 +35,14 @@ int main(int argc, char** argv) {
   for (const Scenario& scenario : scenarios()) {
     if (argc > 3 && !scenario.name.starts_with(argv[3])) continue;
     if (scored++ == 0) {
-      std::puts("scenario           right   wrong  missed    runs  builds  target");
+      std::puts("scenario           right   wrong  missed    runs  builds rechecks  target");
     }
     const Score score = simulate(scenario, hunts, first_seed);
     const bool met = score.meets(scenario.target);
     all_met &= met;
-    fmt::print("{:<16} {:6.1f}% {:6.1f}% {:6.1f}% {:7.1f} {:7.1f}  {}\n", scenario.name,
+    fmt::print("{:<16} {:6.1f}% {:6.1f}% {:6.1f}% {:7.1f} {:7.1f} {:8.1f}  {}\n", scenario.name,
                100 * score.right, 100 * score.wrong, 100 * score.missed, score.runs, score.builds,
-               met ? "met" : "MISSED");
+               score.rechecks, met ? "met" : "MISSED");
     std::fflush(stdout);
   }
   if (scored == 0) return usage();

@@ -29,10 +29,12 @@ Machine two_modes(double step) {
   };
 }
 
-/// The regression is that a quarter of the runs begin to fail like that.
-double new_mode(int culprits, Dice& dice) {
-  const double mode = culprits > 0 && dice.chance(0.25) ? 20 : 0;
-  return mode + dice.normal();
+/// The regression is that a share of the runs begin to fail like that.
+Machine new_mode(double share) {
+  return [=](int culprits, Dice& dice) {
+    const double mode = culprits > 0 && dice.chance(share) ? 20 : 0;
+    return mode + dice.normal();
+  };
 }
 
 /// A steady accuracy of 0.97 falls to anywhere between 0.5 and 0.93.
@@ -82,7 +84,8 @@ const std::vector<Scenario>& scenarios() {
       {"step-1", 1, gaussian(1), {0.90, 0.02, 220}},
       {"outliers", 1, outliers(2), hard},
       {"two-modes", 1, two_modes(2), hard},
-      {"new-mode", 1, new_mode, hard},
+      {"new-mode", 1, new_mode(0.25), hard},
+      {"rare-mode", 1, new_mode(0.1), {0.4, 0.05}},
       {"scattered", 1, scattered, hard},
       {"drift", 1, drifting(2), hard},
       {"busy-spells", 1, busy_spells(2), hard},
@@ -93,6 +96,7 @@ const std::vector<Scenario>& scenarios() {
       {"two-culprits", 2, gaussian(3), hard},
       {"two-with-drift", 2, drifting(3), hard},
       {"slow-builds", 1, gaussian(2), hard, 20},
+      {"mended", 1, gaussian(3), hard, 0, true},
       {"none", 0, gaussian(0), nothing_named},
       {"none-outliers", 0, outliers(0), nothing_named},
       {"none-two-modes", 0, two_modes(0), nothing_named},

@@ -15,6 +15,13 @@ Score hunt_once(const Scenario& scenario, const History& history, uint64_t seed)
   Dice dice(seed);
   std::set<int> culprits;
   while (std::ssize(culprits) < scenario.culprits) culprits.insert(1 + dice.below(suspects));
+  int fix = 0;
+  int first_break = 0;
+  if (scenario.broke_before) {
+    first_break = 1 + dice.below(suspects / 4);
+    culprits = {suspects - dice.below(suspects / 4)};
+    fix = (first_break + 2 * *culprits.begin()) / 3;
+  }
   const double sign = dice.chance(0.5) ? 1 : -1;
   const Machine machine = scenario.machine;
 
@@ -23,10 +30,12 @@ Score hunt_once(const Scenario& scenario, const History& history, uint64_t seed)
   while (const std::optional<Step> step = hunt.next()) {
     if (hunt.runs().size() == default_max_runs) break;
     const auto contained = int(std::distance(culprits.begin(), culprits.upper_bound(step->commit)));
+    const bool broken_before = step->commit >= first_break && step->commit < fix;
     const bool builds = !hunt.runs().tried(step->commit);
-    score.builds += builds;
+    score.builds += builds && !hunt.rechecking();
+    ++(hunt.rechecking() ? score.rechecks : score.runs);
     hunt.record({.step = *step,
-                 .value = sign * machine(contained, dice),
+                 .value = sign * machine(contained + broken_before, dice),
                  .seconds = 1,
                  .build_seconds = builds ? scenario.build_cost : 0});
   }
@@ -37,7 +46,6 @@ Score hunt_once(const Scenario& scenario, const History& history, uint64_t seed)
   score.right = named == culprits && findings.verdict != Verdict::inconclusive;
   score.wrong = !std::ranges::includes(culprits, named);
   score.missed = !culprits.empty() && findings.verdict == Verdict::no_regression;
-  score.runs = hunt.runs().size();
   return score;
 }
 
@@ -59,8 +67,8 @@ Score simulate(const Scenario& scenario, int hunts, uint64_t first_seed) {
   History history;
   history.add({});
   for (int parent = 0; parent < suspects; ++parent) history.add({parent});
-  constexpr std::array members{&Score::right, &Score::wrong, &Score::missed, &Score::runs,
-                               &Score::builds};
+  constexpr std::array members{&Score::right, &Score::wrong,  &Score::missed,
+                               &Score::runs,  &Score::builds, &Score::rechecks};
   Score total;
   for (int i = 0; i < hunts; ++i) {
     const Score one = hunt_once(scenario, history, first_seed + i);

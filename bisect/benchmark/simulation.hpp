@@ -38,6 +38,8 @@ struct Scenario {
   Machine machine;
   Target target;
   double build_cost = 0;  ///< In runs.
+  /// An earlier commit broke it too, and a fix came two thirds of the way from that to the culprit.
+  bool broke_before = false;
 };
 
 const std::vector<Scenario>& scenarios();
@@ -49,6 +51,7 @@ struct Score {
   double missed = 0;  ///< It said `no-regression`, and there was one.
   double runs = 0;
   double builds = 0;
+  double rechecks = 0;  ///< Runs after those, to check that the culprits hold at the bad end.
 
   bool meets(const Target& target) const;
 };

@@ -1,5 +1,6 @@
 #include "bisect/git/repository.hpp"
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -84,6 +85,36 @@ Range Repository::range(const std::string& good, const std::string& bad, bool fi
   range.good = add({.hash = good_hash, .subject = good_subject}, {bases.begin(), bases.end()});
   for (const Listed& entry : listed) range.bad = add(entry.commit, entry.parents);
   return range;
+}
+
+std::vector<int> Repository::changing_same_files(const Range& range, int commit) const {
+  std::map<std::string, int> numbers;
+  for (int i = commit + 1; i <= range.bad; ++i) numbers["/" + range.commits[i].hash] = i;
+  const std::string& hash = range.commits[commit].hash;
+  const std::string& parent = range.commits[range.history.parents(commit)[0]].hash;
+  const auto lines = [&](const std::vector<std::string>& arguments) {
+    return split(git_.run(arguments), "\n");
+  };
+  std::map<std::string, std::vector<int>> by_file;
+  for (const std::string& file : lines({"diff-tree", "-r", "--name-only", parent, hash})) {
+    by_file[file] = {};
+  }
+  // No path begins with a slash, so that marks a commit.
+  auto later = numbers.end();
+  for (const std::string& line :
+       lines({"log", "--no-show-signature", "--no-renames", "--no-relative", "--name-only",
+              "--reverse", "--format=/%H", range.commits[range.bad].hash, "^" + hash, "--"})) {
+    if (line.starts_with('/')) later = numbers.find(line);
+    if (later != numbers.end() && by_file.contains(line)) by_file[line].push_back(later->second);
+  }
+  std::vector<std::vector<int>> lists;
+  lists.reserve(by_file.size());
+  for (auto& entry : by_file) lists.push_back(std::move(entry.second));
+  std::ranges::stable_sort(lists, {}, [](const std::vector<int>& list) { return list.size(); });
+  std::vector<int> commits;
+  for (const std::vector<int>& list : lists)
+    commits.insert(commits.end(), list.begin(), list.end());
+  return commits;
 }
 
 }  // namespace lockstep::bisect

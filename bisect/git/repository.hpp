@@ -36,6 +36,9 @@ class Repository {
 
   /// The suspects are the ancestors of `bad` that `good` lacks.
   Range range(const std::string& good, const std::string& bad, bool first_parent) const;
+  /// The later suspects that change a file which `commit` changed. Those of the files that seldom
+  /// change come first.
+  std::vector<int> changing_same_files(const Range& range, int commit) const;
   /// The commit's hash. `role` names the revision in a message.
   std::string resolve(const std::string& revision, std::string_view role) const;
 

@@ -4,6 +4,7 @@
 
 #include "bisect/runner/launcher.hpp"
 #include "engine/base/error.hpp"
+#include "engine/base/temporary_folder.hpp"
 
 namespace lockstep::bisect {
 namespace {
@@ -34,31 +35,36 @@ Entry CommitRunner::perform(const Step& step, int run_number, const OnActivity& 
   build(entry, on_activity);
   if (entry.run.untestable) return entry;
 
+  const bool is_end = step.commit == range_.good || step.commit == range_.bad;
+  const bool is_first = is_end && files_opened_.try_emplace(step.commit).second;
+  std::optional<FilesOpenedWatch> watch;
+  // What another machine opens cannot be seen from here.
+  if (is_first && request_.launcher.empty()) watch.emplace(tree(step.commit));
+  run_in(tree(step.commit), run_number, on_activity, entry, [&] {
+    if (watch) files_opened_[step.commit] = watch->finish();
+  });
+  return entry;
+}
+
+void CommitRunner::run_in(const fs::path& folder, int run_number, const OnActivity& on_activity,
+                          Entry& entry, const std::function<void()>& on_exit) {
   on_activity("running");
   Process process{{"sh", "-c", request_.run},
-                  tree(step.commit),
-                  {"PWD=" + tree(step.commit).string(), good_checkout_variable(),
+                  folder,
+                  {"PWD=" + folder.string(), good_checkout_variable(),
                    fmt::format("LOCKSTEP_RUN={}", run_number)}};
   process.time_limit = time_limit(request_.timeout, longest_run_, 60);
   process.on_wait = [&] { on_activity("running"); };
   const File output = File::create(beside(process.folder, ".out"));
   const File errors = File::create(beside(process.folder, ".err"));
-  std::optional<FilesOpenedWatch> watch;
-  const bool is_end = step.commit == range_.good || step.commit == range_.bad;
-  // What another machine opens cannot be seen from here.
-  if (is_end && request_.launcher.empty() && !files_opened_.contains(step.commit)) {
-    watch.emplace(process.folder);
-  }
-
   metric_->prepare(process.folder);
   const Termination termination = launch(request_.launcher, process, output, errors);
-  if (watch) files_opened_[step.commit] = watch->finish();
+  if (on_exit) on_exit();
   const Reading reading = metric_->read({termination, process.folder, output, errors});
   entry.run.value = reading.value;
   entry.run.untestable = reading.untestable;
   entry.run.seconds = termination.seconds;
   entry.problem = reading.problem;
-  return entry;
 }
 
 void CommitRunner::build(Entry& entry, const OnActivity& on_activity) {
@@ -79,15 +85,36 @@ std::string CommitRunner::good_checkout_variable() const {
 
 void CommitRunner::observe(const Entry& entry) {
   if (!entry.run.untestable) longest_build_ = std::max(longest_build_, entry.run.build_seconds);
-  if (entry.problem.empty()) longest_run_ = std::max(longest_run_, entry.run.seconds);
+  // A printed value shows that the run did not hang, whatever its exit code.
+  const bool printed = entry.run.value && request_.metric != "exit" && request_.metric != "time";
+  if (entry.problem.empty() || printed) longest_run_ = std::max(longest_run_, entry.run.seconds);
 }
 
-std::optional<std::string> CommitRunner::warning() const {
-  if (files_opened_.size() < 2) return std::nullopt;
-  const std::optional<FilesOpened>& good = files_opened_.at(range_.good);
-  const std::optional<FilesOpened>& bad = files_opened_.at(range_.bad);
-  if (!good || !bad) return std::nullopt;
-  return same_program_warning(*good, *bad, request_.run);
+const FilesOpened* CommitRunner::opened_by(int end) const {
+  if (!has_run(end)) return nullptr;
+  const std::optional<FilesOpened>& files = files_opened_.at(end);
+  return files ? &*files : nullptr;
+}
+
+std::optional<std::string> CommitRunner::seen_wrong_program() const {
+  const FilesOpened* good = opened_by(range_.good);
+  const FilesOpened* bad = opened_by(range_.bad);
+  return good && bad ? wrong_program(*good, *bad, request_.run) : std::nullopt;
+}
+
+bool CommitRunner::ends_read_alike() const {
+  const FilesOpened* good = opened_by(range_.good);
+  const FilesOpened* bad = opened_by(range_.bad);
+  return good && bad && good->inputs == bad->inputs;
+}
+
+bool CommitRunner::needs_no_checkout(int run_number, const OnActivity& on_activity) {
+  if (opened_by(range_.good) && opened_by(range_.bad)) return false;
+  const TemporaryFolder outer(builds_.checkouts() / "empty-");
+  fs::create_directory(outer / "checkout");
+  Entry entry;
+  run_in(outer / "checkout", run_number, on_activity, entry);
+  return entry.problem.empty();
 }
 
 }  // namespace lockstep::bisect

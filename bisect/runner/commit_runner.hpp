@@ -21,10 +21,20 @@ class CommitRunner {
   Entry perform(const Step& step, int run_number, const OnActivity& on_activity);
   /// Learns how long builds and runs take.
   void observe(const Entry& entry);
-  /// See same_program_warning. It knows once it has run both ends.
-  std::optional<std::string> warning() const;
+  /// Whether this process has run the end, and so knows what it opens.
+  bool has_run(int end) const { return files_opened_.contains(end); }
+  /// See wrong_program. It knows once it has run both ends, if their files could be watched.
+  std::optional<std::string> seen_wrong_program() const;
+  /// Whether both ends were seen to read just the same bytes.
+  bool ends_read_alike() const;
+  /// The stand-in for a watch that could not be kept: tries the command in an empty folder.
+  bool needs_no_checkout(int run_number, const OnActivity& on_activity);
 
  private:
+  const FilesOpened* opened_by(int end) const;
+  /// Runs the command in the folder, and fills in the entry.
+  void run_in(const fs::path& folder, int run_number, const OnActivity& on_activity, Entry& entry,
+              const std::function<void()>& on_exit = {});
   /// Sets the entry's build time, and its problem if the commit cannot be built.
   void build(Entry& entry, const OnActivity& on_activity);
   std::string good_checkout_variable() const;

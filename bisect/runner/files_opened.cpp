@@ -4,9 +4,11 @@
 #include <sys/inotify.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <fstream>
 
+#include "engine/base/file.hpp"
 #include "engine/base/text.hpp"
 
 namespace lockstep::bisect {
@@ -38,6 +40,37 @@ std::optional<fs::path> installed_program(const std::string& word) {
   return std::nullopt;
 }
 
+std::vector<std::string> words_of(const std::string& commands) {
+  return split(commands, " \t\r\n;&|()<>'\"`,[]");
+}
+
+/// Empty unless it may be a script.
+std::string text_of_script(const fs::path& file) {
+  constexpr uintmax_t largest = 1 << 16;
+  if (fs::file_size(file) > largest) return "";
+  const std::string text = read_file(file);
+  const bool runs = text.starts_with("#!") || is_program(file) || file.extension() == ".py" ||
+                    file.extension() == ".sh" || file.filename() == "Makefile";
+  if (!runs || text.find('\0') != std::string::npos) return "";
+  std::string code;
+  for (const std::string& line : split(text, "\n")) code += line.substr(0, line.find('#')) + '\n';
+  return code;
+}
+
+/// A module that Python is told to import, while the checkout's own went unused.
+std::optional<std::string> foreign_module(const FilesOpened& files_opened,
+                                          const std::string& code) {
+  const std::vector<std::string> words = words_of(code);
+  for (size_t i = 1; i < words.size(); ++i) {
+    const std::string& keyword = words[i - 1];
+    const bool is_member = keyword == "import" && i > 2 && words[i - 3] == "from";
+    if (is_member || (keyword != "import" && keyword != "from" && keyword != "-m")) continue;
+    std::string name = words[i].substr(0, words[i].find('.'));
+    if (files_opened.unused_modules.contains(name)) return name;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 FilesOpenedWatch::FilesOpenedWatch(fs::path tree) : tree_(std::move(tree)) {
@@ -47,6 +80,12 @@ FilesOpenedWatch::FilesOpenedWatch(fs::path tree) : tree_(std::move(tree)) {
     if (entry.is_symlink()) continue;
     if (entry.is_directory()) folders.push_back(entry.path());
     if (is_program(entry.path())) programs_.push_back(entry.path());
+    const fs::path folder = entry.path().parent_path();
+    if (entry.path().filename() == "__init__.py") {
+      modules_.insert(folder.filename());
+    } else if (entry.path().extension() == ".py" && entry.is_regular_file()) {
+      modules_.insert(entry.path().stem());
+    }
   }
   const int descriptor = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
   if (descriptor < 0) return;
@@ -73,12 +112,18 @@ std::optional<FilesOpened> FilesOpenedWatch::finish() const {
     }
   }
 
-  FilesOpened files_opened;
+  FilesOpened files_opened{.unused_modules = modules_};
   for (const fs::path& program : programs_) files_opened.unused_programs.insert(program.filename());
   for (const auto& [file, events] : touched) {
     files_opened.unused_programs.erase(file.filename());
+    const fs::path relative = file.lexically_relative(tree_);
+    // Python may open only a module's cached form, NAME.cpython-312.pyc.
+    for (const std::string part : relative) {
+      files_opened.unused_modules.erase(part.substr(0, part.find('.')));
+    }
     if (events == IN_OPEN && fs::is_regular_file(file)) {
-      files_opened.inputs[file.lexically_relative(tree_)] = hash_of(file);
+      files_opened.inputs[relative] = hash_of(file);
+      files_opened.scripts += text_of_script(file);
     }
   }
   return files_opened;
@@ -86,26 +131,34 @@ std::optional<FilesOpened> FilesOpenedWatch::finish() const {
 
 std::optional<fs::path> installed_namesake(const FilesOpened& files_opened,
                                            const std::string& command) {
-  for (const std::string& word : split(command, " \t\n;&|()<>'\"`")) {
+  // The shell does these itself, whatever is installed.
+  static const std::set<std::string> built_in{"test",   "true", "false", "echo",
+                                              "printf", "kill", "pwd"};
+  for (const std::string& word : words_of(command)) {
+    if (built_in.contains(word)) continue;
     if (!files_opened.unused_programs.contains(fs::path(word).filename())) continue;
     if (std::optional<fs::path> installed = installed_program(word)) return installed;
   }
   return std::nullopt;
 }
 
-std::optional<std::string> same_program_warning(const FilesOpened& good, const FilesOpened& bad,
-                                                const std::string& command) {
-  const std::optional<fs::path> installed = installed_namesake(good, command);
-  if (installed && installed == installed_namesake(bad, command)) {
-    return fmt::format(
-        "both ends run the same program: {} is installed, and the {} in each checkout is not used",
-        installed->string(), installed->filename().string());
+std::optional<std::string> wrong_program(const FilesOpened& good, const FilesOpened& bad,
+                                         const std::string& command) {
+  for (const FilesOpened* end : {&good, &bad}) {
+    // A script may name what it never runs, so that counts only if nothing else tells the ends
+    // apart.
+    const std::string code = command + '\n' + (good.inputs == bad.inputs ? end->scripts : "");
+    if (const std::optional<fs::path> installed = installed_namesake(*end, code)) {
+      return fmt::format("{} is installed, and the {} in the checkout is not used",
+                         installed->string(), installed->filename().string());
+    }
+    if (const std::optional<std::string> name = foreign_module(*end, code)) {
+      return fmt::format("the run imports {0}, but not the {0} in the checkout", *name);
+    }
   }
-  if (good.inputs != bad.inputs) return std::nullopt;
-  return fmt::format(
-      "both ends seem to run the same program: the run opens {}, so it may be using a stale "
-      "installed build",
-      good.inputs.empty() ? "no file of the checkout" : "no file that differs between them");
+  if (!good.inputs.empty() && !bad.inputs.empty()) return std::nullopt;
+  return fmt::format("the run opens no file of the {} end's checkout",
+                     bad.inputs.empty() ? "bad" : "good");
 }
 
 }  // namespace lockstep::bisect

@@ -14,6 +14,8 @@ namespace lockstep::bisect {
 struct FilesOpened {
   std::map<fs::path, size_t> inputs;      ///< The files it only read or ran, with a hash of each.
   std::set<std::string> unused_programs;  ///< The names of the executables that it never opened.
+  std::set<std::string> unused_modules;   ///< Likewise of Python's modules and packages.
+  std::string scripts;                    ///< The text of the small inputs.
 };
 
 /// Sees which files in a tree are opened while it lives, by whatever language or loader.
@@ -29,14 +31,15 @@ class FilesOpenedWatch {
   std::unique_ptr<File> events_;
   std::map<int, fs::path> folders_;
   std::vector<fs::path> programs_;
+  std::set<std::string> modules_;
 };
 
 /// A program outside the checkout that `command` names, while the checkout's own went unused.
 std::optional<fs::path> installed_namesake(const FilesOpened& files_opened,
                                            const std::string& command);
 
-/// A warning, if `command` seems not to run what the two checkouts hold.
-std::optional<std::string> same_program_warning(const FilesOpened& good, const FilesOpened& bad,
-                                                const std::string& command);
+/// Why `command` cannot have measured what the two checkouts hold, if that is so.
+std::optional<std::string> wrong_program(const FilesOpened& good, const FilesOpened& bad,
+                                         const std::string& command);
 
 }  // namespace lockstep::bisect

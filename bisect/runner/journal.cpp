@@ -21,10 +21,10 @@ std::string to_line(const Json& json) {
 }
 
 void check_header(const Json& header) {
-  if (header.value("format", "") != format_name) fail("it is not a journal of a hunt");
+  if (header.value("format", "") != format_name) fail("the file is not a journal of a hunt");
   if (header.at("version") != format_version) {
-    fail("it has version {}, and this program reads version {}", header.at("version").dump(),
-         format_version);
+    fail("the journal has version {}, and this program reads version {}",
+         header.at("version").dump(), format_version);
   }
 }
 
@@ -36,10 +36,10 @@ Entry parse_entry(const Json& json, const std::map<std::string, int>& numbers) {
   };
   const auto* purpose = std::ranges::find(purposes, json.at("purpose").get<std::string>());
   if (purpose == purposes.end()) fail("unknown purpose {}", json.at("purpose").dump());
-  Run run{.step = {number_of("commit"), Purpose(purpose - purposes.begin())},
-          .untestable = json.value("untestable", false),
-          .seconds = json.at("seconds"),
-          .build_seconds = json.value("build_seconds", 0.0)};
+  Measurement run{.step = {number_of("commit"), Purpose(purpose - purposes.begin())},
+                  .untestable = json.value("untestable", false),
+                  .seconds = json.at("seconds"),
+                  .build_seconds = json.value("build_seconds", 0.0)};
   if (json.contains("then")) run.step.then = number_of("then");
   if (json.contains("value")) run.value = json.at("value").get<double>();
   return {run, json.value("problem", "")};
@@ -79,7 +79,7 @@ size_t Journal::load() {
     const size_t stop = text.find('\n', start);
     try {
       const Json json = Json::parse(text.substr(start, stop - start), nullptr, false);
-      if (!json.is_object()) fail("it is not a JSON object");
+      if (!json.is_object()) fail("the line is not a JSON object");
       if (json.contains("finished")) return 0;
       if (line == 1) check_header(json);
       if (line > 1) entries_.push_back(parse_entry(json, numbers));
@@ -93,7 +93,7 @@ size_t Journal::load() {
 }
 
 void Journal::append(const Entry& entry) {
-  const Run& run = entry.run;
+  const Measurement& run = entry.run;
   Json json{{"commit", range_.commits[run.step.commit].hash},
             {"purpose", purposes[size_t(run.step.purpose)]},
             {"seconds", run.seconds}};

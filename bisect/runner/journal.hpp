@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "bisect/git/repository.hpp"
-#include "bisect/search/runs.hpp"
+#include "bisect/search/run_log.hpp"
 
 namespace lockstep::bisect {
 
 struct Entry {
-  Run run;
+  Measurement run;
   std::string problem;  ///< Why there is no value, or how the run failed.
 };
 

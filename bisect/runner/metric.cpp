@@ -65,7 +65,8 @@ class RegexMetric final : public Metric {
     text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
     double value = 0;
     const auto [stop, error] = std::from_chars(text.begin(), text.end(), value);
-    if (error == std::errc() && stop == text.end() && std::isfinite(value)) return {value};
+    if (error == std::errc() && stop == text.end() && std::isfinite(value))
+      return {value, failure_of(run)};
     return no_value(run, fmt::format("the pattern gave '{:.60}', which is not a finite number{}",
                                      *match, groups() == 0 ? "; put the number in ( )" : ""));
   }
@@ -123,8 +124,8 @@ class JsonMetric final : public Metric {
       const std::string_view message = error.what();
       return no_value(run, fmt::format("{}: {}", file_, message.substr(message.find(' ') + 1)));
     }
-    if (value.is_boolean()) return {value.get<bool>() ? 1 : 0};
-    if (value.is_number()) return {value.get<double>()};
+    if (value.is_boolean()) return {value.get<bool>() ? 1 : 0, failure_of(run)};
+    if (value.is_number()) return {value.get<double>(), failure_of(run)};
     return no_value(run, fmt::format("{}: {} is {:.60}, which is not a number", file_,
                                      pointer_.to_string(), value.dump()));
   }

@@ -17,9 +17,9 @@ Belief::Belief(const History& history, const CommitSet& suspects, CommitSet comp
   }
 }
 
-void Belief::update(const Runs& runs) {
+void Belief::update(const RunLog& runs) {
   for (; seen_ < runs.size(); ++seen_) {
-    const Run& run = runs[seen_];
+    const Measurement& run = runs[seen_];
     if (run.value && comparable(run.step.commit)) {
       samples_.push_back({*run.value, seen_, site_of(run.step.commit)});
     }

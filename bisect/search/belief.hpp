@@ -1,7 +1,7 @@
 #pragma once
 
 #include "bisect/search/history.hpp"
-#include "bisect/search/runs.hpp"
+#include "bisect/search/run_log.hpp"
 #include "bisect/stats/evidence.hpp"
 
 namespace lockstep::bisect {
@@ -19,7 +19,7 @@ class Belief {
   Belief(const History& history, const CommitSet& suspects, CommitSet comparable);
 
   /// Takes in the runs that it has not seen yet.
-  void update(const Runs& runs);
+  void update(const RunLog& runs);
 
   bool comparable(int commit) const { return comparable_[commit]; }
   bool suspects(int commit) const { return group_of_[commit] != cleared; }

@@ -7,7 +7,8 @@ namespace lockstep::bisect {
 namespace {
 
 /// Enough to see a gap of one standard deviation, or a failure in one run of ten.
-constexpr Scrutiny thorough{.least_pairs = 30, .most_pairs = 100, .odds_to_clear = 0.25};
+constexpr Scrutiny thorough{
+    .least_pairs = 30, .most_pairs = 200, .odds_to_clear = 0.25, .minds_rare_runs = true};
 /// For the stretches beside a culprit that leaves much of the gap unexplained.
 constexpr Scrutiny careful{.least_pairs = 3, .most_pairs = 20, .odds_to_clear = 0.5};
 /// For those beside one that does not: they cost runs only if those so far hint at a step.
@@ -25,30 +26,73 @@ void keep_where(CommitSet& commits, const CommitSet& other, bool is_member) {
 
 }  // namespace
 
-Hunt::Hunt(const History& history, int good, int bad, Worse worse, uint64_t seed)
+Hunt::Hunt(const History& history, int good, int bad, Worse worse, uint64_t seed, Related related)
     : history_(history),
       whole_{good, bad, {good, bad}, worse, thorough, seed},
+      related_(std::move(related)),
       runs_(history.size()) {
   search_.emplace(history, runs_, whole_,
                   Belief(history, suspects_between(good, bad), CommitSet(history.size(), true)));
   advance();
 }
 
-void Hunt::record(const Run& run) {
+void Hunt::record(const Measurement& run) {
   runs_.add(run);
   advance();
 }
 
 void Hunt::advance() {
-  while (search_) {
-    next_ = search_->next();
+  while (search_ || recheck_) {
+    next_ = search_ ? search_->next() : recheck_->next();
     if (next_) return;
-    conclude(*search_);
+    if (search_) conclude(*search_);
+    if (recheck_) conclude(*recheck_);
     search_.reset();
+    recheck_.reset();
     for (; !search_ && !stretches_.empty(); stretches_.pop_front()) {
       start(stretches_.front().first, stretches_.front().second);
     }
+    if (!search_) start_recheck();
   }
+}
+
+void Hunt::start_recheck() {
+  for (const auto& [culprit, chance] : culprits_) {
+    if (is_minor(culprit) || !rechecked_.insert(culprit).second) continue;
+    CommitSet later = history_.ancestors(whole_.bad);
+    const std::vector<char> level = culprits_in(culprit);
+    for (size_t i = 0; i < culprits_.size(); ++i) {
+      keep_where(later, history_.descendants(culprits_[i].commit), level[i]);
+    }
+    Recheck::Plan plan{culprit, history_.parents(culprit)[0],
+                       whole_.worse == Worse::lower ? -1.0 : 1};
+    for (int commit = culprit + 1; commit < whole_.bad; ++commit) {
+      if (later[commit]) plan.later.push_back(commit);
+    }
+    if (related_ && !plan.later.empty()) plan.related = related_(culprit);
+    recheck_.emplace(runs_, std::move(plan));
+    return;
+  }
+}
+
+// What is wrong at the bad end came after the fix: in one of the known culprits, or in a new one.
+void Hunt::conclude(const Recheck& recheck) {
+  const std::optional<int> fixed = recheck.mended_at();
+  if (!fixed) return;
+  mended_by_[recheck.culprit()] = *fixed;
+  stretches_.emplace_back(*fixed, whole_.bad);
+  for (const Suspect& culprit : culprits_) {
+    stretches_.emplace_back(*fixed, history_.parents(culprit.commit)[0]);
+  }
+}
+
+// If nothing got worse after the fix, it was only a partial one, and the rest is the gap.
+bool Hunt::is_superseded(int culprit, bool in_doubt) const {
+  if (!mended_by_.contains(culprit)) return false;
+  const CommitSet after_fix = history_.descendants(mended_by_.at(culprit));
+  return in_doubt || std::ranges::any_of(culprits_, [&](const Suspect& other) {
+           return after_fix[other.commit] && !is_minor(other.commit);
+         });
 }
 
 void Hunt::conclude(const Search& search) {
@@ -141,6 +185,7 @@ bool Hunt::is_minor(int culprit) const {
 Change Hunt::unexplained() const {
   Change rest = gap();
   for (const Suspect& culprit : culprits_) {
+    if (mended_by_.contains(culprit.commit)) continue;
     const Change change = change_at(culprit.commit);
     rest.after -= change.size();
     rest.margin = std::hypot(rest.margin, change.margin);
@@ -168,9 +213,14 @@ std::vector<Suspect> Hunt::suspects() const {
 
 Findings Hunt::findings() const {
   Findings findings{.gap = gap(), .open = open_};
-  if (search_) findings.open.push_back({std::nullopt, suspects()});
+  if (search_ || recheck_) findings.open.push_back({std::nullopt, suspects()});
+  const bool in_doubt = !findings.open.empty();
   for (const auto& [commit, chance] : culprits_) {
     if (is_minor(commit)) continue;
+    if (is_superseded(commit, in_doubt)) {
+      findings.mended.push_back({commit, mended_by_.at(commit)});
+      continue;
+    }
     const Change change = change_at(commit);
     findings.culprits.push_back({commit, chance, change, change.size() / findings.gap.size()});
     std::erase_if(findings.open, [answer = commit](const OpenQuestion& open) {

@@ -7,7 +7,7 @@ namespace lockstep::bisect {
 namespace {
 
 /// Broken commits come in stretches, so the chance is interpolated between those that were tried.
-std::vector<double> chances_to_work(const Runs& runs, int commits) {
+std::vector<double> chances_to_work(const RunLog& runs, int commits) {
   constexpr double beside_broken = 0.05;
   std::vector<double> chances(commits, 1.0);
   int previous = 0;
@@ -25,8 +25,8 @@ std::vector<double> chances_to_work(const Runs& runs, int commits) {
 
 }  // namespace
 
-std::optional<int> best_probe(const History& history, const Runs& runs, const Belief& belief,
-                              const Posterior& posterior) {
+std::optional<int> next_commit(const History& history, const RunLog& runs, const Belief& belief,
+                               const Posterior& posterior) {
   const std::vector<double> chances_bad = history.sum_over_ancestors(posterior.chances);
   const std::vector<double> works = chances_to_work(runs, history.size());
   // A build serves later runs as well, so its first run bears only part of the cost.

@@ -19,10 +19,12 @@ constexpr double chance_to_blame = 0.99;
 constexpr double winnings_to_blame = 20;
 constexpr double winnings_to_blame_in_doubt = 500;
 constexpr size_t most_pairs_to_confirm = 100;
+/// Enough to meet a change that strikes one run in thirty, for ends that take next to no time.
+constexpr size_t cheap_pairs = 100;
 
 }  // namespace
 
-Search::Search(const History& history, const Runs& runs, Plan plan, Belief belief)
+Search::Search(const History& history, const RunLog& runs, Plan plan, Belief belief)
     : history_(&history),
       runs_(&runs),
       plan_(plan),
@@ -69,13 +71,40 @@ std::optional<Step> Search::measure_ends() {
   if (!runs_->testable(plan_.good) || !runs_->testable(plan_.bad)) {
     return end(Ending::untestable_end);
   }
-  const size_t pairs = runs_->pairs(plan_.good, plan_.bad).size();
+  const std::vector<Pair> pairs = runs_->pairs(plan_.good, plan_.bad);
   const Scrutiny& scrutiny = plan_.scrutiny;
-  if (pairs >= scrutiny.least_pairs && posterior_.log_odds < std::log(scrutiny.odds_to_clear)) {
-    return end(Ending::no_gap);
+  const bool odds_are_against_gap = pairs.size() >= scrutiny.least_pairs &&
+                                    posterior_.log_odds < std::log(scrutiny.odds_to_clear);
+  odds_were_against_gap_ |= odds_are_against_gap;
+  const bool hint = scrutiny.minds_rare_runs && mean_hints_at_gap(pairs);
+  if (pairs.size() >= scrutiny.most_pairs) {
+    return end(odds_were_against_gap_ && !hint ? Ending::no_gap : Ending::unclear_gap);
   }
-  if (pairs >= scrutiny.most_pairs) return end(Ending::unclear_gap);
+  const bool cheap =
+      scrutiny.minds_rare_runs && pairs.size() < cheap_pairs && runs_->were_cheap_since(0);
+  if (odds_are_against_gap && !hint && !cheap) return end(Ending::no_gap);
   return pair_of(plan_.good, plan_.bad, Purpose::ends);
+}
+
+// The models explain a few slow runs as outliers, although they may double the mean. One such run
+// puts the mean about one standard error up, and k of them about the root of k. So a bar that rises
+// with the runs lets go of a lone hiccup, and keeps hold of what recurs.
+bool Search::mean_hints_at_gap(const std::vector<Pair>& pairs) const {
+  if (pairs.size() < 2) return false;
+  std::vector<double> differences(pairs.size());
+  std::ranges::transform(pairs, differences.begin(),
+                         [](const Pair& pair) { return pair.after - pair.before; });
+  const Interval usual = usual_range(differences);
+  std::vector<Pair> outliers(pairs.size(), {0, 0});
+  for (size_t i = 0; i < pairs.size(); ++i) {
+    if (!usual.contains(differences[i])) outliers[i].after = differences[i];
+  }
+  const Change change = plain_change(outliers);
+  const double worse_by =
+      plan_.worse == Worse::unknown ? std::abs(change.size()) : sign_ * change.size();
+  const double standard_error = change.margin / 2;
+  const double bar = std::max(0.8, double(pairs.size()) / 80);
+  return worse_by > std::max(bar * standard_error, usual_deviation(differences) / 4);
 }
 
 std::optional<Step> Search::narrow_down() {
@@ -83,8 +112,8 @@ std::optional<Step> Search::narrow_down() {
   if (posterior_.chances[chief] > chance_to_start_confirming && can_confirm(chief)) {
     if (const std::optional<Step> step = confirm(chief); step || ending_) return step;
   }
-  const std::optional<int> probe = best_probe(*history_, *runs_, belief_, posterior_);
-  if (!probe) return end(Ending::inseparable);
+  const std::optional<int> commit = next_commit(*history_, *runs_, belief_, posterior_);
+  if (!commit) return end(Ending::inseparable);
 
   // Under drift, a value means something only beside a recent one from a known side of the step.
   const int time = runs_->size();
@@ -92,7 +121,7 @@ std::optional<Step> Search::narrow_down() {
     const int known = time % 2 == 0 ? plan_.good : plan_.bad;
     if (runs_->testable(known)) return Step{known};
   }
-  return Step{*probe};
+  return Step{*commit};
 }
 
 // Gives no step and no ending if the suspect is confirmed, but others are not yet ruled out.

@@ -14,8 +14,9 @@ enum class Ending : uint8_t {
   no_gap,          ///< The bad end is no worse than the good one.
   unclear_gap,     ///< Many runs did not settle whether it is.
   untestable_end,  ///< One of the ends gives no value.
-  always_fails,    ///< Both ends give values, but only from runs that fail.
-  loses_values,    ///< The values are alike, but the bad end more often gives none.
+  unfinished_end,  ///< The ends seem alike, but one of them fails in most runs.
+  loses_runs,      ///< The values are alike, but the bad end more often fails or gives none.
+  wrong_program,   ///< The ends seem alike, but what ran was not what the checkouts hold.
   inseparable,     ///< The commits that would tell the suspects apart cannot be tested.
   unconfirmed,     ///< The chief suspect is no worse than its parent.
   gradual,         ///< The commits that are worse than their parents explain next to nothing.
@@ -25,7 +26,8 @@ enum class Ending : uint8_t {
 struct Scrutiny {
   size_t least_pairs = 0;
   size_t most_pairs = 0;
-  double odds_to_clear = 0;  ///< The Bayes factor for a gap must be below this.
+  double odds_to_clear = 0;      ///< The Bayes factor for a gap must be below this.
+  bool minds_rare_runs = false;  ///< Nor may the means hint at a change in a few runs.
 };
 
 struct Suspect {
@@ -46,7 +48,7 @@ class Search {
     uint64_t seed = 0;
   };
 
-  Search(const History& history, const Runs& runs, Plan plan, Belief belief);
+  Search(const History& history, const RunLog& runs, Plan plan, Belief belief);
 
   /// Nothing once it has ended. Call it once after each run.
   std::optional<Step> next();
@@ -64,6 +66,7 @@ class Search {
   void weigh_runs();
   void settle_bet();
   std::optional<Step> measure_ends();
+  bool mean_hints_at_gap(const std::vector<Pair>& pairs) const;
   std::optional<Step> narrow_down();
   std::optional<Step> confirm(int suspect);
   double winnings_needed(int parent, const std::vector<Pair>& pairs) const;
@@ -72,12 +75,13 @@ class Search {
   std::optional<Step> end(Ending ending);
 
   const History* history_;
-  const Runs* runs_;
+  const RunLog* runs_;
   Plan plan_;
   Belief belief_;
   Posterior posterior_;
   double sign_;
   bool gap_settled_ = false;
+  bool odds_were_against_gap_ = false;
   std::optional<Ending> ending_;
   /// By suspect and parent, the product of the bets that the suspect is the worse of the two.
   std::map<std::pair<int, int>, double> winnings_;

@@ -6,7 +6,6 @@
 #include "bisect/stats/numbers.hpp"
 
 namespace lockstep::bisect {
-namespace {
 
 Change plain_change(const std::vector<Pair>& pairs) {
   const auto count = double(pairs.size());
@@ -24,8 +23,6 @@ Change plain_change(const std::vector<Pair>& pairs) {
   change.margin = Estimate{0, std::sqrt(squares / (count - 1) / count), count - 1}.margin(0.025);
   return change;
 }
-
-}  // namespace
 
 Change estimate_change(const std::vector<Pair>& pairs) {
   const Change plain = plain_change(pairs);

@@ -20,6 +20,9 @@ struct Change {
   double size() const { return after - before; }
 };
 
+/// Means over all the pairs.
+Change plain_change(const std::vector<Pair>& pairs);
+
 /// Means over the pairs, less those with an outlier where that makes the change clearer. Drift
 /// cancels within a pair. With fewer than two, the margin is infinite.
 Change estimate_change(const std::vector<Pair>& pairs);

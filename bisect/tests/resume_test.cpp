@@ -121,11 +121,11 @@ TEST_F(Resume, ADamagedOrNewerJournalIsRefusedAndKept) {
     EXPECT_EQ(contents(journal), text);
     return message;
   };
-  EXPECT_THAT(error_for(whole + "rubbish\n"), HasSubstr(".jsonl:4: it is not a JSON object"));
+  EXPECT_THAT(error_for(whole + "rubbish\n"), HasSubstr(".jsonl:4: the line is not a JSON object"));
   EXPECT_THAT(error_for(whole + R"({"commit":"f00","purpose":"ends"})" + "\n"),
               HasSubstr(R"(.jsonl:4: "f00" is not between the ends)"));
   EXPECT_THAT(error_for(R"({"format":"lockstep-bisect","version":2})" + std::string("\n")),
-              HasSubstr(".jsonl:1: it has version 2"));
+              HasSubstr(".jsonl:1: the journal has version 2"));
 }
 
 TEST_F(Resume, TwoHuntsDoNotShareAFolder) {

@@ -81,7 +81,8 @@ TEST(Change, KeepsTheRareOutcomeOfAFlakyTest) {
 TEST(Hunt, CopesWithEveryScenario) {
   for (const Scenario& each : scenarios()) {
     const Score score = simulate(each, 12, 1);
-    EXPECT_GE(score.right, 0.8) << each.name;
+    EXPECT_GE(score.right, std::min(0.8, each.target.least_right > 0 ? each.target.least_right : 1))
+        << each.name;
     EXPECT_LE(score.wrong, 0.1) << each.name;
   }
   EXPECT_LT(simulate(scenario("step-3"), 100, 1).runs, 38);
@@ -113,6 +114,51 @@ TEST(Hunt, SharesTheGapAmongCulprits) {
   EXPECT_DOUBLE_EQ(findings.culprits[0].share, 0.5);
   EXPECT_DOUBLE_EQ(findings.culprits[2].change.size(), 2);
   EXPECT_THAT(findings.open, IsEmpty());
+}
+
+TEST(Hunt, FollowsABreakThatWasMendedToTheOneThatHolds) {
+  for (const double noise : {0.0, 0.1}) {
+    for (const std::vector<int>& flips :
+         {std::vector{10, 40, 55}, {3, 20, 30}, {5, 14, 24, 38, 50}}) {
+      Dice dice(1);
+      const Findings findings = hunt(line_of(64), [&](int commit) {
+        const auto passed = std::ranges::upper_bound(flips, commit) - flips.begin();
+        return double(passed % 2) + noise * dice.normal();
+      });
+      EXPECT_THAT(named(findings), ElementsAre(flips.back())) << noise;
+    }
+  }
+}
+
+TEST(Hunt, DropsAMendedCulpritOnlyForALaterOne) {
+  const auto named_with = [](double left_by_fix, double second_step) {
+    return named(hunt(line_of(64), [=](int commit) {
+      return (commit >= 40 ? left_by_fix : 10.0 * (commit >= 10)) + second_step * (commit >= 55);
+    }));
+  };
+  EXPECT_THAT(named_with(0, 30), ElementsAre(55));
+  EXPECT_THAT(named_with(0, 3), ElementsAre(55));
+  EXPECT_THAT(named_with(2, 0), ElementsAre(10));
+}
+
+TEST(Hunt, GivesNoAllClearIfAFewRunsMakeTheMeanWorse) {
+  for (int seed = 0; seed < 10; ++seed) {
+    Dice dice(seed);
+    int bad_runs = seed;
+    const auto measure = [&](int commit) {
+      return 10 + dice.normal() + (commit >= 2 && ++bad_runs % 20 == 0 ? 100 : 0);
+    };
+    EXPECT_THAT(named(hunt(line_of(4), measure, Worse::higher)), ElementsAre(2)) << seed;
+  }
+}
+
+TEST(Hunt, TakesALoneSlowRunForAHiccup) {
+  Dice dice(1);
+  int bad_runs = 0;
+  const auto measure = [&](int commit) {
+    return dice.normal() + (commit == 3 && ++bad_runs == 9 ? 100 : 0);
+  };
+  EXPECT_EQ(hunt(line_of(4), measure).verdict, Verdict::no_regression);
 }
 
 TEST(Hunt, FindsTwoCulpritsAmongMerges) {

@@ -110,6 +110,49 @@ TEST_F(Trouble, GivesNoAllClearIfTheBadEndOftenGivesNoValue) {
   EXPECT_THAT(report.warnings, testing::Contains(HasSubstr("gave no value at the good end")));
 }
 
+TEST_F(Trouble, GivesNoAllClearIfAnEndFailsAfterGivingItsValue) {
+  repo.commit({{"test", "exit 1"}});
+  request.run = R"(echo 0.5; echo [0.5] >out.json; ./test)";
+  for (const char* metric : {"regex:.+", "json:out.json#/0"}) {
+    request.metric = metric;
+    const Report report = hunt();
+    ASSERT_EQ(report.findings.verdict, Verdict::inconclusive);
+    EXPECT_EQ(report.findings.open[0].ending, Ending::loses_runs);
+  }
+}
+
+TEST_F(Trouble, GivesNoAllClearUnlessTheCommandUsesEachCheckout) {
+  repo.commit({{"notes", "more"}});
+  for (const char* launcher : {"", "env"}) {
+    request.launcher = launcher;
+    request.run = R"(cat "$LOCKSTEP_GOOD_CHECKOUT/value")";
+    EXPECT_EQ(hunt().findings.verdict, Verdict::inconclusive) << launcher;
+    request.run = "test $(cat value) = 10";
+    EXPECT_EQ(hunt().findings.verdict, Verdict::no_regression) << launcher;
+  }
+}
+
+TEST_F(Trouble, GivesNoAllClearIfAScriptImportsAnotherCopyOfAModule) {
+  request.good = repo.commit({{"run.py", "import model"}, {"model.py", "1"}});
+  repo.commit({{"model.py", "2"}});
+  request.run = "cat run.py";
+  const Report report = hunt();
+  EXPECT_EQ(report.findings.verdict, Verdict::inconclusive);
+  EXPECT_THAT(report.warnings, ElementsAre(HasSubstr("not the model in the checkout")));
+}
+
+TEST_F(Trouble, LooksForAFixAmongTheCommitsThatChangeTheSameFiles) {
+  repo.commit({{"test", "exit 1"}, {"notes", "1"}});
+  repo.commit({{"notes", "2"}});
+  repo.commit({{"value", "11"}});
+  repo.commit({{"test", "exit 0"}, {"notes", "3"}});
+  const std::string culprit = repo.commit({{"test", "exit 2"}, {"notes", "4"}});
+  const Report report = hunt();
+  EXPECT_THAT(culprits_of(report), ElementsAre(culprit));
+  EXPECT_THAT(Repository(repo.path()).changing_same_files(report.range, 1),
+              ElementsAre(4, 5, 2, 4, 5));
+}
+
 TEST_F(Trouble, BuildsOfAnotherScriptOrGoodEndAreNotUsedAgain) {
   const std::string second = repo.commit({{"value", "11"}});
   repo.pad(1);
@@ -143,7 +186,7 @@ TEST_F(StaleProgram, IsNamedEvenIfItsInputChanged) {
   repo.commit({{"test", "exit 1"}, {"value", "11"}});
   request.run = "tool <value";
   const Report report = hunt();
-  EXPECT_THAT(culprits_of(report), IsEmpty());
+  EXPECT_EQ(report.findings.verdict, Verdict::inconclusive);
   EXPECT_THAT(report.warnings, ElementsAre(HasSubstr("bin/tool is installed")));
 }
 
@@ -151,7 +194,9 @@ TEST_F(StaleProgram, IsNoticedBehindAScript) {
   request.good = repo.commit({{"script", "tool; echo $$ >log"}});
   repo.commit({{"test", "exit 1"}});
   request.run = "./script";
-  EXPECT_THAT(hunt().warnings, ElementsAre(HasSubstr("no file that differs between them")));
+  const Report report = hunt();
+  EXPECT_EQ(report.findings.verdict, Verdict::inconclusive);
+  EXPECT_THAT(report.warnings, ElementsAre(HasSubstr("bin/tool is installed")));
 }
 
 }  // namespace

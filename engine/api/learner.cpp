@@ -27,6 +27,12 @@ uint32_t seed_of(const LearnerOptions& options) {
   return options.seed;
 }
 
+TestResult finite_test(Trainer& trainer) {
+  TestResult result = trainer.test();
+  if (result.first_not_finite.empty()) return result;
+  fail<BackendError>("'{}' is not finite on the test examples", result.first_not_finite);
+}
+
 }  // namespace
 
 struct Learner::State {
@@ -34,6 +40,7 @@ struct Learner::State {
   std::unique_ptr<Backend> backend;
   Dataset data;
   Trainer trainer;
+  std::filesystem::path resumed_from;
 
   State(const Blueprint& blueprint, const Examples& train, const Examples& test,
         const LearnerOptions& options)
@@ -55,11 +62,7 @@ Learner::~Learner() = default;
 
 double Learner::train_epoch() { return state_->trainer.train_epoch(); }
 
-double Learner::accuracy() {
-  const TestResult result = state_->trainer.test();
-  if (result.first_not_finite.empty()) return result.accuracy;
-  fail<BackendError>("'{}' is not finite on the test examples", result.first_not_finite);
-}
+double Learner::accuracy() { return finite_test(state_->trainer).accuracy; }
 
 std::vector<float> Learner::predict(const Examples& examples) {
   const Network& network = state_->network;
@@ -84,16 +87,17 @@ std::vector<float> Learner::predict(const Examples& examples) {
 }
 
 void Learner::save(const std::string& file) {
-  replaces_checkpoint(file);
+  replaces_checkpoint(file, state_->network, state_->resumed_from);
   Checkpoint checkpoint = state_->trainer.checkpoint();
   require(checkpoint.finite(), "{}: not saved, since the model is no longer finite", file);
-  checkpoint.accuracy = accuracy();
-  checkpoint.data_path = Checkpoint::given_by_a_program;
-  save_checkpoint(file, checkpoint);
+  state_->trainer.save(file, std::move(checkpoint), finite_test(state_->trainer),
+                       Checkpoint::given_by_a_program);
 }
 
 std::vector<std::string> Learner::resume(const std::string& file) {
-  return state_->trainer.resume(load_checkpoint(file));
+  std::vector<std::string> warnings = state_->trainer.resume(load_checkpoint(file));
+  state_->resumed_from = std::filesystem::absolute(file);
+  return warnings;
 }
 
 }  // namespace lockstep

@@ -40,6 +40,8 @@ TEST(Api, LearnsPredictsAndResumesElsewhere) {
   const std::vector<float> before = unlike.predict(points);
   EXPECT_THAT(error_of([&] { unlike.resume(scratch / "saved.h5"); }), HasSubstr("hidden.weight"));
   EXPECT_EQ(unlike.predict(points), before);
+  EXPECT_THAT(error_of([&] { unlike.save(scratch / "saved.h5"); }), HasSubstr("another network"));
+  EXPECT_NO_THROW(Learner(blueprint(), points, points).save(scratch / "saved.h5"));
 }
 
 TEST(Api, BadInputNamesTheCause) {

@@ -45,7 +45,7 @@ layer = [{ type = "embedding", features = 3 }, { type = "cross_entropy" }])",
   EXPECT_THAT(batch[labels_field].values, testing::ElementsAre(1, 0, 2, 1, 0, 2));
   EXPECT_EQ(data.test.size(), 1);
   EXPECT_THAT(error_of([&] { load_dataset(network, {scratch.write("text", "short")}); }),
-              HasSubstr("it has 5 characters, but net needs at least 8"));
+              HasSubstr("the text has 5 characters, but net needs at least 8"));
 }
 
 }  // namespace

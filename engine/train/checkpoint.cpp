@@ -4,13 +4,16 @@
 #include <cmath>
 
 #include "engine/base/file.hpp"
+#include "engine/base/output.hpp"
 #include "engine/io/hdf5.hpp"
 #include "engine/train/predictor.hpp"
 
 namespace lockstep {
 namespace {
 
-constexpr Format format{"checkpoint", "1"};
+constexpr Format format{"checkpoint", "2"};
+/// It has no profile, and does not say on how much its accuracy was measured.
+constexpr Format first_format{"checkpoint", "1"};
 
 void require_no_overflow(const Checkpoint& checkpoint, const std::string& name, DType dtype) {
   const Tensor& stored = checkpoint.tensors.at(name);
@@ -25,8 +28,8 @@ void require_no_overflow(const Checkpoint& checkpoint, const std::string& name, 
 
 const Tensor& stored_for(const Checkpoint& checkpoint, const Value& value) {
   const auto found = checkpoint.tensors.find(value.name);
-  require(found != checkpoint.tensors.end(), "{}: it lacks '{}', which the network needs",
-          checkpoint.origin, value.name);
+  require(found != checkpoint.tensors.end(),
+          "{}: the checkpoint lacks '{}', which the network needs", checkpoint.origin, value.name);
   const Tensor& stored = found->second;
   require(stored.shape == value.type.shape && is_real(stored.dtype) == is_real(value.type.dtype),
           "{}: '{}' is {}, but the network needs {}", checkpoint.origin, value.name,
@@ -53,29 +56,47 @@ Checkpoint from_group(Group root, const std::filesystem::path& file) {
       .scaling = {number("input_mean"), number("input_deviation")},
       .accuracy = number("accuracy"),
       .tensors = std::move(root.groups["tensors"].tensors),
-      .probe = std::move(root.groups["probe"].tensors)};
-  require(checkpoint.probe.contains("input") && !checkpoint.probe["input"].shape.empty(),
-          "it lacks its probe");
+      .sample = std::move(root.groups["probe"].tensors)};
+  require(checkpoint.sample.contains("input") && !checkpoint.sample["input"].shape.empty(),
+          "the checkpoint lacks its sample batch");
   const std::string precision = root.attribute("precision");
   checkpoint.precision =
-      precision.empty() ? Precision{checkpoint.probe["input"].dtype} : parse_precision(precision);
+      precision.empty() ? Precision{checkpoint.sample["input"].dtype} : parse_precision(precision);
   const std::vector<double>& alphabet = root.groups["run"].tensors["alphabet"].values;
   checkpoint.alphabet.assign(alphabet.begin(), alphabet.end());
+  if (root.attribute("version") == first_format.version) return checkpoint;
+  checkpoint.accuracy_trials = number("accuracy_trials");
+  checkpoint.profile = read_profile(std::move(root.groups["profile"]), checkpoint.network);
   return checkpoint;
+}
+
+/// What inference computes, and from which weights. How it is trained is no part of that.
+std::vector<std::string> structure_of(const Network& network) {
+  const Graph graph = build_model(network, {.mode = Mode::inference}).graph;
+  std::vector<std::string> words;
+  for (const Node& node : graph.nodes()) {
+    words.push_back(to_string(node.call));
+    for (const ValueId input : node.inputs) words.push_back(graph[input].name);
+  }
+  return words;
+}
+
+bool is_checkpoint(const std::filesystem::path& file) {
+  return read_hdf5(file).attribute("format") == format.empty_root().attribute("format");
 }
 
 }  // namespace
 
-Batch Checkpoint::probe_batch() const {
-  Batch batch = network.make_batch(probe.at("input").shape[0]);
+Batch Checkpoint::sample_batch() const {
+  Batch batch = network.make_batch(sample.at("input").shape[0]);
   for (size_t i = 0; i < batch.size(); ++i) {
     const Field& field = network.fields[i];
-    const auto found = probe.find(field.name);
-    if (found == probe.end()) continue;
+    const auto found = sample.find(field.name);
+    if (found == sample.end()) continue;
     const std::vector<double>& values = found->second.values;
     require(found->second.shape == batch[i].shape &&
                 std::ranges::all_of(values, [&](double x) { return field.holds(x); }),
-            "{}: its probe's '{}' does not fit its network", origin, field.name);
+            "{}: the sample batch's '{}' does not fit its network", origin, field.name);
     batch[i].values = values;
   }
   return batch;
@@ -88,13 +109,13 @@ Precision Checkpoint::precision_on(const Backend& backend) const {
 
 bool Checkpoint::finite() const {
   const auto all_finite = [](const auto& entry) { return entry.second.finite(); };
-  return std::ranges::all_of(tensors, all_finite) && std::ranges::all_of(probe, all_finite);
+  return std::ranges::all_of(tensors, all_finite) && std::ranges::all_of(sample, all_finite);
 }
 
 std::string Checkpoint::data_or(const std::string& given) const {
   if (!given.empty()) return given;
   require(data_path.empty() || std::filesystem::exists(data_path),
-          "{}: it was trained on {}, which is not here; give --data", origin, data_path);
+          "{}: the model was trained on {}, which is not here; give --data", origin, data_path);
   return data_path;
 }
 
@@ -108,14 +129,14 @@ Checkpoint capture(Backend& backend, const Network& network, const Graph& traini
     const Value& value = training[id];
     checkpoint.tensors[value.name] = backend.read(store.at(value.name).get(), value.type);
   }
-  const int64_t size = std::min(Checkpoint::max_probe_batch, examples[0].shape[0]);
+  const int64_t size = std::min(Checkpoint::max_sample_size, examples[0].shape[0]);
   Batch few = network.make_batch(size);
   for (size_t i = 0; i < few.size(); ++i) {
     std::copy_n(examples[i].values.begin(), few[i].count(), few[i].values.begin());
   }
   for (NamedTensor& output :
        Predictor(backend, network, size, training.precision(), store).layer_outputs(few)) {
-    checkpoint.probe[output.name] = std::move(output.tensor);
+    checkpoint.sample[output.name] = std::move(output.tensor);
   }
   return checkpoint;
 }
@@ -162,6 +183,7 @@ void save_checkpoint(const std::filesystem::path& file, const Checkpoint& checkp
       {"seed", scalar(DType::i32, checkpoint.seed)},
       {"epochs", scalar(DType::i32, double(checkpoint.epochs))},
       {"accuracy", scalar(DType::f64, checkpoint.accuracy)},
+      {"accuracy_trials", scalar(DType::f64, checkpoint.accuracy_trials)},
       {"input_mean", scalar(DType::f64, checkpoint.scaling.mean)},
       {"input_deviation", scalar(DType::f64, checkpoint.scaling.deviation)}};
   if (const std::u32string& alphabet = checkpoint.alphabet; !alphabet.empty()) {
@@ -169,15 +191,18 @@ void save_checkpoint(const std::filesystem::path& file, const Checkpoint& checkp
                                               {alphabet.begin(), alphabet.end()}};
   }
   root.groups["tensors"].tensors = checkpoint.tensors;
-  root.groups["probe"].tensors = checkpoint.probe;
+  root.groups["probe"].tensors = checkpoint.sample;
+  root.groups["profile"] = group_of(checkpoint.profile);
   root.seal();
   write_hdf5(file, root);
 }
 
 Checkpoint load_checkpoint(const std::filesystem::path& file) {
   Group root = read_hdf5(file);
-  format.require_of(root, file);
-  require(root.intact(), "{}: damaged: it has been altered since it was saved", file.string());
+  (root.attribute("version") == first_format.version ? first_format : format)
+      .require_of(root, file);
+  require(root.intact(), "{}: damaged: the file has been altered since it was saved",
+          file.string());
   try {
     return from_group(std::move(root), file);
   } catch (const InputError& error) {
@@ -185,20 +210,21 @@ Checkpoint load_checkpoint(const std::filesystem::path& file) {
   }
 }
 
-bool replaces_checkpoint(const std::filesystem::path& file) {
-  require_writable(file);
+bool replaces_checkpoint(const std::filesystem::path& file, const Network& network,
+                         const std::filesystem::path& resumed_from) {
+  require_replaceable(file,
+                      {.name = "a checkpoint", .holds = is_checkpoint, .updated_in_place = true});
   if (!std::filesystem::is_regular_file(file) || std::filesystem::is_empty(file)) return false;
-  require(is_checkpoint(file), "{}: saving will not replace it, since it is not a checkpoint",
-          file.string());
-  return true;
-}
-
-bool is_checkpoint(const std::filesystem::path& file) {
-  try {
-    return read_hdf5(file).attribute("format") == format.empty_root().attribute("format");
-  } catch (const InputError&) {
-    return false;
+  const Network other = load_checkpoint(file).network;
+  const bool same_name = other.name == network.name;
+  if (same_file(file, resumed_from) ||
+      (same_name && structure_of(other) == structure_of(network))) {
+    return true;
   }
+  fail<ForeignFile>(
+      "{}: this is a checkpoint of another network ({}{}), so it is not overwritten; name another "
+      "file, or delete it",
+      file.string(), other.name, same_name ? ", with other layers" : "");
 }
 
 }  // namespace lockstep

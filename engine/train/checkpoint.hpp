@@ -7,12 +7,13 @@
 
 #include "engine/graph/executor.hpp"
 #include "engine/train/dataset.hpp"
+#include "engine/train/profile.hpp"
 
 namespace lockstep {
 
 /// All that it takes to evaluate a model anywhere, or to train it further.
 struct Checkpoint {
-  static constexpr int64_t max_probe_batch = 4;
+  static constexpr int64_t max_sample_size = 4;
   static constexpr const char* given_by_a_program = "examples that a program gave it";
 
   std::string origin;  ///< Its file, for messages.
@@ -26,13 +27,16 @@ struct Checkpoint {
   Moments scaling;
   std::u32string alphabet;
   double accuracy = 0;  ///< On that data's test examples.
+  /// How many independent labels that is worth. 0 in version 1, which does not say.
+  double accuracy_trials = 0;
+  Profile profile;  ///< Of the training examples. Empty in version 1.
   /// Parameters, running statistics, optimiser state and counters, each in its own type.
   std::map<std::string, Tensor> tensors;
-  /// A few examples, by field, and what each layer made of them where they were saved.
-  std::map<std::string, Tensor> probe;
+  /// The sample batch: a few examples, by field, and what each layer made of them where they were
+  /// saved.
+  std::map<std::string, Tensor> sample;
 
-  /// The probe's examples.
-  Batch probe_batch() const;
+  Batch sample_batch() const;
   /// What a backend runs it in unless another is asked for: the nearest to what it was saved in.
   Precision precision_on(const Backend& backend) const;
   /// False for a model that has diverged.
@@ -41,7 +45,8 @@ struct Checkpoint {
   std::string data_or(const std::string& given) const;
 };
 
-/// The model that a training graph keeps in `store`. The probe takes the first of `examples`.
+/// The model that a training graph keeps in `store`. The sample batch takes the first of
+/// `examples`.
 Checkpoint capture(Backend& backend, const Network& network, const Graph& training, Store& store,
                    const Batch& examples);
 
@@ -57,11 +62,10 @@ void save_checkpoint(const std::filesystem::path& file, const Checkpoint& checkp
 /// Throws InputError, with the file and the cause, if it is truncated, altered or of another kind.
 Checkpoint load_checkpoint(const std::filesystem::path& file);
 
-/// Whether saving there would replace a checkpoint. Throws InputError if it would fail, or would
-/// replace anything else.
-bool replaces_checkpoint(const std::filesystem::path& file);
-
-/// Whether the file is a readable checkpoint of any version.
-bool is_checkpoint(const std::filesystem::path& file);
+/// Whether saving `network` there would replace a checkpoint. Throws InputError if it would fail,
+/// or would replace another kind of file or another network's checkpoint. The file that a run was
+/// `resumed_from` is its own, whatever has been changed or renamed since.
+bool replaces_checkpoint(const std::filesystem::path& file, const Network& network,
+                         const std::filesystem::path& resumed_from);
 
 }  // namespace lockstep

@@ -21,7 +21,8 @@ Dataset from_source(const Network& network, const DataRequest& request) {
   return read_idx_folder(network, folder, request.test_only);
 }
 
-/// Evenly spaced ones, since a file may be sorted by label. Text must stay in one piece.
+}  // namespace
+
 void keep_examples(Split& split, int64_t count, bool spaced) {
   const int64_t size = split.size();
   if (count == 0 || size <= count) return;
@@ -38,8 +39,6 @@ void keep_examples(Split& split, int64_t count, bool spaced) {
     field.shape[0] = count;
   }
 }
-
-}  // namespace
 
 std::string to_string(const Moments& moments) {
   return fmt::format("mean {:.4g} and deviation {:.4g}", moments.mean, moments.deviation);
@@ -60,9 +59,10 @@ Moments moments_of(const Split& split) {
 bool is_far_from(const Moments& expected, const Moments& found, int64_t examples) {
   // An example's elements may all move together, so only whole examples count as samples.
   const double limit = 0.25 + 3 / std::sqrt(double(examples));
+  // A handful of examples may lie close together by chance.
+  const bool narrower = examples >= 8 && expected.deviation > (1 + limit) * found.deviation;
   return std::abs(found.mean - expected.mean) > limit * expected.deviation ||
-         found.deviation > (1 + limit) * expected.deviation ||
-         expected.deviation > (1 + limit) * found.deviation;
+         found.deviation > (1 + limit) * expected.deviation || narrower;
 }
 
 void Dataset::copy_examples(const Split& split, std::span<const int64_t> indices,

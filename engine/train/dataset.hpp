@@ -17,6 +17,10 @@ struct Split {
   int64_t size() const { return fields.empty() ? 0 : fields[0].shape[0]; }
 };
 
+/// Keeps at most `count`, unless that is 0. They are `spaced` evenly, since a file may be sorted by
+/// label, or else the first, since text must stay in one piece.
+void keep_examples(Split& split, int64_t count, bool spaced);
+
 /// The mean and deviation of all the elements of some examples' inputs.
 struct Moments {
   double mean = 0;
@@ -36,7 +40,7 @@ struct Dataset {
   std::string source;  ///< For messages.
   Split train;
   Split test;
-  /// An input of real numbers is standardised by these: normally the training examples' own.
+  /// An input of floats is standardised by these: normally the training examples' own.
   Moments scaling;
   /// For text, the character that each token stands for.
   std::u32string alphabet;

@@ -45,7 +45,7 @@ fs::path find_idx_file(const fs::path& folder, const std::string& usual_name) {
 }
 
 /// A network may take each example flat, and sizes of 1 do not matter. Other shapes must agree.
-bool fits(Shape example, Shape input) {
+bool shape_fits(Shape example, Shape input) {
   std::erase(example, 1);
   std::erase(input, 1);
   return input.size() <= 1 || example.size() <= 1 ? element_count(example) == element_count(input)
@@ -79,9 +79,9 @@ Split read_split(const Network& network, const fs::path& folder, const std::stri
     const fs::path& file = files[split.fields.size()];
     const IdxArray& array = split.fields.emplace_back(read_idx(file));
     const Shape example(array.shape.begin() + 1, array.shape.end());
-    require(fits(example, field.shape), "{}: offset {}: examples have shape {}, but {} takes {}",
-            file.string(), IdxArray::offset_of_size(1), to_string(example), network.name,
-            to_string(field.shape));
+    require(shape_fits(example, field.shape),
+            "{}: offset {}: examples have shape {}, but {} takes {}", file.string(),
+            IdxArray::offset_of_size(1), to_string(example), network.name, to_string(field.shape));
     require(array.shape[0] == split.size(),
             "{}: offset {}: the {} have shape {}, but {} holds {} examples", file.string(),
             IdxArray::offset_of_size(0), field.name, to_string(array.shape),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "engine/base/hash.hpp"
 #include "engine/core/random.hpp"
@@ -20,6 +21,25 @@ bool predicts(std::span<const double> logits, double label) {
 size_t draw(std::span<double> logits, Random& random) {
   for (double& logit : logits) logit -= std::log(-std::log(random.uniform()));
   return std::ranges::max_element(logits) - logits.begin();
+}
+
+/// From the scatter among stretches of consecutive examples, which also covers a text whose
+/// passages differ. `correct` counts each example's right labels.
+double independent_labels(const std::vector<int64_t>& correct, int64_t labels, double accuracy) {
+  constexpr int64_t stretches = 16;
+  const int64_t size = std::ssize(correct);
+  if (size < stretches) return double(size);
+  double squares = 0;
+  for (int64_t i = 0; i < stretches; ++i) {
+    const int64_t first = size * i / stretches;
+    const int64_t last = size * (i + 1) / stretches;
+    const double right = std::accumulate(correct.begin() + first, correct.begin() + last, 0.0);
+    squares += std::pow(right / double((last - first) * labels) - accuracy, 2);
+  }
+  // Doubled, since so few stretches may well show only half of the variance.
+  const double variance = 2 * squares / (stretches - 1) / stretches;
+  if (variance == 0) return double(size);
+  return std::clamp(accuracy * (1 - accuracy) / variance, double(size), double(size * labels));
 }
 
 }  // namespace
@@ -81,7 +101,7 @@ TestResult Predictor::test(const Dataset& data) {
   const int64_t labels = element_count(network_.fields[labels_field].shape);
   const int64_t size = data.test.size();
   const int64_t steps = (size + batch_ - 1) / batch_;
-  int64_t correct = 0;
+  std::vector<int64_t> correct(size);
   std::string first_not_finite;
   forget(executor_, model_);
   for (int64_t step = 0; step < steps; ++step) {
@@ -99,10 +119,13 @@ TestResult Predictor::test(const Dataset& data) {
       }
     }
     for (int64_t row = 0; row < std::ssize(examples) * labels; ++row) {
-      correct += predicts({&logits(row, 0), size_t(logits.shape[1])}, batch[labels_field][row]);
+      correct[examples[row / labels]] +=
+          predicts({&logits(row, 0), size_t(logits.shape[1])}, batch[labels_field][row]);
     }
   }
-  return {double(correct) / double(size * labels), first_not_finite};
+  const double accuracy =
+      std::accumulate(correct.begin(), correct.end(), 0.0) / double(size * labels);
+  return {accuracy, first_not_finite, independent_labels(correct, labels, accuracy)};
 }
 
 std::string sample_text(Backend& backend, const Network& network, Precision precision, Store& store,

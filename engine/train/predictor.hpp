@@ -16,6 +16,9 @@ struct TestResult {
   double accuracy = 0;  ///< The share of the labels that it got right.
   /// If any scores held NaN or infinity, the first layer that did in their batch.
   std::string first_not_finite;
+  /// How many independent labels the accuracy is worth: fewer than there are, if those of one
+  /// example tend to be right together.
+  double trials = 0;
 };
 
 /// What to try when a model in this precision is not finite.

@@ -48,7 +48,7 @@ class Canvas {
  public:
   Canvas(const Shape& shape, Random& random) : image_(shape), random_(random) {
     require(shape.size() == 3 && std::min(shape[1], shape[2]) >= 24,
-            "it needs images [channels,height,width] of at least 24 pixels each way");
+            "the task needs images [channels,height,width] of at least 24 pixels each way");
     for (double& pixel : image_.values) pixel = random.uniform(0, 0.2);
   }
 
@@ -131,7 +131,7 @@ Split generate(const Network& network, const Task& task, int64_t size, Random ra
       require(own != task.fields.end(), "{}", unknown_name("field", field.name, task.fields));
       const std::vector<double>& elements = example[own - task.fields.begin()];
       require(std::ssize(elements) == element_count(field.shape),
-              "it has {} values in each example's '{}'", elements.size(), field.name);
+              "the task has {} values in each example's '{}'", elements.size(), field.name);
       fields[i].insert(fields[i].end(), elements.begin(), elements.end());
     }
   }

@@ -67,10 +67,10 @@ Dataset text_dataset(const Network& network, const DataRequest& request) {
   const bool generated = request.path.empty();
   Dataset data{.source = generated ? "seeded sentences" : request.path.string()};
   require(!std::filesystem::is_directory(request.path),
-          "{}: it is a folder, but {} trains on one text file", data.source, network.name);
+          "{}: this is a folder, but {} trains on one text file", data.source, network.name);
   const std::u32string text = generated ? generated_text(request.seed) : read_text(request.path);
   const size_t window = input.shape[0] + 1;
-  require(text.size() >= 2 * window, "{}: it has {} characters, but {} needs at least {}",
+  require(text.size() >= 2 * window, "{}: the text has {} characters, but {} needs at least {}",
           data.source, text.size(), network.name, 2 * window);
 
   const std::u32string_view whole = text;

@@ -4,6 +4,7 @@
 
 #include "engine/base/hash.hpp"
 #include "engine/core/random.hpp"
+#include "engine/train/movement.hpp"
 
 namespace lockstep {
 namespace {
@@ -87,19 +88,37 @@ Checkpoint Trainer::checkpoint() {
   return result;
 }
 
+void Trainer::save(const std::filesystem::path& file, Checkpoint checkpoint, const TestResult& test,
+                   std::string data_path) {
+  if (profile_.empty()) {
+    profile_ = profile_of(network_, data_.train);
+    // The sample batch has just the fields that inference reads.
+    std::erase_if(profile_,
+                  [&](const auto& field) { return !checkpoint.sample.contains(field.first); });
+  }
+  checkpoint.profile = profile_;
+  checkpoint.accuracy = test.accuracy;
+  checkpoint.accuracy_trials = test.trials;
+  checkpoint.data_path = std::move(data_path);
+  save_checkpoint(file, checkpoint);
+}
+
 std::vector<std::string> Trainer::resume(const Checkpoint& checkpoint) {
   for (const auto& entry : checkpoint.tensors) {
     require(store_.contains(entry.first) || is_loss_scaling(entry.first),
-            "{}: it was saved from {} and holds '{}', which {} has no place for", checkpoint.origin,
-            checkpoint.network.name, entry.first, network_.name);
+            "{}: the checkpoint was saved from {} and holds '{}', which {} has no place for",
+            checkpoint.origin, checkpoint.network.name, entry.first, network_.name);
   }
   require(!is_far_from(checkpoint.scaling, data_.scaling, data_.train.size()),
-          "{}: it was trained on data with {}, but {} has {}", checkpoint.origin,
+          "{}: the model was trained on data with {}, but {} has {}", checkpoint.origin,
           to_string(checkpoint.scaling), data_.source, to_string(data_.scaling));
   std::vector<std::string> warnings = restore(checkpoint, backend_, training_.graph, store_);
   if (std::exchange(data_.scaling, checkpoint.scaling) != checkpoint.scaling) {
     warnings.push_back(
         fmt::format("{} is not the data that {} was trained on", data_.source, checkpoint.origin));
+  }
+  for (const Movement& moved : movements(checkpoint.profile, network_, data_.train)) {
+    warnings.push_back(fmt::format("{}: {}", data_.source, moved.text));
   }
   if (checkpoint.network.text != network_.text) {
     warnings.push_back(fmt::format("{} has changed since {} was saved, and is used as it is now",

@@ -17,6 +17,10 @@ class Trainer {
   Trainer(const Trainer&) = delete;
   Trainer& operator=(const Trainer&) = delete;
 
+  const Backend& backend() const { return backend_; }
+  const Network& network() const { return network_; }
+  const Dataset& data() const { return data_; }
+  uint32_t seed() const { return seed_; }
   int64_t stored_values() const { return training_.stored_values(); }
   /// Whole batches only. The examples left over differ from epoch to epoch.
   int64_t steps_per_epoch() const { return data_.train.size() / batch_; }
@@ -40,6 +44,10 @@ class Trainer {
   std::string sample(int64_t length);
 
   Checkpoint checkpoint();
+  /// Writes one of its checkpoints, with what `eval` needs to judge other data. `test` is that
+  /// model's result, and `data_path` says where the data is.
+  void save(const std::filesystem::path& file, Checkpoint checkpoint, const TestResult& test,
+            std::string data_path);
   /// Goes on as if the run had never stopped, given its data. The data adopts its scaling.
   /// Returns any warnings. Throws InputError, and changes nothing, unless the checkpoint holds
   /// exactly this network's tensors and was trained on data like this.
@@ -63,6 +71,7 @@ class Trainer {
   Predictor predictor_;
   Batch examples_;
   std::vector<int64_t> order_;
+  Profile profile_;  ///< Made at the first save.
 };
 
 }  // namespace lockstep

@@ -147,4 +147,16 @@ std::vector<IdleFinding> find_idleness(const Utilisation& use, double min_busy) 
   return findings;
 }
 
+void judge_utilisation(const Utilisation& use, const std::vector<IdleFinding>& findings,
+                       double min_busy, Checklist& list) {
+  for (const DeviceUse& call : use.calls) {
+    Item& item = list.add("call", title_of(call));
+    const auto finding = std::ranges::find(findings, &call, &IdleFinding::call);
+    finding == findings.end() ? item.pass() : item.fail({finding->line()});
+  }
+  Item& busy = list.add("device", "busy share");
+  if (use.busy < min_busy) busy.fail({findings.back().line()});
+  min_busy > 0 ? busy.pass() : busy.waive("--min-busy is 0");
+}
+
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 
 #include "engine/graph/executor.hpp"
 #include "harness/bench/timeline.hpp"
+#include "harness/results/document.hpp"
 
 namespace lockstep {
 
@@ -27,6 +28,8 @@ struct DeviceUse {
   double bytes_in = 0;
   double bytes_out = 0;
   double waits = 0;
+
+  double rate() const { return busy_seconds > 0 ? flops / busy_seconds : 0; }
 };
 
 struct Utilisation {
@@ -48,10 +51,24 @@ struct IdleFinding {
   std::string text;
   std::string advice;
   const DeviceUse* call = nullptr;
+
+  std::string line() const { return fmt::format("{}: {}", idle_cause_names[size_t(cause)], text); }
 };
 
 /// What is wrong, the most telling first. An op on the host and a copy within a step are always
 /// wrong, since a slow device hides them. Other idleness is only below `min_busy`.
 std::vector<IdleFinding> find_idleness(const Utilisation& use, double min_busy);
+
+/// Lists and judges each call, and the busy share.
+void judge_utilisation(const Utilisation& use, const std::vector<IdleFinding>& findings,
+                       double min_busy, Checklist& list);
+
+/// In the order of their first calls.
+std::vector<DeviceUse> by_layer(const std::vector<DeviceUse>& calls);
+void add_utilisation(const Utilisation& use, const std::vector<IdleFinding>& findings,
+                     Json& document);
+/// Chrome's trace event format, which Perfetto reads.
+Json trace_of(const Utilisation& use);
+FileKind trace_file();
 
 }  // namespace lockstep

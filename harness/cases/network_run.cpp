@@ -94,7 +94,7 @@ std::vector<const Kernel*> kernels_used(const Backend& backend, const NetworkCas
 
 std::vector<const Kernel*> kernels_used_by_sample(const Backend& backend, const NetworkCase& test) {
   std::vector<const Kernel*> kernels;
-  const int64_t batch = std::min(Checkpoint::max_probe_batch, test.batch);
+  const int64_t batch = std::min(Checkpoint::max_sample_size, test.batch);
   for (const Precision precision : {test.precision_on(backend), Precision{backend.real_type()}}) {
     add_kernels_of(build_model(*test.network, {Mode::inference, batch, precision}), backend, "", kernels);
   }

@@ -55,10 +55,10 @@ const OracleRuns& SampleReplay::oracle() const {
 }
 
 std::vector<Snapshot> SampleReplay::replay(Backend& backend, LoadedModel& model) const {
-  const Batch batch = checkpoint_.probe_batch();
+  const Batch batch = checkpoint_.sample_batch();
   Predictor predictor(backend, checkpoint_.network, batch[0].shape[0], model.precision,
                       model.store);
-  return {{"the probe", predictor.layer_outputs(batch)}};
+  return {{"the sample batch", predictor.layer_outputs(batch)}};
 }
 
 Judgement SampleReplay::judge(Backend& backend, LoadedModel& model) const {
@@ -72,9 +72,9 @@ Judgement SampleReplay::judge(Backend& backend, LoadedModel& model) const {
 
 Judgement SampleReplay::judge_layer(size_t layer, const NamedTensor& actual,
                                     const Backend& backend) const {
-  const auto saved = checkpoint_.probe.find(actual.name);
-  require(saved != checkpoint_.probe.end() && saved->second.shape == actual.tensor.shape,
-          "{}: its probe has no output of shape {} for '{}'", checkpoint_.origin,
+  const auto saved = checkpoint_.sample.find(actual.name);
+  require(saved != checkpoint_.sample.end() && saved->second.shape == actual.tensor.shape,
+          "{}: the sample batch has no output of shape {} for '{}'", checkpoint_.origin,
           to_string(actual.tensor.shape), actual.name);
   // The same numbers lie within any envelope, so the oracle's many runs can wait.
   if (actual.tensor.finite() && actual.tensor.values == saved->second.values) return {};
@@ -85,7 +85,7 @@ Judgement SampleReplay::judge_layer(size_t layer, const NamedTensor& actual,
   };
   Judgement judgement;
   if (!actual.tensor.finite() && saved->second.finite() && actual.tensor.dtype == DType::f16) {
-    judgement.fail(actual.name + ": it is not finite here, though it was where it was saved");
+    judgement.fail(actual.name + " is not finite here, though it was where the model was saved");
     judgement.fail(advice_on_overflow({DType::f16}));
     return judgement;
   }
@@ -102,7 +102,7 @@ Judgement SampleReplay::judge_layer(size_t layer, const NamedTensor& actual,
                   backend.name()));
   } else if (!actual.tensor.finite()) {
     // NaN would match NaN, and a ruined model would pass.
-    judgement.fail(actual.name + ": it is not finite, here or where it was saved");
+    judgement.fail(actual.name + " is not finite, here or where the model was saved");
   }
   return judgement;
 }

@@ -15,7 +15,7 @@ struct LoadedModel {
 
 LoadedModel load_model(const Checkpoint& checkpoint, Backend& backend, Precision precision);
 
-/// Tells whether a backend makes of a checkpoint's probe what the backend that saved it did.
+/// Tells whether a backend makes of a checkpoint's sample batch what the backend that saved it did.
 /// The checkpoint must outlive it.
 class SampleReplay {
  public:

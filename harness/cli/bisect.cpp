@@ -1,12 +1,8 @@
-#include "bisect/bisect.hpp"
-
 #include <array>
-#include <memory>
-#include <nlohmann/json.hpp>
 
-#include "engine/base/error.hpp"
-#include "harness/cli/bisect_output.hpp"
-#include "harness/cli/bisect_presets.hpp"
+#include "bisect/wording.hpp"
+#include "harness/cli/command.hpp"
+#include "harness/hunt/result.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -22,9 +18,38 @@ bisect::Listener listener_for(Console& console) {
           [&](const std::string& warning) { console.warning(warning); }};
 }
 
+void print_hunt(const hunt::Result& result, const Checklist& list, Console& console) {
+  const bisect::Report& report = result.report;
+  const bisect::Findings& findings = report.findings;
+  for (const bisect::Culprit& culprit : findings.culprits) {
+    auto [title, details] = describe(culprit, report);
+    if (result.locations.contains(culprit.commit)) {
+      const std::vector<std::string>& more = result.locations.at(culprit.commit).details;
+      details.insert(details.end(), more.begin(), more.end());
+    }
+    console.verdict("FOUND", title, details);
+  }
+  if (findings.verdict == bisect::Verdict::no_regression) {
+    const auto [headline, details] = describe_all_clear(report);
+    console.conclude(list, {.pass = headline, .details = details});
+  }
+  for (const bisect::OpenQuestion& open : findings.open) {
+    const auto [reason, details] = describe(open, report);
+    const char* lead =
+        findings.culprits.empty() ? "inconclusive: " : "there may be a further culprit: ";
+    console.verdict("OPEN", lead + reason, details);
+  }
+  for (const bisect::Mended& mended : findings.mended)
+    console.verdict("NOTE", describe(mended, report));
+  for (const std::string& warning : report.warnings) console.verdict("WARN", warning);
+  if (findings.gap.pairs > 0) console.line("good to bad: {}", describe(findings.gap, report));
+  console.line("suspects: {}, runs: {}, builds: {}, untestable: {}", report.range.suspects(),
+               report.runs, report.builds, report.untestable.size());
+}
+
 struct BisectCommand {
   bisect::Request request;
-  BisectPreset preset;
+  hunt::Preset preset;
   std::string repository = ".";
   std::string work;
   std::string worse;
@@ -32,41 +57,21 @@ struct BisectCommand {
   std::optional<int> build_timeout;
   std::optional<int> max_runs;
 
-  void complete_request() {
+  void run(Console& console, Json& document, Checklist& list) {
     require(!request.good.empty(), "--good is needed: a revision from before the regression");
     require(!request.bad.empty(), "--bad is needed: a revision that has the regression");
     request.repository = repository;
-    if (preset.chosen()) preset.complete(request);
-    require(!request.run.empty(), "--run is needed: the command that measures a commit");
     request.work = work;
     if (worse == "higher") request.worse = bisect::Worse::higher;
     if (worse == "lower") request.worse = bisect::Worse::lower;
     request.timeout = timeout;
     request.build_timeout = build_timeout;
     request.max_runs = max_runs.value_or(request.max_runs);
-  }
-
-  gate::Location locate(const bisect::Report& report, int culprit) const {
-    if (request.launcher.empty()) return preset.locate(report, culprit);
-    return {.details = {"to name the layer, bisect this commit on a node, without --launcher"}};
-  }
-
-  Exit run(Console& console, Json& document) {
-    try {
-      complete_request();
-      const bisect::Report report = bisect::find_culprits(request, listener_for(console));
-      Locations locations;
-      for (const bisect::Culprit& culprit : report.findings.culprits) {
-        if (preset.chosen()) locations[culprit.commit] = locate(report, culprit.commit);
-      }
-      print_report(report, locations, request.metric, console);
-      document["metric"] = request.metric;
-      describe_report(report, locations, document);
-      const bool answered = report.findings.verdict != bisect::Verdict::inconclusive;
-      return answered ? Exit::good : Exit::no_verdict;
-    } catch (const InputError& error) {
-      throw InputError(error.what());
-    }
+    Item& item = list.add("hunt", request.good + ".." + request.bad);
+    const hunt::Result result = hunt::run(request, preset, listener_for(console), item);
+    item.reported = true;
+    result.add_to(document);
+    print_hunt(result, list, console);
   }
 };
 
@@ -81,7 +86,17 @@ Action define_bisect(Options& options) {
   options.text("--launcher", request.launcher,
                "Start each build and run through this, such as 'srun --gpus 1'");
   options.text("--metric", request.metric, "exit, time, regex:PATTERN or json:FILE#POINTER");
-  command->preset.declare(options);
+  hunt::Preset& preset = command->preset;
+  options.text("--case", preset.case_filter,
+               "In Lockstep's repository: when did this case start to fail?");
+  options.text("--accuracy", preset.accuracy, "Likewise: when did this network learn worse?");
+  options.text("--speed", preset.speed, "Likewise: when did this network's step get slower?");
+  options.text("--busy", preset.busy,
+               "Likewise: when did this network start to leave its device idle?");
+  options.text("--backend", preset.backend,
+               "The backend for those (default: cpu, and for --busy the GPU's)");
+  options.text("--data", preset.data,
+               "What --accuracy and --busy train on (default: the network's data)");
   options.text("--worse", command->worse, "Which way is worse (default: as the ends differ)",
                {"higher", "lower"});
   options.flag("--first-parent", request.first_parent, "Blame merges, and not commits within them");

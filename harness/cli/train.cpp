@@ -1,25 +1,12 @@
-#include <algorithm>
-#include <cmath>
-#include <nlohmann/json.hpp>
-
 #include "engine/base/file.hpp"
-#include "engine/base/text.hpp"
-#include "engine/train/trainer.hpp"
 #include "harness/cases/catalog.hpp"
 #include "harness/cli/command.hpp"
 #include "harness/cli/plan_file.hpp"
+#include "harness/eval/training.hpp"
 #include "harness/run/targets.hpp"
 
 namespace lockstep::cli {
 namespace {
-
-namespace fs = std::filesystem;
-
-/// A name that still finds the data from another folder. Nothing will find a pipe's again.
-std::string lasting_name(const std::string& data_path) {
-  if (data_path.empty()) return "";
-  return is_stream(data_path) ? "a pipe" : fs::weakly_canonical(data_path).string();
-}
 
 struct TrainCommand {
   std::string network_name;
@@ -34,29 +21,26 @@ struct TrainCommand {
   std::string resume_file;
   std::string plan_file;
 
-  /// Refuses, before any work, to save where that would fail or destroy something else.
-  void check_save_file(Console& console) const {
-    if (!replaces_checkpoint(save_file) || same_file(save_file, resume_file)) return;
-    console.warning(save_file +
-                    " will be replaced after the first epoch; --resume would go on from it");
-  }
-
   /// The checkpoint to go on from, if it suits the other options.
   Checkpoint load_start(int64_t last_epoch) const {
     Checkpoint checkpoint = load_checkpoint(resume_file);
-    require(!seed || uint32_t(*seed) == checkpoint.seed, "{}: it was trained with --seed {}",
+    require(!seed || uint32_t(*seed) == checkpoint.seed, "{}: the model was trained with --seed {}",
             resume_file, checkpoint.seed);
     require(checkpoint.epochs < last_epoch,
-            "{}: it has had {} epochs, and --epochs counts those too: give a larger number",
+            "{}: the model has had {} epochs, and --epochs counts those too: give a larger number",
             resume_file, checkpoint.epochs);
     return checkpoint;
   }
 
-  Exit run(Console& console, Json& document) {
+  void run(Console& console, Json& document, Checklist& list) {
     const Network network = load_network(network_file(network_name));
     const int64_t last_epoch = epochs ? *epochs : network.epochs;
     require(!sample || network.data == "text", "--sample: {} does not learn text", network.name);
-    if (!save_file.empty()) check_save_file(console);
+    if (!save_file.empty() && replaces_checkpoint(save_file, network, resume_file) &&
+        !same_file(save_file, resume_file)) {
+      console.warning(save_file +
+                      " will be replaced after the first epoch; --resume would go on from it");
+    }
     std::optional<Checkpoint> start;
     if (!resume_file.empty()) start = load_start(last_epoch);
     if (start) data_path = start->data_or(data_path);
@@ -74,58 +58,27 @@ struct TrainCommand {
       for (const std::string& warning : trainer.resume(*start)) console.warning(warning);
     }
 
-    document["environment"]["backends"][backend_name] = backend->describe();
-    document.update({{"network", network.name},
-                     {"backend", backend_name},
-                     {"dtype", precision.name()},
-                     {"data", data.source},
-                     {"seed", run_seed},
-                     {"parameters", trainer.stored_values()},
-                     {"epochs", Json::array()}});
     console.line("{}: {} parameters, in {} on {} ({})", network.name, trainer.stored_values(),
                  precision.name(), backend_name, backend->describe().at("device"));
     console.line("{} training and {} test examples from {}", data.train.size(), data.test.size(),
                  data.source);
-    const Exit exit = train(trainer, last_epoch, console, document);
-    if (sample && exit == Exit::good) {
+    Training training{trainer, last_epoch, save_file, data_path};
+    training.progress = std::bind_front(&Console::progress, &console);
+    training.on_epoch = [&](const Epoch& epoch) {
+      const auto& [number, loss, accuracy, seconds, skipped] = epoch;
+      console.line(
+          "epoch {}  loss {:.4f}  accuracy {:.4f}  {:.1f} s{}", number, loss, accuracy, seconds,
+          skipped > 0 ? fmt::format("  {} steps overflowed and were skipped", skipped) : "");
+    };
+    Item& item = list.add("training", network.name);
+    training.run(item, document);
+    if (item.state() == State::failed) {
+      console.conclude(list, {.fail = item.details()[0], .details = {item.details()[1]}});
+    } else if (sample) {
       const std::string text = trainer.sample(*sample);
       document["sample"] = text;
       console.line("\n{}", text);
     }
-    return exit;
-  }
-
-  Exit train(Trainer& trainer, int64_t last_epoch, Console& console, Json& document) const {
-    for (int64_t epoch = trainer.epochs_done() + 1; epoch <= last_epoch; ++epoch) {
-      const std::string title = fmt::format("epoch {}", epoch);
-      const auto start = std::chrono::steady_clock::now();
-      const double loss = trainer.train_epoch(
-          [&](int64_t step) { console.progress(title, step, trainer.steps_per_epoch()); });
-      const auto [accuracy, first_not_finite] = trainer.test();
-      const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-      const int64_t skipped = trainer.skipped_steps();
-      console.line(
-          "{}  loss {:.4f}  accuracy {:.4f}  {:.1f} s{}", title, loss, accuracy, time.count(),
-          skipped > 0 ? fmt::format("  {} steps overflowed and were skipped", skipped) : "");
-      document["epochs"].push_back({{"epoch", epoch},
-                                    {"loss", loss},
-                                    {"accuracy", accuracy},
-                                    {"seconds", time.count()},
-                                    {"skipped_steps", skipped}});
-      document["accuracy"] = accuracy;
-      // The loss comes before the last update, so the model itself is looked at too.
-      Checkpoint checkpoint = trainer.checkpoint();
-      if (!std::isfinite(loss) || !checkpoint.finite() || !first_not_finite.empty()) {
-        console.verdict("FAIL", "the loss or the model is no longer finite",
-                        {advice_on_overflow(trainer.precision())});
-        return Exit::mismatch;
-      }
-      if (save_file.empty()) continue;
-      checkpoint.accuracy = accuracy;
-      checkpoint.data_path = lasting_name(data_path);
-      save_checkpoint(save_file, checkpoint);
-    }
-    return Exit::good;
   }
 };
 

@@ -1,7 +1,3 @@
-#include <algorithm>
-#include <nlohmann/json.hpp>
-
-#include "engine/base/file.hpp"
 #include "engine/train/trainer.hpp"
 #include "harness/bench/stopwatch.hpp"
 #include "harness/bench/utilisation.hpp"
@@ -13,68 +9,6 @@
 namespace lockstep::cli {
 namespace {
 
-double rate_of(const DeviceUse& use) {
-  return use.busy_seconds > 0 ? use.flops / use.busy_seconds : 0;
-}
-
-/// In the order of their first calls.
-std::vector<DeviceUse> by_layer(const std::vector<DeviceUse>& calls) {
-  std::vector<DeviceUse> layers;
-  for (const DeviceUse& call : calls) {
-    auto layer = std::ranges::find(layers, call.layer, &DeviceUse::layer);
-    if (layer == layers.end()) layer = layers.insert(layer, {call.layer});
-    for (const auto figure : {&DeviceUse::flops, &DeviceUse::busy_seconds, &DeviceUse::launches,
-                              &DeviceUse::bytes_in, &DeviceUse::bytes_out, &DeviceUse::waits}) {
-      (*layer).*figure += call.*figure;
-    }
-  }
-  return layers;
-}
-
-Json to_json(const DeviceUse& use) {
-  return {{"busy_seconds", use.busy_seconds},   {"flops_per_second", rate_of(use)},
-          {"launches", use.launches},           {"bytes_to_device", use.bytes_in},
-          {"bytes_from_device", use.bytes_out}, {"synchronisations", use.waits}};
-}
-
-/// Chrome's trace event format, which Perfetto reads.
-Json trace_of(const Utilisation& use) {
-  constexpr std::array tracks{"host", "device kernels", "device copies"};
-  const Timeline& timeline = use.timeline;
-  Json events = Json::array();
-  for (size_t track = 0; track < tracks.size(); ++track) {
-    events.push_back({{"ph", "M"},
-                      {"pid", 1},
-                      {"tid", track + 1},
-                      {"name", "thread_name"},
-                      {"args", {{"name", tracks[track]}}}});
-  }
-  const auto add = [&](int track, const std::string& name, double start, double end, Json args) {
-    events.push_back({{"ph", "X"},
-                      {"pid", 1},
-                      {"tid", track},
-                      {"name", name},
-                      {"ts", 1e6 * std::max(0.0, start - timeline.start)},
-                      {"dur", 1e6 * (end - start)},
-                      {"args", std::move(args)}});
-  };
-  const auto name_of = [&](const HostSpan* span) -> std::string {
-    if (span && span->node >= 0) {
-      return fmt::format("{} ({})", use.calls[span->node].layer, use.calls[span->node].op);
-    }
-    return span && span->kind == HostSpan::Kind::fetch ? "fetch a batch" : "send a batch";
-  };
-  for (const HostSpan& span : timeline.host) {
-    add(1, name_of(&span), span.start, span.end, Json::object());
-  }
-  for (const Activity& activity : timeline.device) {
-    if (activity.kind == Activity::Kind::wait) continue;
-    add(activity.kind == Activity::Kind::kernel ? 2 : 3, name_of(timeline.span_at(activity.issued)),
-        activity.start, activity.end, {{"function", activity.name}, {"bytes", activity.bytes}});
-  }
-  return {{"traceEvents", std::move(events)}};
-}
-
 void print(const Utilisation& use, Console& console) {
   console.line("  {:<24} {:>11} {:>9} {:>8} {:>10} {:>10} {:>5}", "in each step", "busy", "GFLOP/s",
                "launches", "bytes in", "bytes out", "waits");
@@ -83,7 +17,7 @@ void print(const Utilisation& use, Console& console) {
   rows.back().layer = "all, with the batch";
   for (const DeviceUse& row : rows) {
     console.line("  {:<24} {:>11} {:9.2f} {:8.0f} {:10.0f} {:10.0f} {:5.0f}", row.layer,
-                 duration_text(row.busy_seconds), 1e-9 * rate_of(row), row.launches, row.bytes_in,
+                 duration_text(row.busy_seconds), 1e-9 * row.rate(), row.launches, row.bytes_in,
                  row.bytes_out, row.waits);
   }
   console.line(
@@ -93,36 +27,12 @@ void print(const Utilisation& use, Console& console) {
       use.recorded ? "; a step is one launch of a graph" : "");
 }
 
-void describe(const Utilisation& use, const std::vector<IdleFinding>& findings, Json& document) {
-  document.update(to_json(use.total));
-  document.update(
-      {{"busy", use.busy},
-       {"cause", findings.empty() ? Json() : Json(idle_cause_names[size_t(findings[0].cause)])},
-       {"host_ops", Json::array()},
-       {"bytes_copied", use.total.bytes_in + use.total.bytes_out},
-       {"steps", use.steps},
-       {"step_seconds", use.step_seconds},
-       {"recorded", use.recorded},
-       {"findings", Json::array()}});
-  for (size_t i = 0; i < use.idle.size(); ++i) document["idle"][idle_cause_names[i]] = use.idle[i];
-  for (const auto& [cause, text, advice, call] : findings) {
-    Json finding{{"cause", idle_cause_names[size_t(cause)]}, {"text", text}};
-    if (call) finding.update({{"layer", call->layer}, {"op", call->op}, {"kernel", call->kernel}});
-    if (cause == IdleCause::host_fallback && call) document["host_ops"].push_back(finding);
-    document["findings"].push_back(std::move(finding));
-  }
-  for (const DeviceUse& layer : by_layer(use.calls)) {
-    document["layers"].push_back({{"layer", layer.layer}});
-    document["layers"].back().update(to_json(layer));
-  }
-}
-
 struct UtilCommand {
   std::string network_name;
   std::string backend_name;
   std::string data_path;
   std::string dtype;
-  std::string trace_file;
+  std::string trace_path;
   std::string plan_file;
   std::optional<double> min_busy;
   std::optional<int> steps;
@@ -144,9 +54,9 @@ struct UtilCommand {
     fail<Unavailable>("there is no GPU to watch{}", reasons);
   }
 
-  Exit run(Console& console, Json& document) const {
+  void run(Console& console, Json& document, Checklist& list) const {
     const Network network = load_network(network_file(network_name));
-    if (!trace_file.empty()) require_writable(trace_file);
+    if (!trace_path.empty()) require_replaceable(trace_path, trace_file());
     const std::unique_ptr<Backend> backend = open();
     std::map<std::string, std::string> device = backend->describe();
     document["environment"]["backends"][backend->name()] = device;
@@ -165,26 +75,20 @@ struct UtilCommand {
 
     const double least = min_busy.value_or(0.5);
     const std::vector<IdleFinding> findings = find_idleness(use, least);
+    judge_utilisation(use, findings, least, list);
+    add_utilisation(use, findings, document);
+    if (!trace_path.empty()) write_output(trace_path, trace_file(), text_of(trace_of(use), -1));
     std::vector<std::string> details;
     details.reserve(findings.size() + 1);
-    for (const IdleFinding& finding : findings) {
-      details.push_back(
-          fmt::format("{}: {}", idle_cause_names[size_t(finding.cause)], finding.text));
-    }
+    for (const IdleFinding& finding : findings) details.push_back(finding.line());
     if (!findings.empty()) details.push_back("try: " + findings[0].advice);
-    console.verdict(
-        findings.empty() ? "PASS" : "FAIL",
-        fmt::format("{}{} is busy {:.1f}% of the time, in steps of {}{}", device["device"],
-                    is_gpu ? "" : ", which is not a GPU,", 100 * use.busy,
-                    duration_text(use.step_seconds),
-                    use.busy < least ? fmt::format("; {:.0f}% is required", 100 * least) : ""),
-        details);
+    const std::string headline = fmt::format(
+        "{}{} is busy {:.1f}% of the time, in steps of {}{}", device["device"],
+        is_gpu ? "" : ", which is not a GPU,", 100 * use.busy, duration_text(use.step_seconds),
+        use.busy < least ? fmt::format("; {:.0f}% is required", 100 * least) : "");
+    console.conclude(list, {headline, headline, details});
+    console.list_waived(list);
     print(use, console);
-    describe(use, findings, document);
-    if (!trace_file.empty()) {
-      write_file(trace_file, trace_of(use).dump(-1, ' ', false, Json::error_handler_t::replace));
-    }
-    return findings.empty() ? Exit::good : Exit::mismatch;
   }
 };
 
@@ -198,7 +102,7 @@ Action define_util(Options& options) {
   options.file("--data", command->data_path, "What it trains on (default: the network's data)");
   options.text("--dtype", command->dtype, "f32, f16, bf16, or on cuda tf32");
   options.file("--plan", command->plan_file, plan_help);
-  options.output("--trace", command->trace_file, "Write a timeline that Perfetto opens");
+  options.output("--trace", command->trace_path, "Write a timeline that Perfetto opens");
   return action_of(command);
 }
 

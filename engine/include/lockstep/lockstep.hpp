@@ -74,7 +74,8 @@ class Learner {
   /// The scores of each class, for each label of each example. The labels may be left out.
   std::vector<float> predict(const Examples& examples);
 
-  /// Writes a checkpoint, which `lockstep eval` also reads. It replaces no other kind of file.
+  /// Writes a checkpoint, which `lockstep eval` also reads. It replaces no other kind of file,
+  /// and no checkpoint of a network with other layers unless this one was resumed from it.
   void save(const std::string& file);
   /// Goes on from a checkpoint of this network. Returns any warnings.
   std::vector<std::string> resume(const std::string& file);

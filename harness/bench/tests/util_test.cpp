@@ -128,6 +128,7 @@ TEST_F(Util, FailsBelowTheMinimumAndWritesATrace) {
               AllOf(HasSubstr("traceEvents"), HasSubstr("hidden (linear)")));
   EXPECT_EQ(lockstep({"util", "xor", "--backend", "opencl", "--min-busy", "0"}).exit, 0);
   EXPECT_EQ(lockstep({"util", "xor", "--backend", "cpu"}).exit, 3);
+  EXPECT_EQ(lockstep({"util", "xor", "--trace", scratch.write("notes.json", "{}")}).exit, 2);
 }
 
 TEST_F(Util, DoesNotTakeAProcessorForAGpuUnasked) {

@@ -9,6 +9,13 @@
 namespace lockstep {
 namespace {
 
+void plant_error(const std::string& op, float size, size_t at = 5) {
+  plant(op, [=](const Call&, const Arguments& a, const Plan& correct) {
+    correct.run(a);
+    a.out(0)[at] += size;
+  });
+}
+
 class Checkpoints : public testing::Test {
  protected:
   void SetUp() override {
@@ -35,11 +42,14 @@ class Checkpoints : public testing::Test {
     EXPECT_THAT(outcome.err, HasSubstr(cause));
   }
 
-  static void plant_wrong_batch_norm() {
-    plant("batch_norm", [](const Call&, const Arguments& a, const Plan& correct) {
-      correct.run(a);
-      a.out(0)[5] += 0.001F;
-    });
+  /// Saves the checkpoint again with every element of these tensors at one value.
+  void overwrite(const std::vector<std::string>& names, double value) const {
+    Checkpoint checkpoint = load_checkpoint(saved);
+    for (const std::string& name : names) {
+      auto& tensors = checkpoint.sample.contains(name) ? checkpoint.sample : checkpoint.tensors;
+      std::ranges::fill(tensors.at(name).values, value);
+    }
+    save_checkpoint(saved, checkpoint);
   }
 
   Scratch scratch;
@@ -69,8 +79,8 @@ TEST_F(Checkpoints, AResumedRunEqualsAnUnbrokenOne) {
 }
 
 TEST_F(Checkpoints, ResumingRefusesWhatDoesNotFit) {
-  expect_error(train({"--resume", saved, "--epochs", "2"}), "it has had 2 epochs");
-  expect_error(train({"--resume", saved, "--seed", "1"}), "it was trained with --seed 0");
+  expect_error(train({"--resume", saved, "--epochs", "2"}), "the model has had 2 epochs");
+  expect_error(train({"--resume", saved, "--seed", "1"}), "the model was trained with --seed 0");
   scratch.write("net.toml", replaced(small_network, "features = 9", "features = 8"));
   expect_error(train({"--resume", saved}),
                "'hidden.weight' is f32[9,36], but the network needs f32[8,36]");
@@ -96,18 +106,23 @@ TEST_F(Checkpoints, ResumingTakesTheLearningRateFromTheNetworkFile) {
 
 TEST_F(Checkpoints, ADivergedEpochDoesNotReplaceTheLastGoodOne) {
   const std::string before = read_file(saved);
-  scratch.write("net.toml", replaced(small_network, "0.01", "1e30"));
-  EXPECT_EQ(train({"--resume", saved, "--save", saved}).exit, 1);
+  // With one step an epoch, the last update ruins the model while the loss is still finite.
+  for (const char* batch : {"batch = 4", "batch = 120"}) {
+    scratch.write("net.toml",
+                  replaced(replaced(small_network, "0.01", "1e30"), "batch = 4", batch));
+    EXPECT_EQ(train({"--resume", saved, "--save", saved, "--epochs", "3"}).exit, 1);
+  }
+  EXPECT_TRUE(json()["epochs"][0]["loss"].is_number());
   EXPECT_TRUE(read_file(saved) == before);
 }
 
-TEST_F(Checkpoints, TheProbeNamesTheFirstLayerAndTheSideAtFault) {
-  plant_wrong_batch_norm();
+TEST_F(Checkpoints, TheSampleBatchNamesTheFirstLayerAndTheSideAtFault) {
+  plant_error("batch_norm", 0.001F);
   Outcome outcome = eval({"--backend", "planted"});
   EXPECT_EQ(outcome.exit, 1);
   EXPECT_EQ(json()["first"], "norm");
   EXPECT_THAT(outcome.out,
-              AllOf(HasSubstr("FAIL  first divergence: norm in the probe (last good: conv)"),
+              AllOf(HasSubstr("FAIL  first divergence: norm in the sample batch (last good: conv)"),
                     HasSubstr("worst: [0,0,0,5]"), HasSubstr("disagrees with planted")));
 
   ASSERT_EQ(train({"--backend", "planted", "--epochs", "1", "--save", saved}).exit, 0);
@@ -116,41 +131,31 @@ TEST_F(Checkpoints, TheProbeNamesTheFirstLayerAndTheSideAtFault) {
   EXPECT_THAT(outcome.out, HasSubstr("suspect planted (a test), which saved it"));
 }
 
-TEST_F(Checkpoints, LostRunningStatisticsShowInTheProbe) {
-  Checkpoint checkpoint = load_checkpoint(saved);
-  std::ranges::fill(checkpoint.tensors["norm.running_variance"].values, 1);
-  save_checkpoint(saved, checkpoint);
+TEST_F(Checkpoints, LostRunningStatisticsShowInTheSampleBatch) {
+  overwrite({"norm.running_variance"}, 1);
   EXPECT_EQ(eval().exit, 1);
   EXPECT_EQ(json()["first"], "norm");
 }
 
 TEST_F(Checkpoints, AModelOfNaNIsNoPassEvenIfItWasSavedSo) {
-  Checkpoint checkpoint = load_checkpoint(saved);
-  for (Tensor* tensor : {&checkpoint.tensors["logits.bias"], &checkpoint.probe["logits"],
-                         &checkpoint.probe["softmax1"]}) {
-    std::ranges::fill(tensor->values, std::nan(""));
-  }
-  save_checkpoint(saved, checkpoint);
-  EXPECT_THAT(eval().out, HasSubstr("logits: it is not finite"));
-}
-
-TEST_F(Checkpoints, AModelThatIsRuinedByItsLastStepIsNotSaved) {
-  const std::string before = read_file(saved);
-  scratch.write("net.toml",
-                replaced(replaced(small_network, "0.01", "1e30"), "batch = 4", "batch = 120"));
-  EXPECT_EQ(train({"--resume", saved, "--save", saved, "--epochs", "3"}).exit, 1);
-  EXPECT_TRUE(json()["epochs"][0]["loss"].is_number());
-  EXPECT_TRUE(read_file(saved) == before);
+  overwrite({"logits.bias", "logits", "softmax1"}, std::nan(""));
+  EXPECT_THAT(eval().out, HasSubstr("logits is not finite"));
 }
 
 TEST_F(Checkpoints, NoOutputReplacesAnotherKindOfFile) {
   const std::string before = read_file(saved);
-  expect_error(eval({"--dump", saved}), "--dump would overwrite a checkpoint");
+  expect_error(eval({"--dump", saved}), "not overwritten");
+  expect_error(eval({"--dump", network}), "not overwritten");
   expect_error(lockstep({"eval", saved, "--json", scratch / "./saved.h5"}),
                "--json would overwrite it");
   expect_error(lockstep({"train", "xor", "--save", scratch / "new", "--json", scratch / "new"}),
                "--json would overwrite it");
-  expect_error(train({"--save", network}), "it is not a checkpoint");
+  expect_error(train({"--save", network}), "not a checkpoint");
+  expect_error(run({"train", scratch.write("twin.toml", small_network)}, {"--save", saved}),
+               "another network (net)");
+  expect_error(run({"train", scratch.write("b/net.toml", replaced(small_network, "relu", "tanh"))},
+                   {"--save", saved}),
+               "other layers");
   EXPECT_TRUE(read_file(saved) == before);
   EXPECT_EQ(read_file(network), small_network);
   EXPECT_THAT(train({"--save", saved, "--epochs", "1"}).err, HasSubstr("will be replaced"));
@@ -162,17 +167,17 @@ TEST_F(Checkpoints, RemembersItsDataAndNoticesOtherData) {
   write_examples(scratch, "data/train", 121);
   EXPECT_THAT(train({"--resume", saved, "--epochs", "3"}).err, HasSubstr("is not the data that"));
   write_examples(scratch, "data/train", 120, 0.1);
-  expect_error(train({"--resume", saved}), "it was trained on data with mean");
+  expect_error(train({"--resume", saved}), "the model was trained on data with mean");
 
   std::filesystem::remove_all(scratch / "data");
   expect_error(lockstep({"eval", saved}), "which is not here; give --data");
-  plant_wrong_batch_norm();
+  plant_error("batch_norm", 0.001F);
   EXPECT_EQ(lockstep({"eval", saved, "--backend", "planted"}).exit, 1);
 }
 
 TEST_F(Checkpoints, InputsUnlikeTheTrainingDataAreTheLikelyCause) {
   write_examples(scratch, "data/t10k", 400, 0.25);
-  EXPECT_THAT(eval().out, HasSubstr("the model is right, but the inputs are unlike"));
+  EXPECT_THAT(eval().out, HasSubstr("channel 0 of 'input' is scaled by 0.2"));
   EXPECT_EQ(json()["verdict"], "fail");
   EXPECT_EQ(json()["cause"], "inputs-differ");
 }
@@ -183,10 +188,8 @@ TEST_F(Checkpoints, NarrowingWarnsAndOverflowIsAnError) {
   EXPECT_EQ(outcome.exit, 0) << outcome.out;
   EXPECT_THAT(outcome.err, HasSubstr("warning: " + saved + ": 11 tensors are rounded to f32"));
 
-  Checkpoint checkpoint = load_checkpoint(saved);
-  checkpoint.tensors["logits.bias"][2] = 1e39;
-  save_checkpoint(saved, checkpoint);
-  expect_error(eval(), "'logits.bias' holds 1e+39 at [2], which overflows f32");
+  overwrite({"logits.bias"}, 1e39);
+  expect_error(eval(), "'logits.bias' holds 1e+39 at [0], which overflows f32");
 }
 
 TEST_F(Checkpoints, SixteenBitsLoadIntoF32WithoutAWarningAndResumeBitForBit) {
@@ -196,7 +199,7 @@ TEST_F(Checkpoints, SixteenBitsLoadIntoF32WithoutAWarningAndResumeBitForBit) {
     ASSERT_EQ(train({"--epochs", "1", "--dtype", dtype, "--save", saved}).exit, 0);
     ASSERT_EQ(train({"--epochs", "2", "--resume", saved, "--save", saved}).exit, 0);
     EXPECT_TRUE(read_file(saved) == read_file(unbroken));
-    EXPECT_EQ(load_checkpoint(saved).probe.at("logits").dtype, parse_dtype(dtype));
+    EXPECT_EQ(load_checkpoint(saved).sample.at("logits").dtype, parse_dtype(dtype));
     for (const char* loaded : {dtype, "f32"}) {
       const Outcome outcome = eval({"--dtype", loaded});
       EXPECT_EQ(outcome.exit, 0) << outcome.out;
@@ -214,24 +217,19 @@ TEST_F(Checkpoints, MastersThatAreNarrowedWarnOrOverflow) {
     EXPECT_THAT(outcome.err, HasSubstr("6 tensors are rounded to " + dtype));
     EXPECT_EQ(train({"--epochs", "3", "--resume", saved, "--dtype", dtype}).exit, 0);
   }
-  Checkpoint checkpoint = load_checkpoint(saved);
-  checkpoint.tensors["logits.bias"][2] = 7e4;
-  save_checkpoint(saved, checkpoint);
-  expect_error(eval({"--dtype", "f16"}), "'logits.bias' holds 70000 at [2], which overflows f16");
+  overwrite({"logits.bias"}, 7e4);
+  expect_error(eval({"--dtype", "f16"}), "'logits.bias' holds 70000 at [0], which overflows f16");
 }
 
-TEST_F(Checkpoints, TheProbeOfSixteenBitsStillNamesAWrongLayer) {
+TEST_F(Checkpoints, TheSampleBatchOfSixteenBitsStillNamesAWrongLayer) {
   ASSERT_EQ(train({"--epochs", "1", "--dtype", "f16", "--save", saved}).exit, 0);
-  plant("batch_norm", [](const Call&, const Arguments& a, const Plan& correct) {
-    correct.run(a);
-    a.out(0)[5] += 0.03F;
-  });
+  plant_error("batch_norm", 0.03F);
   EXPECT_EQ(eval({"--backend", "planted", "--dtype", "f32"}).exit, 1);
   EXPECT_EQ(json()["first"], "norm");
 }
 
-TEST_F(Checkpoints, ScoresThatAreNotFiniteBeyondTheProbeAreNoPass) {
-  // The probe is the first run of each of the two linear layers.
+TEST_F(Checkpoints, ScoresThatAreNotFiniteBeyondTheSampleBatchAreNoPass) {
+  // The sample batch is the first run of each of the two linear layers.
   plant("linear",
         [runs = std::make_shared<int>()](const Call&, const Arguments& a, const Plan& correct) {
           correct.run(a);
@@ -262,7 +260,7 @@ TEST_F(Checkpoints, ATruncatedAlteredOrForeignFileIsRefused) {
   root.groups["tensors"].tensors.erase("conv.bias.m");
   std::filesystem::remove(saved);
   write_hdf5(saved, root);
-  expect_error(eval(), saved + ": damaged: it has been altered");
+  expect_error(eval(), saved + ": damaged: the file has been altered");
   root.attributes["version"] = "99";
   std::filesystem::remove(saved);
   write_hdf5(saved, root);
@@ -283,20 +281,24 @@ TEST_F(Checkpoints, TheDumpHoldsEveryLayersOutput) {
   EXPECT_NEAR(scores(3, 0) + scores(3, 1) + scores(3, 2), 1, 1e-6);
 }
 
-TEST_F(Checkpoints, FormatVersionOneStillEvaluatesAndResumes) {
-  const std::string stored = LOCKSTEP_TEST_DATA "/checkpoint-v1.h5";
-  EXPECT_THAT(lockstep({"eval", stored}).out,
-              AllOf(testing::StartsWith("PASS"), HasSubstr("accuracy 1.0000")));
-  scratch.write("net.toml", load_checkpoint(stored).network.text);
-  EXPECT_THAT(lockstep({"train", network, "--resume", stored, "--epochs", "3"}).out,
-              testing::ContainsRegex("epoch 3 .* accuracy 1.0000"));
+TEST_F(Checkpoints, EachFormatVersionEvaluatesResumesAndFailsOnAFall) {
+  scratch.write("data/t10k-images-idx3-ubyte", idx_file({32, 2}, std::string(64, '\1')));
+  scratch.write("data/t10k-labels-idx1-ubyte", idx_file({32}, std::string(32, '\1')));
+  for (const char* version : {"1", "2"}) {
+    write_file(saved, read_file(fmt::format(LOCKSTEP_TEST_DATA "/checkpoint-v{}.h5", version)));
+    EXPECT_THAT(lockstep({"eval", saved}).out,
+                AllOf(testing::StartsWith("PASS"), HasSubstr("accuracy 1.0000")));
+    EXPECT_THAT(eval().out,
+                AllOf(testing::StartsWith("FAIL"), HasSubstr("fell from 1.0000 to 0.0000")));
+    scratch.write("net.toml", load_checkpoint(saved).network.text);
+    EXPECT_EQ(
+        lockstep({"train", network, "--resume", saved, "--save", saved, "--epochs", "3"}).exit, 0);
+    EXPECT_EQ(load_checkpoint(saved).accuracy, 1);
+  }
 }
 
 TEST(CheckpointCheck, LoadsWhatEachBackendSavedOnEachOther) {
-  plant("linear", [](const Call&, const Arguments& a, const Plan& correct) {
-    correct.run(a);
-    a.out(0)[0] += 0.001F;
-  });
+  plant_error("linear", 0.001F, 0);
   const Outcome outcome =
       lockstep({"check", "xor.batch32/checkpoint", "--backend", "cpu", "--backend", "planted"});
   EXPECT_THAT(
@@ -313,9 +315,9 @@ TEST(CheckpointCheck, TheReferencesFloat64MayBeRoundedInATf32Case) {
 }
 
 TEST(CheckpointCheck, CatchesStateThatAKernelKeepsToItself) {
-  plant([](std::vector<Kernel>& rows) {
-    Kernel& row = *std::ranges::find(rows, "sgd", &Kernel::op);
-    row.prepare = [prepare = row.prepare](const Call& call) {
+  plant([](std::vector<Kernel>& kernels) {
+    Kernel& kernel = *std::ranges::find(kernels, "sgd", &Kernel::op);
+    kernel.prepare = [prepare = kernel.prepare](const Call& call) {
       return Plan{
           [correct = std::get<Plan>(prepare(call)), runs = 0.0F](const Arguments& a) mutable {
             correct.run(a);

@@ -1,21 +1,15 @@
-#include "harness/cli/bisect_presets.hpp"
+#include "harness/hunt/presets.hpp"
 
+#include "engine/base/text.hpp"
 #include "engine/core/machine.hpp"
 #include "harness/bench/work.hpp"
 
-namespace lockstep::cli {
+namespace lockstep::hunt {
 namespace {
 
 namespace fs = std::filesystem;
 
 constexpr const char* metric_file = "build/bisect.json";
-
-/// Exit 2 or 3 means that this commit cannot answer, and not that it is bad.
-std::string or_skip(const std::string& arguments) {
-  return fmt::format(
-      "OMP_WAIT_POLICY=passive {} {}; code=$?; case $code in 2|3) exit 125;; *) exit $code;; esac",
-      gate::built_program, arguments);
-}
 
 /// As the user's checkout has it, since the running program may be older.
 Network network_in(const fs::path& checkout, const std::string& name) {
@@ -30,20 +24,15 @@ gate::Program program_in(const fs::path& checkout) {
 
 }  // namespace
 
-void BisectPreset::declare(Options& options) {
-  options.text("--case", case_filter,
-               "In Lockstep's repository: when did this case start to fail?");
-  options.text("--accuracy", accuracy, "Likewise: when did this network learn worse?");
-  options.text("--speed", speed, "Likewise: when did this network's step get slower?");
-  options.text("--busy", busy, "Likewise: when did this network start to leave its device idle?");
-  options.text("--backend", backend,
-               "The backend for those (default: cpu, and for --busy the GPU's)");
-  options.text("--data", data, "What --accuracy and --busy train on (default: the network's data)");
+std::string run_or_skip(const std::string& arguments) {
+  return fmt::format(
+      "OMP_WAIT_POLICY=passive {} {}; code=$?; case $code in 2|3) exit 125;; *) exit $code;; esac",
+      gate::built_program, arguments);
 }
 
-bool BisectPreset::chosen() const { return !(case_filter + accuracy + speed + busy).empty(); }
+bool Preset::chosen() const { return !(case_filter + accuracy + speed + busy).empty(); }
 
-void BisectPreset::complete(bisect::Request& request) {
+void Preset::complete(bisect::Request& request) {
   require(case_filter.empty() + accuracy.empty() + speed.empty() + busy.empty() == 3 &&
               request.run.empty(),
           "give only one of --run, --case, --accuracy, --speed and --busy");
@@ -56,40 +45,41 @@ void BisectPreset::complete(bisect::Request& request) {
   const std::string on_data = data.empty() ? "" : " --data " + shell_word(data);
   if (request.build.empty()) request.build = gate::lockstep_build_command({backend});
   const std::string on_backend = " --backend " + shell_word(backend);
+  if (request.worse == bisect::Worse::unknown) {
+    request.worse = (accuracy + busy).empty() ? bisect::Worse::higher : bisect::Worse::lower;
+  }
   if (!case_filter.empty()) {
-    request.run = or_skip("check " + shell_word(case_filter) + on_backend +
-                          R"( --suite huge --cases "$LOCKSTEP_GOOD_CHECKOUT/cases")");
+    request.run = run_or_skip("check " + shell_word(case_filter) + on_backend +
+                              R"( --suite huge --cases "$LOCKSTEP_GOOD_CHECKOUT/cases")");
     request.metric = "exit";
-    request.worse = bisect::Worse::higher;
     return;
   }
   const Network network = network_in(top, accuracy + speed + busy);
   if (!busy.empty()) {
-    request.run = or_skip(fmt::format("util {}{}{} --min-busy 0 --json {}", shell_word(busy),
-                                      on_backend, on_data, metric_file));
+    request.run = run_or_skip(fmt::format("util {}{}{} --min-busy 0 --json {}", shell_word(busy),
+                                          on_backend, on_data, metric_file));
     request.metric = fmt::format("json:{}#/busy", metric_file);
-    request.worse = bisect::Worse::lower;
     return;
   }
   if (!speed.empty()) {
-    request.run = or_skip(
+    request.run = run_or_skip(
         fmt::format("bench {}{} --no-verify --repetitions 1 --seconds 0.2 --threads {} --json {}",
                     shell_word(fmt::format("train_step/{}/{}", speed, backend)), on_backend,
                     thread_count(), metric_file));
-    request.metric = fmt::format("json:{}#/benchmarks/0/steady_time", metric_file);
-    request.worse = bisect::Worse::higher;
+    // The mean, since a quantile would hide a slowdown of a few steps.
+    request.metric = fmt::format("json:{}#/benchmarks/0/real_time", metric_file);
+    request.unit = "ms";
     return;
   }
   const double flops = work_of(build_model(network, {.batch = network.batch}).graph).flops;
   const gate::Training training = gate::short_training({"", "", network.batch, flops}, backend);
-  request.run = or_skip(fmt::format(
+  request.run = run_or_skip(fmt::format(
       "train {}{} --examples {} --epochs {} --seed $LOCKSTEP_RUN --json {}{}", shell_word(accuracy),
       on_backend, training.examples, training.epochs, metric_file, on_data));
   request.metric = fmt::format("json:{}#/accuracy", metric_file);
-  request.worse = bisect::Worse::lower;
 }
 
-gate::Location BisectPreset::locate(const bisect::Report& report, int culprit) const {
+gate::Location Preset::locate(const bisect::Report& report, int culprit) const {
   const gate::Program good = program_in(report.checkout(report.range.good));
   const gate::Program parent =
       program_in(report.checkout(report.range.history.parents(culprit)[0]));
@@ -101,10 +91,10 @@ gate::Location BisectPreset::locate(const bisect::Report& report, int culprit) c
   if (!accuracy.empty()) return gate::locate_new_values(parent, guilty, step);
 
   // A network that fails as a whole is taken apart.
-  const size_t way = case_filter.starts_with("network/") ? case_filter.find('/', 8) : 0;
-  const std::string filter = way > 0 ? case_filter.substr(0, way) : case_filter;
+  const size_t mode = case_filter.starts_with("network/") ? case_filter.find('/', 8) : 0;
+  const std::string filter = mode > 0 ? case_filter.substr(0, mode) : case_filter;
   return gate::locate_failure(guilty, good, filter, backend)
       .value_or(gate::Location{.details = {"the case passed when it was run again"}});
 }
 
-}  // namespace lockstep::cli
+}  // namespace lockstep::hunt

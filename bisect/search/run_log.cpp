@@ -1,8 +1,8 @@
-#include "bisect/search/runs.hpp"
+#include "bisect/search/run_log.hpp"
 
 namespace lockstep::bisect {
 
-void Runs::add(const Run& run) {
+void RunLog::add(const Measurement& run) {
   runs_.push_back(run);
   Tally& tally = tallies_[run.step.commit];
   tally.tried = true;
@@ -18,22 +18,29 @@ void Runs::add(const Run& run) {
   build_seconds_ += run.build_seconds;
 }
 
-double Runs::build_cost() const {
+double RunLog::build_cost() const {
   if (builds_ == 0 || run_seconds_ <= 0) return 0;
   return (build_seconds_ / builds_) / (run_seconds_ / values_);
 }
 
-std::optional<Step> Runs::pending() const {
+bool RunLog::were_cheap_since(int time) const {
+  constexpr double cheap_seconds = 10;
+  double seconds = 0;
+  for (; time < size(); ++time) seconds += runs_[time].seconds + runs_[time].build_seconds;
+  return seconds < cheap_seconds;
+}
+
+std::optional<Step> RunLog::pending() const {
   if (runs_.empty()) return std::nullopt;
-  const Run& last = runs_.back();
+  const Measurement& last = runs_.back();
   if (!last.value || !last.step.then) return std::nullopt;
   return Step{*last.step.then, last.step.purpose};
 }
 
-std::optional<Pair> Runs::pair_at(int time, int older, int newer) const {
+std::optional<Pair> RunLog::pair_at(int time, int older, int newer) const {
   if (time == 0) return std::nullopt;
-  const Run& first = runs_[time - 1];
-  const Run& second = runs_[time];
+  const Measurement& first = runs_[time - 1];
+  const Measurement& second = runs_[time];
   if (first.step.then != second.step.commit || !first.value || !second.value) return std::nullopt;
   const std::pair commits(first.step.commit, second.step.commit);
   if (commits == std::pair(older, newer)) return Pair{*first.value, *second.value};
@@ -41,7 +48,7 @@ std::optional<Pair> Runs::pair_at(int time, int older, int newer) const {
   return std::nullopt;
 }
 
-std::vector<Pair> Runs::pairs(int older, int newer) const {
+std::vector<Pair> RunLog::pairs(int older, int newer) const {
   std::vector<Pair> found;
   for (int time = 0; time < size(); ++time) {
     if (const auto pair = pair_at(time, older, newer)) found.push_back(*pair);

@@ -1,13 +1,12 @@
 #pragma once
 
 #include "bisect/bisect.hpp"
-#include "harness/cli/command.hpp"
 #include "harness/gate/locate.hpp"
 
-namespace lockstep::cli {
+namespace lockstep::hunt {
 
 /// The hunts in Lockstep's own repository that need no commands.
-struct BisectPreset {
+struct Preset {
   std::string case_filter;
   std::string accuracy;
   std::string speed;
@@ -15,7 +14,6 @@ struct BisectPreset {
   std::string backend;
   std::string data;
 
-  void declare(Options& options);
   bool chosen() const;
   /// Fills in the commands and the metric.
   void complete(bisect::Request& request);
@@ -23,4 +21,8 @@ struct BisectPreset {
   gate::Location locate(const bisect::Report& report, int culprit) const;
 };
 
-}  // namespace lockstep::cli
+/// Runs the checkout's Lockstep. Exit 2, which includes an internal error, or 3 means that this
+/// commit cannot answer, and not that it is bad.
+std::string run_or_skip(const std::string& arguments);
+
+}  // namespace lockstep::hunt

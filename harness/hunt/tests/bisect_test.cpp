@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "bisect/tests/scratch_repository.hpp"
+#include "harness/hunt/presets.hpp"
 #include "harness/tests/support.hpp"
 
 namespace lockstep {
@@ -43,17 +44,19 @@ TEST_F(BisectCli, NamesTheCommitWithTheKeysThatScriptsRelyOn) {
                                  HasSubstr("0.97 -> 0.72, by -0.25"), HasSubstr("explains 100%")));
 }
 
-TEST_F(BisectCli, NoRegressionIsAnAnswerAndAStaleProgramIsWarnedOf) {
-  const auto json = hunt({"--good", "HEAD~3", "--run", "echo 1"}, 0);
-  EXPECT_EQ(json["verdict"], "no-regression");
-  EXPECT_EQ(json["commit"], nullptr);
-  EXPECT_THAT(outcome.err, HasSubstr("warning: both ends seem to run the same program"));
-  EXPECT_EQ(json["warnings"].size(), 1);
+TEST_F(BisectCli, NoRegressionIsAnAnswerUnlessTheCheckoutsAreNotUsed) {
+  EXPECT_EQ(hunt({"--good", "HEAD~3", "--run", "cat accuracy", "--worse", "higher"}, 0)["verdict"],
+            "no-regression");
+  EXPECT_EQ(hunt({"--good", "HEAD~3", "--run", "echo 1"}, 3)["warnings"].size(), 1);
+  EXPECT_THAT(outcome.err, HasSubstr("warning: the run opens no file of the bad end's checkout"));
 }
 
-TEST_F(BisectCli, AChangeForTheBetterIsNoRegression) {
-  const auto json = hunt({"--good", "HEAD~3", "--run", "cat accuracy", "--worse", "higher"}, 0);
-  EXPECT_EQ(json["verdict"], "no-regression");
+TEST_F(BisectCli, LockstepsOwnTroubleSkipsACommit) {
+  const std::string program(gate::built_program);
+  std::filesystem::create_directories((repo.path() / program).parent_path());
+  repo.commit({{program, "echo 1"}});
+  repo.commit({{program, "echo 2; exit 2"}});
+  EXPECT_EQ(hunt({"--good", "HEAD~1", "--run", hunt::run_or_skip("")}, 3)["untestable"].size(), 1);
 }
 
 TEST_F(BisectCli, TooFewRunsGiveNoVerdict) {

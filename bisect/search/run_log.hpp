@@ -18,7 +18,8 @@ struct Step {
   std::optional<int> then;
 };
 
-struct Run {
+/// What one run of one commit gave.
+struct Measurement {
   Step step;
   std::optional<double> value;
   bool untestable = false;  ///< It has no value, and trying again is of no use.
@@ -27,20 +28,22 @@ struct Run {
 };
 
 /// Every run so far, in order, and what follows from them for the cost of the next.
-class Runs {
+class RunLog {
  public:
-  explicit Runs(int commits) : tallies_(commits) {}
+  explicit RunLog(int commits) : tallies_(commits) {}
 
-  void add(const Run& run);
+  void add(const Measurement& run);
 
   int size() const { return int(runs_.size()); }
-  const Run& operator[](int time) const { return runs_[time]; }
+  const Measurement& operator[](int time) const { return runs_[time]; }
 
   bool tried(int commit) const { return tallies_[commit].tried; }
   /// False once it has been declared untestable, or has given no value several times in a row.
   bool testable(int commit) const { return tallies_[commit].testable; }
   /// How many runs take as long as one build.
   double build_cost() const;
+  /// Whether the builds and runs from `time` on took so little that nobody would miss it.
+  bool were_cheap_since(int time) const;
 
   /// The second half of a pair that has been begun.
   std::optional<Step> pending() const;
@@ -56,7 +59,7 @@ class Runs {
     int misses_in_a_row = 0;
   };
 
-  std::vector<Run> runs_;
+  std::vector<Measurement> runs_;
   std::vector<Tally> tallies_;
   int values_ = 0;
   int builds_ = 0;

@@ -1,0 +1,105 @@
+#include "harness/eval/evaluation.hpp"
+
+#include <algorithm>
+
+#include "engine/io/hdf5.hpp"
+
+namespace lockstep {
+
+void Evaluation::judge(const std::string& data_path, Checklist& list) {
+  const Network& network = checkpoint.network;
+  Item& layers = list.add("model", "sample batch");
+  Item& inputs = list.add("data", "inputs");
+  Item& accuracy = list.add("model", "accuracy");
+  const auto blame = [&](Item& item, const std::string& place, std::string_view why,
+                         std::vector<std::string> details) {
+    item.fail(std::move(details));
+    if (first.empty()) std::tie(first, cause) = std::pair(place, why);
+  };
+  replay = SampleReplay(checkpoint, model.precision).judge(backend, model);
+  // Short of a mismatch, a replay fails only for values that are not finite.
+  const Cause why = replay.mismatch ? replay.mismatch->diagnosis.cause : Cause::non_finite;
+  if (replay.failed()) blame(layers, replay.tensor, to_string(why), replay.details);
+  layers.pass();
+  try {
+    data = load_dataset(
+        network, {checkpoint.data_or(data_path), checkpoint.seed, true, checkpoint.alphabet});
+  } catch (const InputError& error) {
+    // The replay needs no data, so its finding stands.
+    if (!replay.failed()) fail("the sample batch agrees, but: {}", error.what());
+    for (Item* item : {&inputs, &accuracy}) item->cannot_judge({error.what()});
+    return;
+  }
+  data->scaling = checkpoint.scaling;
+  Predictor predictor(backend, network, network.batch, model.precision, model.store);
+  test = predictor.test(*data);
+  const bool finite = test.first_not_finite.empty();
+  const bool fell = accuracy_fell(checkpoint, test);
+  moved = movements(checkpoint, *data);
+  if (moved.empty() && fell && finite && !replay.failed())
+    moved = explain_fall(checkpoint, *data, predictor);
+
+  std::vector<std::string> lines{"the inputs are unlike those that the model was trained on"};
+  for (const Movement& movement : moved) lines.push_back("inputs-differ: " + movement.text);
+  lines.emplace_back("try: compare how the two data sets were prepared");
+  if (!moved.empty()) blame(inputs, moved[0].field, to_string(Cause::inputs_differ), lines);
+  if (!finite) {
+    blame(accuracy, test.first_not_finite, to_string(Cause::non_finite),
+          {test.first_not_finite + " is not finite on some test examples",
+           advice_on_overflow(model.precision)});
+  } else if (fell) {
+    lines = {fmt::format("the accuracy fell from {:.4f} to {:.4f}, which is beyond sampling error",
+                         checkpoint.accuracy, test.accuracy)};
+    if (first.empty())
+      lines.emplace_back("try: compare the labels, and the order and encoding of the inputs");
+    blame(accuracy, "accuracy", "accuracy-fell", lines);
+  }
+  inputs.pass();
+  accuracy.pass();
+  if (!checkpoint.profile.empty()) return;
+  list.add("data", "features").waive("a checkpoint of version 1 has no statistics for each one");
+}
+
+void Evaluation::dump(const std::string& file, const Dataset& examples) {
+  const Network& network = checkpoint.network;
+  const int64_t size = std::min(network.batch, examples.test.size());
+  Batch batch = network.make_batch(size);
+  examples.copy_examples(examples.test, in_order(size), batch);
+  Group root;
+  for (NamedTensor& output :
+       Predictor(backend, network, size, model.precision, model.store).layer_outputs(batch)) {
+    root.order.push_back(output.name);
+    root.tensors[output.name] = std::move(output.tensor);
+  }
+  write_hdf5(file, root);
+}
+
+void Evaluation::add_to(Json& document) const {
+  document["environment"]["backends"][backend.name()] = backend.describe();
+  document.update({{"network", checkpoint.network.name},
+                   {"backend", backend.name()},
+                   {"dtype", model.precision.name()},
+                   {"saved_on", checkpoint.saved_on},
+                   {"saved_dtype", checkpoint.precision.name()},
+                   {"saved_accuracy", checkpoint.accuracy},
+                   {"accuracy", data ? Json(test.accuracy) : Json()},
+                   {"first", first.empty() ? Json() : Json(first)},
+                   {"cause", first.empty() ? Json() : Json(cause)},
+                   {"moved", Json::array()}});
+  if (data) document["data"] = data->source;
+  for (const auto& [field, index, kind, text] : moved) {
+    document["moved"].push_back({{"field", field},
+                                 {"index", index < 0 ? Json() : Json(index)},
+                                 {"kind", movement_names[size_t(kind)]},
+                                 {"text", text}});
+  }
+}
+
+FileKind layer_dump_file() {
+  return {"a dump of layers", [](const std::filesystem::path& file) {
+            const Group root = read_hdf5(file);
+            return root.attributes.empty() && root.groups.empty() && root.tensors.contains("input");
+          }};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,49 @@
+#include "harness/eval/training.hpp"
+
+#include <chrono>
+#include <cmath>
+
+#include "engine/base/file.hpp"
+
+namespace lockstep {
+
+void Training::run(Item& item, Json& document) const {
+  document["environment"]["backends"][trainer.backend().name()] = trainer.backend().describe();
+  document.update({{"network", trainer.network().name},
+                   {"backend", trainer.backend().name()},
+                   {"dtype", trainer.precision().name()},
+                   {"data", trainer.data().source},
+                   {"seed", trainer.seed()},
+                   {"parameters", trainer.stored_values()},
+                   {"epochs", Json::array()}});
+  // A name that still finds the data from another folder. Nothing will find a pipe's again.
+  std::string place = data_path;
+  if (!place.empty())
+    place = is_stream(place) ? "a pipe" : std::filesystem::weakly_canonical(place);
+  for (int64_t number = trainer.epochs_done() + 1; number <= last_epoch; ++number) {
+    const std::string title = fmt::format("epoch {}", number);
+    const auto start = std::chrono::steady_clock::now();
+    const double loss = trainer.train_epoch(
+        [&](int64_t step) { progress(title, step, trainer.steps_per_epoch()); });
+    const TestResult test = trainer.test();
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    on_epoch({number, loss, test.accuracy, time.count(), trainer.skipped_steps()});
+    document["epochs"].push_back({{"epoch", number},
+                                  {"loss", loss},
+                                  {"accuracy", test.accuracy},
+                                  {"seconds", time.count()},
+                                  {"skipped_steps", trainer.skipped_steps()}});
+    document["accuracy"] = test.accuracy;
+    // The loss comes before the last update, so the model itself is looked at too.
+    Checkpoint checkpoint = trainer.checkpoint();
+    if (!std::isfinite(loss) || !checkpoint.finite() || !test.first_not_finite.empty()) {
+      item.fail(
+          {"the loss or the model is no longer finite", advice_on_overflow(trainer.precision())});
+      return;
+    }
+    if (!save_file.empty()) trainer.save(save_file, std::move(checkpoint), test, place);
+  }
+  item.pass();
+}
+
+}  // namespace lockstep
