@@ -108,6 +108,7 @@ class Driver {
         .commit = report_.range.commits[step.commit].short_hash(),
         .suspects_left = left.empty() ? suspects : std::min(effective_count(left), suspects),
         .suspects = suspects};
+    if (hunt_.rechecking()) progress.suspects_left = 1;
     return runner_.perform(step, progress.run, [&](std::string_view activity) {
       progress.activity = activity;
       if (listener_.progress) listener_.progress(progress);

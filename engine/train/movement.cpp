@@ -173,31 +173,68 @@ class FeatureJudge {
 /// The token whose share has moved most clearly, if any has. An example's tokens may go together,
 /// so only whole examples count as trials.
 std::vector<Movement> token_movement(const FieldProfile& saved, const Network& network,
-                                     const Split& split, size_t field, bool by_label) {
-  const Tensor& then = by_label ? saved.tokens_by_label : saved.tokens;
-  if (then.values.empty()) return {};
+                                     const Split& split, size_t field) {
+  const Tensor& then = saved.tokens;
   const std::vector<int64_t> examples = profiled_examples(split);
-  const Tensor now = token_shares(network, split, field, examples, by_label);
-  const double least = network.data == "text" ? least_effect_in_text : least_effect;
+  const Tensor now = token_shares(network, split, field, examples, false);
+  const bool is_text = network.data == "text";
   double worst = std::log(2 * double(then.count()) / false_movement);
-  int64_t at = -1;
+  int64_t token = -1;
   for (int64_t i = 0; i < then.count(); ++i) {
     const double size =
         surprise({then[i], double(saved.examples)}, {now[i], double(examples.size())});
-    if (size <= worst || std::abs(effect(then[i], now[i])) < least) continue;
+    if (size <= worst) continue;
+    if (std::abs(effect(then[i], now[i])) < (is_text ? least_effect_in_text : least_effect))
+      continue;
     worst = size;
-    at = i;
+    token = i;
   }
-  if (at < 0) return {};
+  if (token < 0) return {};
   const std::string& name = network.fields[field].name;
-  const int64_t token = by_label ? at / network.classes : at;
-  const std::string label = by_label ? fmt::format(" with label {}", at % network.classes) : "";
   return {{name, token, MovementKind::tokens,
-           fmt::format("the tokens of '{}' {}{}: {}{} makes up {:.1f}% of them, against {:.1f}% in "
-                       "training",
-                       name, by_label ? "go with other labels" : "have other frequencies",
-                       network.data == "text" ? "" : ", as if renumbered", token, label,
-                       100 * now[at], 100 * then[at])}};
+           fmt::format("the tokens of '{}' have other frequencies{}: {} makes up {:.1f}% of them, "
+                       "against {:.1f}% in training",
+                       name, is_text ? "" : ", as if renumbered", token, 100 * now[token],
+                       100 * then[token])}};
+}
+
+/// Whether a field's tokens tell much less of the labels than they did. That shows a renumbering
+/// among tokens that are equally common.
+bool lost_its_meaning(const FieldProfile& saved, const Network& network, const Split& split,
+                      size_t field) {
+  const Tensor& table = saved.tokens_by_label;
+  if (table.values.empty()) return false;
+  std::vector<double> prior(network.classes);
+  for (int64_t i = 0; i < table.count(); ++i) prior[i % network.classes] += table[i];
+  // How much likelier the token made the label in training.
+  const auto lift = [&](int64_t token, int64_t label) {
+    return saved.tokens[token] > 0 ? table(token, label) / saved.tokens[token] - prior[label] : 0;
+  };
+  const int64_t width = element_count(network.fields[field].shape);
+  double then = 0;
+  for (int64_t i = 0; i < table.count(); ++i)
+    then += table[i] * lift(i / network.classes, i % network.classes);
+  // The table fits its own examples better than any others, by up to one sighting of each token.
+  const auto seen =
+      std::ranges::count_if(saved.tokens.values, [](double share) { return share > 0; });
+  then -= double(seen) / double(saved.examples * width);
+
+  const auto size = double(split.size());
+  double now = 0;
+  double squares = 0;
+  for (int64_t example = 0; example < split.size(); ++example) {
+    double mean = 0;
+    for (int64_t i = 0; i < width; ++i) {
+      mean += lift(int64_t(split.fields[field][example * width + i]),
+                   int64_t(split.fields[labels_field][example])) /
+              double(width);
+    }
+    now += mean / size;
+    squares += mean * mean / size;
+  }
+  const double error =
+      std::sqrt(std::max(0.0, squares - now * now) * (1 / size + 1 / double(saved.examples)));
+  return then > 0 && now < 0.75 * then && now < then - 3 * error;
 }
 
 /// The accuracy of a few test examples after one feature is negated or two are swapped.
@@ -279,7 +316,7 @@ std::vector<Movement> movements(const Profile& profile, const Network& network,
     const auto saved = profile.find(field.name);
     if (saved == profile.end() || !fits(saved->second, field, network)) continue;
     const std::vector<Movement> moved =
-        field.below > 0 ? token_movement(saved->second, network, split, i, false)
+        field.below > 0 ? token_movement(saved->second, network, split, i)
                         : FeatureJudge(saved->second, field, split.fields[i], examples).movements();
     all.insert(all.end(), moved.begin(), moved.end());
   }
@@ -311,11 +348,17 @@ std::vector<Movement> explain_fall(const Checkpoint& checkpoint, const Dataset& 
   std::vector<Movement> found = repairs_that_work(checkpoint, data, predictor);
   if (!found.empty()) return found;
   for (size_t i = 0; i < checkpoint.network.fields.size(); ++i) {
-    const auto saved = checkpoint.profile.find(checkpoint.network.fields[i].name);
-    if (saved == checkpoint.profile.end()) continue;
-    const std::vector<Movement> moved =
-        token_movement(saved->second, checkpoint.network, data.test, i, true);
-    found.insert(found.end(), moved.begin(), moved.end());
+    const std::string& name = checkpoint.network.fields[i].name;
+    const auto saved = checkpoint.profile.find(name);
+    if (saved == checkpoint.profile.end() ||
+        !lost_its_meaning(saved->second, checkpoint.network, data.test, i))
+      continue;
+    found.push_back(
+        {.field = name,
+         .kind = MovementKind::tokens,
+         .text = fmt::format(
+             "the tokens of '{}' go with other labels, as if they or the labels were renumbered",
+             name)});
   }
   return found;
 }

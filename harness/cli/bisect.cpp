@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 
 #include "bisect/wording.hpp"
@@ -21,12 +22,10 @@ bisect::Listener listener_for(Console& console) {
 void print_hunt(const hunt::Result& result, const Checklist& list, Console& console) {
   const bisect::Report& report = result.report;
   const bisect::Findings& findings = report.findings;
-  for (const bisect::Culprit& culprit : findings.culprits) {
-    auto [title, details] = describe(culprit, report);
-    if (result.locations.contains(culprit.commit)) {
-      const std::vector<std::string>& more = result.locations.at(culprit.commit).details;
-      details.insert(details.end(), more.begin(), more.end());
-    }
+  for (size_t i = 0; i < findings.culprits.size(); ++i) {
+    auto [title, details] = describe(findings.culprits[i], report);
+    if (!result.locations.empty())
+      std::ranges::copy(result.locations[i].details, std::back_inserter(details));
     console.verdict("FOUND", title, details);
   }
   if (findings.verdict == bisect::Verdict::no_regression) {

@@ -39,6 +39,7 @@ void Preset::complete(bisect::Request& request) {
   const fs::path top = bisect::Repository(request.repository).top();
   require(gate::is_lockstep_checkout(top),
           "{}: this is not a checkout of Lockstep, so it needs --run", top.string());
+  runs_elsewhere = !request.launcher.empty();
   if (backend.empty()) backend = busy.empty() ? "cpu" : timed_backend_names().back();
   require(busy.empty() || backend != "cpu", "--busy needs a device: give --backend cuda or opencl");
   if (!data.empty()) data = fs::absolute(data);
@@ -80,6 +81,8 @@ void Preset::complete(bisect::Request& request) {
 }
 
 gate::Location Preset::locate(const bisect::Report& report, int culprit) const {
+  if (runs_elsewhere)
+    return {.details = {"to name the layer, bisect this commit on a node, without --launcher"}};
   const gate::Program good = program_in(report.checkout(report.range.good));
   const gate::Program parent =
       program_in(report.checkout(report.range.history.parents(culprit)[0]));

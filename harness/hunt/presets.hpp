@@ -13,6 +13,7 @@ struct Preset {
   std::string busy;
   std::string backend;
   std::string data;
+  bool runs_elsewhere = false;  ///< Through a launcher.
 
   bool chosen() const;
   /// Fills in the commands and the metric.

@@ -7,8 +7,8 @@ namespace lockstep::hunt {
 
 struct Result {
   bisect::Report report;
-  /// Where in a network each culprit's change is, if that is known.
-  std::map<int, gate::Location> locations;
+  /// Where in a network each culprit's change is. Empty without a preset.
+  std::vector<gate::Location> locations;
 
   void add_to(Json& document) const;
 };

@@ -12,22 +12,22 @@ namespace {
 
 using enum Activity::Kind;
 
-/// opencl, with each row of relu replaced by a fault that is given the device.
+/// opencl, with each kernel of relu replaced by a fault that is given the device.
 class FaultyDevice final : public Backend, public DeviceClock {
  public:
   using DeviceFault = std::function<void(Backend&, const Call&, const Arguments&, const Plan&)>;
 
   FaultyDevice(std::unique_ptr<Backend> device, const DeviceFault& fault)
       : Backend("opencl"), device_(std::move(device)) {
-    for (Kernel row : device_->kernels()) {
-      if (fault && row.op == "relu") {
-        row.prepare = [this, fault, prepare = row.prepare](const Call& call) -> Prepared {
+    for (Kernel each : device_->kernels()) {
+      if (fault && each.op == "relu") {
+        each.prepare = [this, fault, prepare = each.prepare](const Call& call) -> Prepared {
           return Plan{[=, this, correct = std::get<Plan>(prepare(call))](const Arguments& a) {
             fault(*device_, call, a, correct);
           }};
         };
       }
-      add_kernels({row});
+      add_kernels({each});
     }
   }
 
@@ -74,6 +74,12 @@ class Util : public testing::Test {
                                2);
   }
 
+  std::string finding_for(const FaultyDevice::DeviceFault& fault,
+                          std::chrono::milliseconds delay = {}, double min_busy = 0) {
+    const std::vector<IdleFinding> findings = find_idleness(measure(fault, delay), min_busy);
+    return findings.size() == 1 ? findings[0].line() : "not one finding";
+  }
+
   Target target_;
 };
 
@@ -87,35 +93,25 @@ TEST_F(Util, ACleanStepCopiesOnlyItsBatch) {
 }
 
 TEST_F(Util, NamesAnOpThatRunsOnTheHost) {
-  const Utilisation use =
-      measure([](Backend& device, const Call& call, const Arguments& a, const Plan&) {
-        const Outputs y = evaluate(call, {device.read(a.inputs[0], call.inputs[0])});
-        device.upload(y[0].tensor(DType::f32).encode(), a.outputs[0]);
-      });
-  const std::vector<IdleFinding> findings = find_idleness(use, 0);
-  ASSERT_EQ(findings.size(), 1);
-  EXPECT_EQ(findings[0].cause, IdleCause::host_fallback);
-  EXPECT_EQ(findings[0].text, "layer relu1 (relu) on opencl/map runs on the host");
+  const auto fault = [](Backend& device, const Call& call, const Arguments& a, const Plan&) {
+    const Outputs y = evaluate(call, {device.read(a.inputs[0], call.inputs[0])});
+    device.upload(y[0].tensor(DType::f32).encode(), a.outputs[0]);
+  };
+  EXPECT_EQ(finding_for(fault), "host-fallback: layer relu1 (relu) on opencl/map runs on the host");
 }
 
 TEST_F(Util, NamesACopyInEveryStep) {
-  const Utilisation use =
-      measure([](Backend& device, const Call& call, const Arguments& a, const Plan& correct) {
-        correct.run(a);
-        device.read(a.outputs[0], call.outputs[0]);
-      });
-  const std::vector<IdleFinding> findings = find_idleness(use, 0);
-  ASSERT_EQ(findings.size(), 1);
-  EXPECT_EQ(findings[0].cause, IdleCause::copies);
-  EXPECT_THAT(findings[0].text,
-              HasSubstr("layer relu1 (relu) on opencl/map copies 1024 bytes from"));
+  const auto fault = [](Backend& device, const Call& call, const Arguments& a,
+                        const Plan& correct) {
+    correct.run(a);
+    device.read(a.outputs[0], call.outputs[0]);
+  };
+  EXPECT_THAT(finding_for(fault),
+              HasSubstr("copies: layer relu1 (relu) on opencl/map copies 1024 bytes from"));
 }
 
 TEST_F(Util, NamesAStarvedInput) {
-  const std::vector<IdleFinding> findings =
-      find_idleness(measure({}, std::chrono::milliseconds(400)), 0.9);
-  ASSERT_EQ(findings.size(), 1);
-  EXPECT_EQ(findings[0].cause, IdleCause::data);
+  EXPECT_THAT(finding_for({}, std::chrono::milliseconds(400), 0.9), HasSubstr("data: "));
 }
 
 TEST_F(Util, FailsBelowTheMinimumAndWritesATrace) {
@@ -156,12 +152,12 @@ TEST(Timeline, OverlappingKernelsCountOnce) {
   EXPECT_THAT(idle_seconds(timeline, {false, true}), testing::ElementsAre(0.5, 0.25, 2, 1.75));
 }
 
-TEST(Plan, RecordsTheRowsThatAgreeAndHoldsLaterRunsToThem) {
-  plant([](std::vector<Kernel>& rows) {
+TEST(Plan, RecordsTheKernelsThatAgreeAndHoldsLaterRunsToThem) {
+  plant([](std::vector<Kernel>& kernels) {
     const auto idle = [](const Call&) -> Prepared {
       return Plan{[](const Arguments& a) { a.out(0)[0] = 1e9; }};
     };
-    rows.push_back({"conv2d", "planted/idle", idle});
+    kernels.push_back({"conv2d", "planted/idle", idle});
   });
   const Scratch scratch;
   write_examples(scratch, "train", 8);
