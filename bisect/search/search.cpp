@@ -82,7 +82,8 @@ std::optional<Step> Search::measure_ends() {
   }
   const bool cheap =
       scrutiny.minds_rare_runs && pairs.size() < cheap_pairs && runs_->were_cheap_since(0);
-  if (odds_are_against_gap && !hint && !cheap) return end(Ending::no_gap);
+  seen_enough_ = odds_are_against_gap && !hint;
+  if (seen_enough_ && !cheap) return end(Ending::no_gap);
   return pair_of(plan_.good, plan_.bad, Purpose::ends);
 }
 

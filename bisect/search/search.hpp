@@ -57,6 +57,8 @@ class Search {
   std::optional<Ending> ending() const { return ending_; }
   bool comparable(int commit) const { return belief_.comparable(commit); }
   bool gap_settled() const { return gap_settled_; }
+  /// The ends are as good as cleared, and it goes on only because their runs are cheap.
+  bool has_seen_enough() const { return seen_enough_ && !gap_settled_; }
   /// Meaningful once the gap is settled.
   Worse worse() const { return sign_ > 0 ? Worse::higher : Worse::lower; }
   /// The commits that hold 99% of the probability, likeliest first.
@@ -81,6 +83,7 @@ class Search {
   Posterior posterior_;
   double sign_;
   bool gap_settled_ = false;
+  bool seen_enough_ = false;
   bool odds_were_against_gap_ = false;
   std::optional<Ending> ending_;
   /// By suspect and parent, the product of the bets that the suspect is the worse of the two.

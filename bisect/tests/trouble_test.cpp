@@ -123,6 +123,7 @@ TEST_F(Trouble, GivesNoAllClearIfAnEndFailsAfterGivingItsValue) {
 
 TEST_F(Trouble, GivesNoAllClearUnlessTheCommandUsesEachCheckout) {
   repo.commit({{"notes", "more"}});
+  request.max_runs = 70;  // enough, although such cheap runs would go on
   for (const char* launcher : {"", "env"}) {
     request.launcher = launcher;
     request.run = R"(cat "$LOCKSTEP_GOOD_CHECKOUT/value")";

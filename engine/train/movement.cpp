@@ -135,7 +135,7 @@ class FeatureJudge {
                       to_string(now), to_string(then))};
     };
     const auto fits_after = [&](double gain, double offset) {
-      return std::isfinite(gain) && misfit(found, feature, gain, offset) <= limit_;
+      return std::isnormal(gain) && misfit(found, feature, gain, offset) <= limit_;
     };
     for (const int64_t other : others) {
       if (misfit(found, other) > limit_) continue;
@@ -152,7 +152,10 @@ class FeatureJudge {
     }
     // The mean tells the factor better than the deviation does, where it is the larger.
     const double size = std::hypot(now.mean, now.deviation) / std::hypot(then.mean, then.deviation);
-    for (const double scale : {size, -size}) {
+    // A feature of few values fits only the exact factor, which its largest one gives.
+    const double by_largest =
+        std::ranges::max(found.means) / saved_.means(feature, std::ssize(quantile_shares) - 1);
+    for (const double scale : {size, -size, by_largest}) {
       if (!fits_after(1 / scale, 0)) continue;
       return said(MovementKind::scale, fmt::format("is scaled by {:.3g}", scale));
     }

@@ -101,7 +101,8 @@ FeatureValues values_of_feature(const IdxArray& array, const FeatureLayout& layo
       squares += (at(element) - mean) * (at(element) - mean);
     }
     values.deviations[i] = std::sqrt(squares / double(layout.elements));
-    values.overall.mean += mean / count;
+    // A running mean keeps a constant exact.
+    values.overall.mean += (mean - values.overall.mean) / double(i + 1);
   }
   double variance = 0;
   for (size_t i = 0; i < examples.size(); ++i) {

@@ -149,7 +149,7 @@ TEST_F(Checkpoints, NoOutputReplacesAnotherKindOfFile) {
   expect_error(lockstep({"eval", saved, "--json", scratch / "./saved.h5"}),
                "--json would overwrite it");
   expect_error(lockstep({"train", "xor", "--save", scratch / "new", "--json", scratch / "new"}),
-               "--json would overwrite it");
+               "name the same file");
   expect_error(train({"--save", network}), "not a checkpoint");
   expect_error(run({"train", scratch.write("twin.toml", small_network)}, {"--save", saved}),
                "another network (net)");
