@@ -45,4 +45,9 @@ build() {
   cmake --build --preset default --parallel "$(nproc)" --target "$@"
 }
 
-install_for_building() { install_missing "${build_packages[@]}" "$@"; }
+install_for_building() {
+  install_missing "${build_packages[@]}" "$@"
+  # For its header, which Debian 12 lacks. Everything else builds without it.
+  ci/onnxruntime >/dev/null ||
+    echo "Going on without ONNX Runtime's header; docs/building.md has other sources." >&2
+}

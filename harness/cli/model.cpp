@@ -1,82 +1,74 @@
 #include <algorithm>
 #include <charconv>
-#include <cmath>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "engine/base/text.hpp"
-#include "harness/cli/catalog_options.hpp"
-#include "harness/cli/model_output.hpp"
+#include "harness/cli/worker_options.hpp"
+#include "harness/onnx/model_report.hpp"
 
 namespace lockstep::cli {
 namespace {
 
-using model::ModelReport;
-using model::NodeResult;
-using model::Run;
-
-/// JSON has no NaN or infinity, so those are written as text.
-Json number(double value) {
-  return std::isfinite(value) ? Json(value) : Json(fmt::format("{}", value));
+void print_nodes(Console& console, const model::BackendRun& run) {
+  console.line("      {:<10} {:>8} {:>9} {:>6}  node", "", "own", "inherited", "used");
+  for (const model::NodeResult& result : run.nodes) {
+    console.line("      {:<10} {:>8.1e} {:>9.1e} {:>5.0f}%  {}", result.status(), result.own,
+                 result.inherited, 100 * result.grade.used, result.node->title());
+  }
 }
 
-void add_grade(Json& entry, const model::Grade& grade) {
-  entry["used"] = number(grade.used);
-  if (!grade.failure) return;
-  entry["tensor"] = grade.failure->tensor;
-  entry["cause"] = to_string(grade.failure->cause);
-  entry["details"] = grade.failure->details;
-  add_error_map(entry, grade.failure->map);
+void print_run(Console& console, const model::BackendRun& run, bool all_nodes) {
+  std::map<std::string_view, int64_t> counts;
+  std::map<std::string_view, std::set<std::string>> ops;
+  double used = 0;
+  for (const model::NodeResult& result : run.nodes) {
+    ++counts[result.status()];
+    ops[result.status()].insert(result.node->op);
+    if (!result.failed()) used = std::max(used, result.grade.used);
+  }
+  std::string summary = run.finished
+                            ? fmt::format("the outputs are {:.2g} from the oracle's", run.drift)
+                            : "no outputs";
+  if (run.has_envelope) summary += fmt::format(", {:.3g} of their envelope", run.outputs.used);
+  if (!run.nodes.empty()) {
+    summary =
+        fmt::format("{} passed, {} failed; at most {:.0f}% of a tolerance used; {}",
+                    model::count_of(counts["pass"], "node"), counts["fail"], 100 * used, summary);
+  }
+  console.line("  {:<7} {}", run.backend, summary);
+  for (const std::string& note : run.notes) console.line("          {}", note);
+  for (const auto& [status, words] : {std::pair("declined", "declined"),
+                                      {"not-judged", "without a finite number"},
+                                      {"borrowed", "on kernels borrowed from cpu"},
+                                      {"host", "on the host instead"}}) {
+    if (counts[status] == 0) continue;
+    console.line("          {} {}: {}", model::count_of(counts[status], "node"), words,
+                 join({ops[status].begin(), ops[status].end()}));
+  }
+  if (all_nodes && !run.nodes.empty()) print_nodes(console, run);
 }
 
-Json json_of(const Run& run) {
-  Json entry{
-      {"backend", run.backend},
-      {"data", run.data},
-      {"status", run.failed()           ? "fail"
-                 : run.refusals.empty() ? "pass"
-                                        : "declined"},
-      {"notes", run.notes},
-      {"outputs",
-       {{"error", run.finished ? number(run.drift) : Json()}, {"envelope", run.has_envelope}}},
-      {"nodes", Json::array()}};
-  add_grade(entry["outputs"], run.outputs);
-  for (const NodeResult& result : run.nodes) {
-    Json node{{"name", result.node->name},
-              {"op", result.node->op},
-              {"outputs", result.node->outputs},
-              {"status", status_of(result)},
-              {"kernels", result.kernels},
-              {"own", number(result.own)},
-              {"inherited", number(result.inherited)}};
-    add_grade(node, result.grade);
-    entry["nodes"].push_back(std::move(node));
+void print_model(Console& console, const model::ModelReport& report, const Checklist& list,
+                 bool all_nodes) {
+  std::vector<Paragraph> failures;
+  for (const auto* run : failed_runs(report)) failures.push_back(describe_failure(*run));
+  const Paragraph first = failures.empty() ? Paragraph() : failures[0];
+  const model::Model& checked = *report.model;
+  console.conclude(list,
+                   {fmt::format("{}: {}, opset {}", checked.file.string(),
+                                model::count_of(std::ssize(checked.nodes), "node"), checked.opset),
+                    first.headline, first.details});
+  for (size_t i = 1; i < failures.size(); ++i) {
+    console.verdict(failures[i].label, failures[i].headline, failures[i].details);
   }
-  return entry;
-}
-
-void add_to_json(Json& document, const ModelReport& report) {
-  for (const model::BackendState& backend : report.backends) {
-    document["environment"]["backends"][backend.name] =
-        backend.unavailable.empty() ? Json(backend.description)
-                                    : Json{{"unavailable", backend.unavailable}};
+  for (const std::string& warning : report.warnings) console.warning(warning);
+  for (const auto& [name, contents] : report.data) {
+    console.line("{}: {}", name, contents);
+    for (const model::BackendRun& run : report.runs) {
+      if (run.data == name) print_run(console, run, all_nodes);
+    }
   }
-  if (const Run* run = report.first_failed()) {
-    document["first"] = first_finding(*run).tensor;
-    document["cause"] = to_string(first_finding(*run).cause);
-  }
-  std::set<std::string> ops;
-  document["refusals"] = Json::array();
-  for (const auto& [op, reason, nodes] : report.refusals) {
-    ops.insert(op);
-    document["refusals"].push_back({{"op", op}, {"reason", reason}, {"nodes", nodes}});
-  }
-  document["unsupported"] = ops;
-  document["opset"] = report.model->opset;
-  document["gaps"] = report.gaps;
-  document["warnings"] = report.warnings;
-  document["runs"] = Json::array();
-  for (const Run& run : report.runs) document["runs"].push_back(json_of(run));
+  console.list_waived(list);
 }
 
 std::pair<std::string, std::string> split_setting(const std::string& option,
@@ -97,6 +89,7 @@ struct ModelCommand {
   std::string provider;
   std::vector<std::string> provider_options;
   PluginOptions plugins;
+  WorkerOptions workers;
   bool all_nodes = false;
 
   model::ModelCheck settings() const {
@@ -104,7 +97,9 @@ struct ModelCommand {
                             .backends = backends,
                             .inputs = inputs,
                             .seed = uint32_t(seed.value_or(0)),
-                            .tf32 = !precision.empty()};
+                            .tf32 = !precision.empty(),
+                            .plugins = plugins.libraries};
+    if (workers.jobs != 0) check.patience = workers.pool().patience;
     for (const std::string& dimension : dimensions) {
       const auto [name, text] = split_setting("--dim", dimension);
       const char* end = text.data() + text.size();
@@ -122,19 +117,12 @@ struct ModelCommand {
     return check;
   }
 
-  Exit run(Console& console, Json& document) const {
-    document["first"] = nullptr;
-    document["cause"] = nullptr;
-    document["unsupported"] = Json::array();
+  void run(Console& console, Json& document, Checklist& list) const {
+    add_to_json(document, model::ModelReport(), list);  // so that an error leaves the same keys
     plugins.load(console);
-    const ModelReport report =
-        model::check_model(settings(), [&](std::string_view what, int64_t done, int64_t total) {
-          console.progress(what, done, total);
-        });
-    print_report(console, report, all_nodes);
-    add_to_json(document, report);
-    if (report.first_failed()) return Exit::mismatch;
-    return report.refusals.empty() && report.gaps.empty() ? Exit::good : Exit::no_verdict;
+    const model::ModelReport report = model::check_model(settings(), list, progress_on(console));
+    print_model(console, report, list, all_nodes);
+    add_to_json(document, report, list);
   }
 };
 
@@ -150,6 +138,10 @@ Action define_model(Options& options) {
   options.text("--precision", command->precision, "Allow for products in TF32", {"tf32"});
   options.text("--provider", command->provider, "ONNX Runtime's execution provider (default: CPU)");
   options.texts("--provider-option", command->provider_options, "KEY=VALUE, for that provider");
+  options.real("--stall", command->workers.stall, 0.1, 1e7,
+               "Seconds without progress after which a backend has hung (default: 30)");
+  options.number("--jobs", command->workers.jobs, 0,
+                 "0 runs the kernels in this process, for a debugger");
   options.flag("--nodes", command->all_nodes, "Print every node's own and inherited error");
   return action_of(command);
 }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "engine/oracle/lanes.hpp"
+#include "harness/compare/envelope.hpp"
 
 namespace lockstep {
 namespace {
@@ -15,7 +16,6 @@ namespace {
 constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double underflow = 0x1p-126;  // a kernel may flush results below this to zero
 constexpr double element_limit = 4;
-constexpr double envelope_limit = 6;
 // What tensor cores lose, in f32 roundoffs of a sum's scale. See docs/tolerances.md.
 constexpr double tf32_operands = 0x1p15;
 constexpr double truncation_per_product = 0.1;

@@ -19,29 +19,9 @@ namespace {
 constexpr uint32_t noisy_runs = 16;
 
 void add_noise(Expected& output, DType stored, bool tf32, Random& random) {
-  const double amplitude = std::sqrt(3.0) * unit_roundoff(DType::f32);  // for a variance of 1
-  const uint32_t salt = random.word();
-  const DTypeInfo& type = info(stored);
-  constexpr int64_t batch = 256;
-  std::array<double, batch> values;
-  std::array<double, batch> draws;
-  for (int64_t first = 0; first < output.count(); first += batch) {
-    const std::span elements(&output[first], std::min(batch, output.count() - first));
-    std::ranges::transform(elements, values.begin(), &Approx::value);
-    // Equal results get equal noise, as they get equal rounding errors from a real kernel.
-    draws_by_value({values.data(), elements.size()}, salt, draws);
-    if (type.bytes == 2) type.round({values.data(), elements.size()});
-    for (size_t i = 0; i < elements.size(); ++i) {
-      Approx& element = elements[i];
-      if (tf32) element = on_tensor_cores(element, true);
-      // Noise of f32's size would seldom survive a rounding to 16 bits, which may go either way.
-      const bool rounds = type.bytes == 2 && (element.variance > 0 || values[i] != element.value);
-      if (element.variance == 0 && !rounds) continue;
-      const double reach =
-          amplitude * std::sqrt(element.variance) + (rounds ? 2 * type.half_ulp(element.value) : 0);
-      element.value += reach * draws[i];
-    }
-  }
+  const Noise noise{.stored = stored, .tf32 = tf32, .rounded_afterwards = true};
+  const std::vector<double> values = noise.added_to(output, random.word());
+  for (int64_t i = 0; i < output.count(); ++i) output[i].value = values[i];
   // A tie may rightly go either way.
   for (int64_t i = 0; i < std::ssize(output.tied_with); ++i) {
     if (output.tied_with[i] != i && random.below(2) == 0) {
@@ -50,35 +30,82 @@ void add_noise(Expected& output, DType stored, bool tf32, Random& random) {
   }
 }
 
-/// Until they are finished, the envelopes' elements hold mean squared deviations.
-void add_deviations(OracleRuns& oracle, const std::vector<Snapshot>& noisy) {
-  oracle.envelopes.resize(noisy.size());
-  for (size_t pass = 0; pass < noisy.size(); ++pass) {
-    oracle.envelopes[pass].resize(noisy[pass].tensors.size());
-    for (size_t t = 0; t < noisy[pass].tensors.size(); ++t) {
-      const Tensor& exact = oracle.clean[pass].tensors[t].tensor;
-      std::vector<double>& squares = oracle.envelopes[pass][t].elements;
-      squares.resize(exact.count());
-      for (int64_t i = 0; i < exact.count(); ++i) {
-        const double deviation = noisy[pass].tensors[t].tensor[i] - exact[i];
-        squares[i] += deviation * deviation / noisy_runs;
-      }
-    }
-  }
-}
-
-void finish(Envelope& envelope, const Shape& shape) {
-  std::vector<double>& squares = envelope.elements;
-  envelope.whole = std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0));
-  const size_t length = shape.empty() ? 1 : shape.back();
-  for (size_t first = 0; first < squares.size(); first += length) {
-    const std::span<double> row(&squares[first], length);
-    const double mean = std::accumulate(row.begin(), row.end(), 0.0) / double(length);
-    for (double& element : row) element = std::sqrt(std::max(element, mean));
+void add_deviations(std::vector<Spread>& spreads, const Snapshot& clean, const Snapshot& noisy) {
+  std::vector<double> deviations;
+  for (size_t t = 0; t < noisy.tensors.size(); ++t) {
+    const std::vector<double>& exact = clean.tensors[t].tensor.values;
+    if (t == spreads.size()) spreads.emplace_back(exact.size(), noisy_runs);
+    deviations.resize(exact.size());
+    std::ranges::transform(noisy.tensors[t].tensor.values, exact, deviations.begin(), std::minus());
+    spreads[t].add(deviations);
   }
 }
 
 }  // namespace
+
+std::vector<double> Noise::added_to(const Expected& clean, uint32_t salt) const {
+  const double amplitude = std::sqrt(3.0) * roundoff;  // for a variance of 1
+  const DTypeInfo& type = info(stored);
+  std::vector<double> values(clean.count());
+  std::array<double, 256> draws;
+  for (size_t first = 0; first < values.size(); first += draws.size()) {
+    const std::span batch(&values[first], std::min(draws.size(), values.size() - first));
+    const std::span elements(&clean.values[first], batch.size());
+    std::ranges::transform(elements, batch.begin(), &Approx::value);
+    // Equal results get equal noise, as they get equal rounding errors from a real kernel.
+    draws_by_value(batch, salt, draws);
+    if (type.bytes == 2) type.round(batch);
+    for (size_t i = 0; i < batch.size(); ++i) {
+      const Approx element = tf32 ? on_tensor_cores(elements[i], true) : elements[i];
+      const double scale = std::max(std::sqrt(element.variance),
+                                    regime == Regime::correlated ? element.bound / 4 : 0);
+      // Noise of f32's size would seldom survive a rounding to 16 bits, which may go either way.
+      const bool rounds =
+          type.bytes == 2 && (batch[i] != element.value || (rounded_afterwards && scale > 0));
+      const double reach = amplitude * scale + (rounds ? 2 * type.half_ulp(element.value) : 0);
+      batch[i] = scale == 0 && !rounds ? element.value : element.value + reach * draws[i];
+    }
+  }
+  return values;
+}
+
+void Spread::add(std::span<const double> deviations) {
+  ++runs_;
+  for (size_t i = 0; i < squares_.size(); ++i) {
+    squares_[i] += deviations[i] * deviations[i] / planned_;
+    if (deviations[i] == 0) always_moved_[i] = false;
+  }
+}
+
+Envelope Spread::finish(size_t row_length, double most_lent) && {
+  for (double& square : squares_) square *= double(planned_) / runs_;
+  const double whole = std::sqrt(std::accumulate(squares_.begin(), squares_.end(), 0.0));
+  for (size_t first = 0; first < squares_.size(); first += row_length) {
+    const std::span<double> row(&squares_[first], row_length);
+    const double mean = std::accumulate(row.begin(), row.end(), 0.0) / double(row_length);
+    for (size_t i = 0; i < row_length; ++i) {
+      const double most = always_moved_[first + i] ? most_lent * most_lent * row[i] : mean;
+      row[i] = std::sqrt(std::max(row[i], std::min(mean, most)));
+    }
+  }
+  return {std::move(squares_), whole};
+}
+
+void make_noisy_runs(uint32_t runs, const std::function<std::function<void()>(uint32_t)>& run) {
+  // Only a few at once, since each holds its own tensors.
+  const auto at_once = size_t(std::min(thread_count(), 4));
+  const auto run_on_a_share = [&run, threads = thread_count() / int(at_once)](uint32_t seed) {
+    const ThreadCount share(threads);
+    return run(seed);
+  };
+  std::deque<std::future<std::function<void()>>> running;
+  for (uint32_t started = 0; started < runs || !running.empty(); running.pop_front()) {
+    while (started < runs && running.size() < at_once) {
+      running.push_back(std::async(std::launch::async, run_on_a_share, started++));
+    }
+    running.front().get()();
+  }
+}
 
 std::optional<std::string> first_different(const Snapshot& a, const Snapshot& b) {
   for (size_t t = 0; t < a.tensors.size(); ++t) {
@@ -88,29 +115,24 @@ std::optional<std::string> first_different(const Snapshot& a, const Snapshot& b)
 }
 
 OracleRuns run_oracle(const std::function<std::vector<Snapshot>(Backend&)>& run, bool tf32) {
-  // Only a few at once, since each holds every tensor of every pass.
-  const auto at_once = size_t(std::min(thread_count(), 4));
-  const int threads_each = thread_count() / int(at_once);
-  const auto run_with_noise = [&](uint32_t seed) {
-    const ThreadCount share(threads_each);
+  ReferenceBackend reference;
+  OracleRuns oracle{.clean = run(reference)};
+  std::vector<std::vector<Spread>> spreads(oracle.clean.size());
+  make_noisy_runs(noisy_runs, [&](uint32_t seed) {
     Random random(seed, stream_named("noise"));
     ReferenceBackend backend(
         [&](Expected& output, DType stored) { add_noise(output, stored, tf32, random); });
-    return run(backend);
-  };
-  ReferenceBackend reference;
-  OracleRuns oracle{.clean = run(reference)};
-
-  std::deque<std::future<std::vector<Snapshot>>> running;
-  for (uint32_t started = 0; started < noisy_runs || !running.empty(); running.pop_front()) {
-    while (started < noisy_runs && running.size() < at_once) {
-      running.push_back(std::async(std::launch::async, run_with_noise, started++));
-    }
-    add_deviations(oracle, running.front().get());
-  }
-  for (size_t pass = 0; pass < oracle.clean.size(); ++pass) {
-    for (size_t t = 0; t < oracle.clean[pass].tensors.size(); ++t) {
-      finish(oracle.envelopes[pass][t], oracle.clean[pass].tensors[t].tensor.shape);
+    return [&, noisy = run(backend)] {
+      for (size_t p = 0; p < noisy.size(); ++p)
+        add_deviations(spreads[p], oracle.clean[p], noisy[p]);
+    };
+  });
+  oracle.envelopes.resize(spreads.size());
+  for (size_t pass = 0; pass < spreads.size(); ++pass) {
+    for (size_t t = 0; t < spreads[pass].size(); ++t) {
+      const Shape& shape = oracle.clean[pass].tensors[t].tensor.shape;
+      oracle.envelopes[pass].push_back(
+          std::move(spreads[pass][t]).finish(shape.empty() ? 1 : shape.back()));
     }
   }
   return oracle;

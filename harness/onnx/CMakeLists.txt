@@ -1,16 +1,31 @@
 lockstep_library(TEPID USES tensors run FOLDERS ops)
 
+if(LOCKSTEP_TESTS)
+  add_dependencies(harness_tests lockstep troubled)
+endif()
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(fuzz)
+endif()
+
+# Any header from version 1.15 on will do. The library itself is loaded at run time.
+file(GLOB installed $ENV{XDG_CACHE_HOME}/lockstep/onnxruntime-* $ENV{HOME}/.cache/lockstep/onnxruntime-*)
+cmake_path(SET beside_library NORMALIZE "$ENV{LOCKSTEP_ONNXRUNTIME}/../..")
+find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h NO_CACHE
+  HINTS ${installed} $ENV{LOCKSTEP_ONNXRUNTIME} ${beside_library} $ENV{CONDA_PREFIX}
+  PATH_SUFFIXES include onnxruntime include/onnxruntime include/onnxruntime/core/session)
+if(NOT ONNXRUNTIME_INCLUDE_DIR)
+  message(NOTICE "`model --backend onnxruntime` is left out: ci/onnxruntime installs its header.")
+  return()
+endif()
+
 # It carries its own libstdc++, which leaves ONNX Runtime free to load the one that it was built for.
 # A sanitizer's runtime would load the system's first.
 add_executable(lockstep-onnxruntime runner/main.cpp)
 target_include_directories(lockstep-onnxruntime PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(lockstep-onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
 target_compile_options(lockstep-onnxruntime PRIVATE -O0 -fno-sanitize=all)
 target_link_options(lockstep-onnxruntime PRIVATE -static-libstdc++ -static-libgcc -fno-sanitize=all)
 target_link_libraries(lockstep-onnxruntime PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(lockstep-onnxruntime PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 add_dependencies(lockstep_modules lockstep-onnxruntime)
-
-if(PROJECT_IS_TOP_LEVEL)
-  add_subdirectory(fuzz)
-endif()

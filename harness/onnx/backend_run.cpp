@@ -5,84 +5,60 @@
 namespace lockstep::model {
 namespace {
 
-/// The row that a network would get.
-std::pair<const Kernel*, Plan> choose_kernel(const Backend& backend, const Call& call, bool tf32) {
-  std::string reason = "it has no such op";
-  for (const bool wants_tf32 : {tf32, false}) {
-    for (const Kernel& kernel : backend.kernels()) {
-      if (kernel.op != call.op || kernel.numerics.tf32 != wants_tf32) continue;
-      Prepared prepared = backend.prepare(kernel, call);
-      if (auto* plan = std::get_if<Plan>(&prepared)) return {&kernel, std::move(*plan)};
-      reason = std::get<Declined>(prepared).reason;
-    }
-  }
-  fail<Unsupported>("{} has no kernel for {}: {}", backend.name(), call.op, reason);
-}
-
-std::vector<Value> execute(Backend& backend, const Plan& plan, const Call& call,
-                           const std::vector<Value>& values) {
-  std::vector<Buffer> buffers;
-  const auto upload = [&](std::span<const std::byte> bytes) {
-    buffers.push_back(backend.allocate(bytes.size()));
-    backend.upload(bytes, buffers.back().get());
-    return buffers.back().get();
-  };
-  // A NaN in every real type, so that an element that is never written shows.
-  const auto unwritten = [&](size_t size) { return upload(std::vector(size, std::byte{0xFF})); };
-  std::vector<void*> inputs;
-  std::vector<void*> outputs;
-  inputs.reserve(values.size());
-  for (const Value& value : values) {
-    inputs.push_back(upload(std::as_bytes(std::span<const char>(to_onnx("", value).bytes))));
-  }
-  outputs.reserve(call.outputs.size());
-  for (const TensorType& type : call.outputs) outputs.push_back(unwritten(type.bytes()));
-  plan.run({inputs, outputs, plan.workspace_bytes > 0 ? unwritten(plan.workspace_bytes) : nullptr});
-  backend.synchronize();
-
-  std::vector<Value> results;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const TensorType& type = call.outputs[i];
-    results.push_back(
-        real_value(element_type_of(type.dtype), type.shape, backend.read(outputs[i], type).values));
-  }
-  return results;
+const std::string& named_output(const Node& node) {
+  const auto named = std::ranges::find_if_not(node.outputs, &std::string::empty);
+  return named == node.outputs.end() ? node.name : *named;
 }
 
 /// Runs one node's calls on a backend, and judges each.
 class JudgedMachine final : public Machine {
  public:
-  JudgedMachine(Backend& backend, bool tf32, const NodeOracle& oracle, NodeResult& result)
-      : backend_(backend), tf32_(tf32), oracle_(oracle), result_(result) {}
+  JudgedMachine(BackendHost& host, bool tf32, const NodeOracle& oracle, NodeResult& result)
+      : host_(host), tf32_(tf32), oracle_(oracle), result_(result) {}
 
   std::vector<Value> run(const Call& call, const std::vector<Value>& inputs) override {
     // The oracle goes first, since kernels trust their indices.
     const auto step = oracle_.step(calls_++, call, inputs);
-    const auto [kernel, plan] = choose_kernel(backend_, call, tf32_);
-    result_.placement = Placement::backend;
-    result_.kernels.push_back(fmt::format("{} on {}", call.op, kernel->path));
-    std::vector<Value> outputs = execute(backend_, plan, call, inputs);
+    const ChosenKernel kernel = host_.choose(call, result_.node->name, tf32_);
+    result_.placement =
+        std::min(result_.placement, kernel.borrowed ? Placement::borrowed : Placement::backend);
+    result_.kernels.push_back(fmt::format("{} on {}", call.op, kernel.path));
+    std::vector<std::string> encoded;
+    encoded.reserve(inputs.size());
+    for (const Value& value : inputs) encoded.push_back(to_onnx("", value).bytes);
+    const CallOutcome outcome = host_.run(encoded);
 
-    Grade& grade = result_.grade;
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const bool passed_so_far = !grade.failure;
-      grade.compare(named_output(*result_.node), step->expected[i], step->regime, outputs[i],
-                    kernel->numerics);
-      if (!passed_so_far || !grade.failure) continue;
-      grade.failure->details.push_back(fmt::format("that is '{}' of {} on {}",
-                                                   find_op(call.op).outputs[i].name,
-                                                   to_string(call), kernel->path));
+    std::vector<Value> outputs;
+    for (const Stored& stored : outcome.outputs) outputs = judge(*step, kernel, stored);
+    result_.vouches |= !kernel.borrowed && std::ranges::any_of(outputs, has_numbers);
+    std::optional<Finding>& failure = result_.grade.failure;
+    for (const std::string& fault : outcome.faults) {
+      if (!failure) failure = {named_output(*result_.node)};
+      failure->details.push_back(fmt::format("{} ({} on {})", fault, to_string(call), kernel.path));
     }
     return outputs;
   }
 
-  static const std::string& named_output(const Node& node) {
-    const auto named = std::ranges::find_if_not(node.outputs, &std::string::empty);
-    return named == node.outputs.end() ? node.name : *named;
+ private:
+  std::vector<Value> judge(const Step& step, const ChosenKernel& kernel, const Stored& stored) {
+    Grade& grade = result_.grade;
+    std::vector<Value> outputs;
+    for (size_t i = 0; i < stored.size(); ++i) {
+      const TensorType& type = step.call.outputs[i];
+      outputs.push_back(real_value(element_type_of(type.dtype), type.shape,
+                                   Tensor::decode(type, stored[i].data()).values));
+      const bool passed_so_far = !grade.failure;
+      grade.compare(named_output(*result_.node), step.expected[i], step.regime, outputs[i],
+                    kernel.numerics);
+      if (!passed_so_far || !grade.failure) continue;
+      grade.failure->details.push_back(fmt::format("that is '{}' of {} on {}",
+                                                   find_op(step.call.op).outputs[i].name,
+                                                   to_string(step.call), kernel.path));
+    }
+    return outputs;
   }
 
- private:
-  Backend& backend_;
+  BackendHost& host_;
   bool tf32_;
   const NodeOracle& oracle_;
   NodeResult& result_;
@@ -98,7 +74,7 @@ std::vector<Value> stand_ins(const NodeOracle& oracle) {
 
 }  // namespace
 
-Values judge_nodes(const Baseline& baseline, const NodeJudge& judge, Run& run,
+Values judge_nodes(const Baseline& baseline, const NodeJudge& judge, BackendRun& run,
                    const Progress& progress) {
   const Model& model = baseline.model;
   Values values = baseline.inputs;
@@ -112,6 +88,12 @@ Values judge_nodes(const Baseline& baseline, const NodeJudge& judge, Run& run,
       const NodeOracle local(model, node, inputs);
       outputs = judge(inputs, local, result);
       result.measure(outputs, local, baseline.trace);
+    } catch (const CrashOrHang& error) {
+      // It replaces a wrong value from an earlier call, since it is why the run ends here.
+      result.grade.failure = {named_output(node), Cause::missing, error.details};
+      run.nodes.push_back(std::move(result));
+      run.ended_its_worker = true;
+      return {};
     } catch (const std::runtime_error& error) {
       // The oracle got through this node, so it is the backend's values that it cannot take.
       add_refusal(
@@ -125,6 +107,9 @@ Values judge_nodes(const Baseline& baseline, const NodeJudge& judge, Run& run,
           outputs[i] && overflows(outputs[i], baseline.trace.at(node.outputs[i]), ElementType::f64);
       if (overflowed) run.notes.push_back("NaN or infinity first appears in " + node.title());
     }
+    result.lost_numbers = !node.fixed && std::ranges::any_of(outputs, [](const Value& y) {
+      return y && y.count() > 0 && !has_numbers(y);
+    });
     run.nodes.push_back(std::move(result));
     store_outputs(node, outputs, values);
     for (const std::string& name : node.last_uses) values.erase(name);
@@ -132,24 +117,29 @@ Values judge_nodes(const Baseline& baseline, const NodeJudge& judge, Run& run,
   return values;
 }
 
-Run run_on_backend(const Baseline& baseline, Backend& backend, const Progress& progress) {
-  Run run{.backend = backend.name(), .data = baseline.data};
+BackendRun run_on_backend(const Baseline& baseline, const std::string& backend, BackendHost& host,
+                          const Progress& progress) {
+  BackendRun run{.backend = backend, .data = baseline.data};
   const auto judge = [&](const std::vector<Value>& inputs, const NodeOracle& local,
                          NodeResult& result) {
     const Node& node = *result.node;
     try {
-      JudgedMachine machine(backend, baseline.tf32, local, result);
+      JudgedMachine machine(host, baseline.tf32, local, result);
       return run_node(baseline.model, node, inputs, machine);
-    } catch (const Unsupported& error) {
+    } catch (const Unavailable& error) {
       result.placement = Placement::declined;
-      add_refusal(run.refusals, node, error.what());
+      // Each reason names its call, so an op's first stands for the rest.
+      const auto first = std::ranges::find(run.refusals, node.op, &Refusal::op);
+      add_refusal(run.refusals, node, first == run.refusals.end() ? error.what() : first->reason);
+    } catch (const CrashOrHang&) {
+      throw;
     } catch (const BackendError& error) {
-      result.placement = Placement::backend;
-      result.grade.fail({JudgedMachine::named_output(node), Cause::unknown, {error.what()}});
+      result.grade.fail({named_output(node), Cause::unknown, {error.what()}});
     }
     return stand_ins(local);
   };
   judge_outputs(baseline, judge_nodes(baseline, judge, run, progress), run);
+  for (NodeResult& result : run.nodes) result.vouches &= backend != "ref";  // it is the oracle
   return run;
 }
 

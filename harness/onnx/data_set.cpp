@@ -1,6 +1,9 @@
 #include "harness/onnx/data_set.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 
 #include "engine/base/file.hpp"
@@ -11,6 +14,8 @@ namespace lockstep::model {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::string_view set_prefix = "test_data_set_";
 
 std::vector<fs::path> entries_of(const fs::path& folder, std::string_view prefix,
                                  std::string_view ending) {
@@ -71,7 +76,7 @@ Value fitted(const Model& model, const GraphInput& input, const Value& given,
 }
 
 OnnxTensor read_tensor(const fs::path& file) {
-  require(fs::is_regular_file(file), "{}: it is not a regular file", file.string());
+  require(fs::is_regular_file(file), "{}: not a regular file", file.string());
   const std::string bytes = read_file(file);
   try {
     return decode_onnx_tensor(bytes);
@@ -103,6 +108,46 @@ std::vector<std::string> needed_names(const Model& model) {
   std::vector<std::string> names;
   for (const GraphInput* input : needed_inputs(model)) names.push_back(input->name);
   return names;
+}
+
+bool mentions(const fs::path& entry, std::initializer_list<std::string_view> words) {
+  std::string name = entry.filename();
+  for (char& c : name) c = char(std::tolower(static_cast<unsigned char>(c)));
+  return std::ranges::any_of(words, [&](auto word) { return name.find(word) != name.npos; });
+}
+
+bool holds_tensors(const fs::path& file) {
+  return mentions(file.extension(),
+                  {".pb", ".np", ".safetensors", ".h5", ".hdf5", ".pt", ".mat", ".bin", ".raw"});
+}
+
+/// Beside a model lie its weights too, so there only a name can show that a tensor is a test's.
+bool is_test_data(const fs::path& entry, int depth = 2) {
+  if (!fs::is_directory(entry)) {
+    return (holds_tensors(entry) && mentions(entry, {"output", "expected", "test_data"})) ||
+           (entry.extension() == ".pb" && mentions(entry, {"input"}));
+  }
+  if (mentions(entry, {"test_data"})) return true;
+  return depth > 0 && access(entry.c_str(), R_OK) == 0 &&
+         std::ranges::any_of(entries_of(entry, "", ""),
+                             [&](const fs::path& file) { return is_test_data(file, depth - 1); });
+}
+
+/// A file that a typing mistake keeps out of the run may be the one that would fail it.
+void list_unused_in_set(const fs::path& set, Checklist& list) {
+  for (const fs::path& entry : entries_of(set, "", "")) {
+    const std::string name = entry.filename();
+    if (name.ends_with(".pb") && (name.starts_with("input_") || name.starts_with("output_"))) {
+      continue;
+    }
+    Item& item = list.add("file", set.filename() / name);
+    if (holds_tensors(entry) || fs::is_directory(entry) ||
+        mentions(entry, {"input", "output", "expected"})) {
+      item.cannot_judge({"only input_K.pb and output_K.pb are read; rename it or move it away"});
+    } else {
+      item.waive("not test data");
+    }
+  }
 }
 
 DataSet read_data_set(const Model& model, const fs::path& folder) {
@@ -140,19 +185,35 @@ fs::path model_file(const fs::path& path) {
   return models[0];
 }
 
-std::vector<DataSet> read_test_data(const Model& model, const fs::path& folder) {
+std::vector<DataSet> read_test_data(const Model& model, const fs::path& folder, Checklist& list) {
   std::vector<DataSet> sets;
-  for (const fs::path& entry : entries_of(folder, "test_data_set_", "")) {
-    require(fs::is_directory(entry), "{}: it is not a folder of .pb files", entry.string());
-    sets.push_back(read_data_set(model, entry));
+  for (const fs::path& entry : entries_of(folder, "", "")) {
+    if (entry.filename().string().starts_with(set_prefix)) {
+      require(fs::is_directory(entry), "{}: not a folder of .pb files", entry.string());
+      sets.push_back(read_data_set(model, entry));
+      list_unused_in_set(entry, list);
+    } else if (is_test_data(entry)) {
+      list.add("file", entry.filename())
+          .cannot_judge({"only folders named test_data_set_N are read; put its tensors in one, or "
+                         "name the model's file in place of its folder"});
+    } else if (holds_tensors(entry) && mentions(entry, {"input"})) {
+      list.add("file", entry.filename()).waive("not given as --inputs");
+    }
   }
   return sets;
 }
 
-DataSet read_inputs(const Model& model, const fs::path& dump) {
+void waive_test_data(const fs::path& folder, Checklist& list) {
+  for (const fs::path& set : entries_of(folder, set_prefix, "")) {
+    list.add("data set", set.filename()).waive("--inputs gives other inputs");
+  }
+}
+
+DataSet read_inputs(const Model& model, const fs::path& dump, Checklist& list) {
   const std::vector<DumpTensor> tensors = open_dump(dump).tensors;
   const std::vector<std::string> needed = needed_names(model);
   DataSet data{.name = dump};
+  std::vector<std::string> unused = names_of(tensors);
   for (const GraphInput& input : model.inputs) {
     const auto position = std::ranges::find(needed, input.name) - needed.begin();
     const bool optional = position == std::ssize(needed);
@@ -168,11 +229,14 @@ DataSet read_inputs(const Model& model, const fs::path& dump) {
     if (tensor == tensors.end()) continue;
     require(!tensor->complex, "{}: '{}' is complex", tensor->file, tensor->name);
     affordable_count(tensor->shape);
+    std::erase(unused, tensor->name);
     data.inputs[input.name] =
         fitted(model, input, real_value(ElementType::f64, tensor->shape, tensor->read().values),
                tensor->file);
   }
   require_inputs(model, data.inputs, dump, names_of(tensors));
+  for (const std::string& name : unused)
+    list.add("tensor", name).waive("not an input of the model");
   return data;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "harness/onnx/model.hpp"
+#include "harness/results/checklist.hpp"
 
 namespace lockstep::model {
 
@@ -16,11 +17,14 @@ struct DataSet {
 /// The file itself, or the model in a folder.
 std::filesystem::path model_file(const std::filesystem::path& path);
 
-/// Each `test_data_set_N` in the folder, with its `input_N.pb` and `output_N.pb`.
-std::vector<DataSet> read_test_data(const Model& model, const std::filesystem::path& folder);
+/// Each `test_data_set_N` in the folder, with its `input_N.pb` and `output_N.pb`. What looks like
+/// test data but is not read goes on the list, as not judged.
+std::vector<DataSet> read_test_data(const Model& model, const std::filesystem::path& folder,
+                                    Checklist& list);
+void waive_test_data(const std::filesystem::path& folder, Checklist& list);
 
 /// From any dump that `diff` reads, by name, or by position for `input_N`.
-DataSet read_inputs(const Model& model, const std::filesystem::path& dump);
+DataSet read_inputs(const Model& model, const std::filesystem::path& dump, Checklist& list);
 
 /// `sizes` has those of dynamic dimensions, by name.
 DataSet generate_inputs(const Model& model, const std::map<std::string, int64_t>& sizes,

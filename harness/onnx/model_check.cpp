@@ -1,22 +1,25 @@
 #include "harness/onnx/model_check.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "engine/backends/backends.hpp"
 #include "engine/base/text.hpp"
+#include "engine/plugin/plugin.hpp"
+#include "harness/compare/envelope.hpp"
 #include "harness/onnx/backend_run.hpp"
-#include "harness/run/targets.hpp"
+#include "harness/onnx/model_report.hpp"
 
 namespace lockstep::model {
 namespace {
 
-std::vector<DataSet> data_for(const Model& model, const ModelCheck& check) {
+std::vector<DataSet> data_for(const Model& model, const ModelCheck& check, Checklist& list) {
   std::vector<DataSet> sets;
-  if (!check.inputs.empty()) {
-    sets.push_back(read_inputs(model, check.inputs));
-  } else if (std::filesystem::is_directory(check.path)) {
-    sets = read_test_data(model, check.path);
+  if (!check.inputs.empty()) sets.push_back(read_inputs(model, check.inputs, list));
+  if (std::filesystem::is_directory(check.path)) {
+    if (!sets.empty()) waive_test_data(check.path, list);
+    if (sets.empty()) sets = read_test_data(model, check.path, list);
   }
   require(sets.empty() || check.sizes.empty(), "--dim is only for generated inputs");
   if (sets.empty()) sets.push_back(generate_inputs(model, check.sizes, check.seed));
@@ -29,65 +32,167 @@ std::string contents_of(const DataSet& data) {
   return parts.empty() ? "no inputs" : join(parts);
 }
 
+std::vector<std::string> refusal_lines(const std::vector<Refusal>& refusals) {
+  std::vector<std::string> lines(1);
+  std::set<std::string> ops;
+  for (const auto& [op, reason, nodes] : refusals) {
+    ops.insert(op);
+    lines.push_back(
+        fmt::format("{}: {} ({}{})", op, reason, nodes[0],
+                    nodes.size() > 1 ? fmt::format(" and {} more", nodes.size() - 1) : ""));
+  }
+  lines[0] = "unsupported: " + join({ops.begin(), ops.end()});
+  return lines;
+}
+
 /// Stored outputs do not say what arithmetic made them, and their layout promises only that ONNX's
 /// tests would accept them. Rounding errors within that promise are no failure, though no pass.
-bool is_merely_coarse(const Baseline& baseline, const Values& stored) {
-  for (size_t t = 0; t < baseline.envelopes.size(); ++t) {
-    const auto output = stored.find(baseline.model.outputs[t]);
-    if (output == stored.end()) continue;
-    Grade grade;
-    grade.compare(output->first, baseline.envelopes[t], output->second);
-    if (!grade.failure) continue;
-    if (grade.failure->cause != Cause::precision) return false;
-    for (int64_t i = 0; i < output->second.count(); ++i) {
-      const double expected = baseline.envelopes[t].value.number(i);
-      const ElementPair pair{i, expected, output->second.number(i),
-                             1e-7 + 1e-3 * std::abs(expected)};
-      if (pair.wrong()) return false;
-    }
+bool is_merely_coarse(const Finding& finding, const Value& oracle, const Value& stored) {
+  if (finding.cause != Cause::precision) return false;
+  for (int64_t i = 0; i < stored.count(); ++i) {
+    const double expected = oracle.number(i);
+    const ElementPair pair{i, expected, stored.number(i), 1e-7 + 1e-3 * std::abs(expected)};
+    if (pair.wrong()) return false;
   }
   return true;
 }
 
+/// Whether the data set hands the output's node sizes or bounds, so that its shape is the answer.
+bool asks_for_a_shape(const Model& model, const DataSet& data, const std::string& output) {
+  const auto is_given_integer = [&](const std::string& name) {
+    const auto given = data.inputs.find(name);
+    return given != data.inputs.end() && !given->second.real() && given->second.count() > 0;
+  };
+  return std::ranges::any_of(model.nodes, [&](const Node& node) {
+    return std::ranges::count(node.outputs, output) > 0 &&
+           std::ranges::any_of(node.inputs, is_given_integer);
+  });
+}
+
+/// Gives the reason why nothing has come to an item. An earlier reason stays.
+void explain_if_open(Item& item, const std::string& reason) {
+  if (item.state() == State::not_judged) item.cannot_judge({reason});
+}
+
 class Checker {
  public:
-  Checker(const ModelCheck& check, ModelReport& report, const Progress& progress)
-      : check_(check), report_(report), model_(*report.model), progress_(progress) {
-    open_backends();
-  }
+  Checker(const ModelCheck& check, ModelReport& report, Checklist& list, const Progress& progress)
+      : check_(check), report_(report), list_(list), model_(*report.model), progress_(progress) {}
 
-  void run(const DataSet& data) {
-    report_.data.emplace_back(data.name, contents_of(data));
-    Baseline baseline{model_, data.name, data.inputs, trace(data), {}, check_.tf32};
+  void run(const std::vector<DataSet>& sets) {
+    list_items(sets);
+    for (size_t i = 0; i < backends_.size(); ++i) open(backends_[i], report_.backends[i]);
+    for (const DataSet& data : sets) {
+      if (report_.refusals.empty()) judge_set(data, *sets_.at(data.name));
+    }
     if (!report_.refusals.empty()) return;
-    const auto add_envelopes = [&] {
-      if (!baseline.envelopes.empty()) return;
-      baseline.envelopes =
-          output_envelopes(model_, baseline.inputs, baseline.trace, check_.tf32, progress_);
-      note_wide_envelopes(baseline);
-    };
-    note_nans(baseline);
-    if (!data.stored.empty()) {
-      add_envelopes();
-      judge_stored(baseline, data);
-    } else if (data.name.starts_with("test_data_set_")) {
-      report_.warnings.push_back(data.name + " stores no outputs");
+    for (const Subject& backend : backends_) {
+      explain_if_open(*backend.item, "no kernel of its own gave a finite number for this model");
+      if (!backend.plugin) continue;
+      explain_if_open(*backend.plugin, "no kernel of its own gave a finite number for this model");
     }
-
-    for (const Target& target : targets_) {
-      if (target.backend) add(run_on_backend(baseline, *target.backend, progress_));
-    }
-    BackendState& last = report_.backends.back();
-    if (last.name != onnxruntime || !last.unavailable.empty()) return;
-    try {
-      add(run_on_onnxruntime(baseline, check_.provider, add_envelopes, last.description,
-                             progress_));
-    } catch (const Unavailable& error) {
-      last.unavailable = error.what();
+    for (const auto& [name, item] : outputs_) {
+      explain_if_open(*item, "only the oracle computed it; add a --backend, or store it");
     }
   }
 
  private:
+  /// A backend under test.
+  struct Subject {
+    Item* item;
+    Item* plugin = nullptr;
+    std::optional<BackendHost> host;  ///< While it can run.
+  };
+
+  void list_items(const std::vector<DataSet>& sets) {
+    for (const std::string& name : check_.backends.empty() ? backend_names() : check_.backends) {
+      if (std::ranges::count(report_.backends, name, &BackendState::name) > 0) continue;
+      try {
+        if (name != onnxruntime && !is_backend(name)) open_backend(name);  // for its message
+      } catch (const InputError& error) {
+        fail("{} (for a model there is also {})", error.what(), onnxruntime);
+      }
+      report_.backends.push_back({name});
+      backends_.push_back({&list_.add("backend", name)});
+    }
+    for (const std::string& library : check_.plugins) list_plugin(library);
+    for (const DataSet& data : sets) sets_[data.name] = &list_.add("data set", data.name);
+    for (const std::string& name : model_.outputs) {
+      if (!outputs_.contains(name)) outputs_[name] = &list_.add("output", name);
+    }
+  }
+
+  void list_plugin(const std::string& library) {
+    const LoadedPlugin loaded = load_plugin(library);
+    std::vector<Subject*> own;
+    for (Subject& backend : backends_) {
+      if (std::ranges::count(loaded.backends, backend.item->name) > 0) own.push_back(&backend);
+    }
+    if (!own.empty() && own[0]->plugin) return;  // it is given twice
+    Item& item = list_.add("plug-in", library);
+    for (Subject* backend : own) backend->plugin = &item;
+    if (own.empty()) item.cannot_judge({"given but not run; add --backend " + loaded.backends[0]});
+    // Where an op's name is mistyped, cpu's kernel runs in place of the one that was meant.
+    if (!loaded.warnings.empty()) item.cannot_judge(loaded.warnings);
+  }
+
+  void open(Subject& backend, BackendState& state) {
+    // One call of a kernel is brief, but a provider may compile a whole model for an hour.
+    constexpr double stalls_for_a_model = 120;
+    std::optional<Patience> patience = state.name == "ref" ? std::nullopt : check_.patience;
+    if (patience && state.name == onnxruntime) {
+      patience->max_silence = stalls_for_a_model * patience->stall;
+    }
+    BackendHost& host = backend.host.emplace(patience, progress_);
+    try {
+      if (state.name != onnxruntime) state.description = host.open(state.name);
+    } catch (const Unavailable& error) {
+      note_absence(backend, state, error.what());
+    } catch (const BackendError& error) {
+      const auto* crash = dynamic_cast<const CrashOrHang*>(&error);
+      BackendRun run{.backend = state.name, .data = "no inputs", .ended_its_worker = true};
+      run.outputs.fail({model_.outputs[0], Cause::missing,
+                        crash ? crash->details : std::vector<std::string>{error.what()}});
+      record(std::move(run), backend);
+    }
+  }
+
+  void note_absence(Subject& backend, BackendState& state, const std::string& reason) const {
+    state.unavailable = reason;
+    backend.host.reset();
+    const std::string line = "unavailable: " + reason;
+    check_.backends.empty() ? backend.item->waive(line) : backend.item->cannot_judge({line});
+  }
+
+  void judge_set(const DataSet& data, Item& item) {
+    report_.data.emplace_back(data.name, contents_of(data));
+    Baseline baseline{model_, data.name, data.inputs, trace(data), {}, check_.tf32};
+    if (!report_.refusals.empty()) return;
+    note_nans(baseline);
+    if (!data.stored.empty()) judge_stored(baseline, data, item);
+    for (size_t i = 0; i < backends_.size(); ++i) {
+      std::optional<BackendHost>& host = backends_[i].host;
+      BackendState& state = report_.backends[i];
+      if (!host) continue;
+      try {
+        BackendRun run = state.name != onnxruntime
+                             ? run_on_backend(baseline, state.name, *host, progress_)
+                             : run_on_onnxruntime(
+                                   baseline, check_.provider, *host,
+                                   [&] { add_envelopes(baseline); }, state.description, progress_);
+        record_coverage(run, item);
+        record(std::move(run), backends_[i]);
+      } catch (const Unavailable& error) {
+        note_absence(backends_[i], state, error.what());
+      }
+    }
+    const auto is_empty = [&](const std::string& name) {
+      return look_up(model_, baseline.trace, name).count() == 0;
+    };
+    if (std::ranges::all_of(model_.outputs, is_empty)) item.waive("its outputs are empty");
+    explain_if_open(item, "no node ran on a backend's own kernel, and no stored output was judged");
+  }
+
   Values trace(const DataSet& data) {
     try {
       return trace_oracle(model_, data.inputs, report_.refusals, progress_);
@@ -98,39 +203,82 @@ class Checker {
     }
   }
 
-  void open_backends() {
-    std::vector<std::string> names = check_.backends.empty() ? backend_names() : check_.backends;
-    const bool wants_runtime = std::erase(names, onnxruntime) > 0;
-    try {
-      targets_ = open_targets(names);
-    } catch (const InputError& error) {
-      fail("{} (for a model there is also {})", error.what(), onnxruntime);
+  /// What a run says about its backend and its plug-in.
+  void record(BackendRun run, Subject& backend) {
+    Item& item = *backend.item;
+    for (Item* subject : {&item, backend.plugin}) {
+      if (subject && run.vouches()) subject->pass();
     }
-    for (const Target& target : targets_) {
-      report_.backends.push_back({.name = target.name, .unavailable = target.reason});
-      if (target.backend) report_.backends.back().description = target.backend->describe();
+    if (run.failed()) {
+      Paragraph failure = describe_failure(run);
+      if (backend.plugin) backend.plugin->fail({failure.headline});
+      failure.details.insert(failure.details.begin(), failure.headline);
+      item.fail(failure.details);
     }
-    if (wants_runtime) report_.backends.push_back({.name = std::string(onnxruntime)});
+    if (!run.refusals.empty()) item.cannot_judge(refusal_lines(run.refusals));
+    const auto count = [&](Placement placement) {
+      return std::ranges::count(run.nodes, placement, &NodeResult::placement);
+    };
+    if (run.backend == "ref") {
+      item.waive("the oracle cannot vouch for itself");
+    } else if (count(Placement::backend) == 0 && (check_.backends.empty() || !backend.plugin)) {
+      item.waive("no node of this model is for a kernel of its own");
+    }
+    if (run.ended_its_worker) backend.host.reset();
+    report_.runs.push_back(std::move(run));
   }
 
-  void add(Run run) { report_.runs.push_back(std::move(run)); }
+  /// What a run says about its data set and the model's outputs.
+  void record_coverage(const BackendRun& run, Item& set) {
+    if (run.vouches()) set.pass();
+    if (run.failed()) set.fail({describe_failure(run).headline});
+    // A later node, such as an ArgMax, may turn NaN into numbers that agree.
+    const auto lost = std::ranges::find_if(run.nodes, &NodeResult::lost_numbers);
+    if (lost != run.nodes.end()) {
+      set.cannot_judge(
+          {fmt::format("node {} gives only NaN or infinity on {}, which proves nothing",
+                       lost->node->title(), run.backend),
+           "look at its weights, or give other --inputs"});
+    }
+    const std::set<std::string> spoiled = run.downstream_of(&NodeResult::failed);
+    const std::set<std::string> vouched = run.downstream_of(&NodeResult::vouches);
+    for (const auto& [name, item] : outputs_) {
+      if (spoiled.contains(name) || run.wrong_outputs.contains(name)) {
+        item->fail({describe_failure(run).headline});
+      }
+      if (vouched.contains(name)) item->pass();
+      if (run.backend == "ref" || !run.finished) continue;
+      item->waive("no kernel under test has a part in it");
+    }
+  }
 
-  /// NaN matches NaN, so inputs that are outside a model's domain would let anything pass.
   void note_nans(const Baseline& baseline) {
-    int64_t elements = 0;
-    int64_t nans = 0;
-    for (const std::string& name : model_.outputs) {
-      const Value output = look_up(model_, baseline.trace, name);
-      elements += output.count();
-      for (int64_t i = 0; i < output.count(); ++i) nans += std::isnan(output.number(i)) ? 1 : 0;
+    for (const auto& [name, item] : outputs_) {
+      const Value y = look_up(model_, baseline.trace, name);
+      if (y.count() == 0) item->waive("empty");
+      const int64_t nans = !y.real() ? 0 : std::ranges::count_if(*y.floats, [](double number) {
+        return std::isnan(number);
+      });
+      if (y.count() > 0 && !has_numbers(y)) {
+        item->cannot_judge(
+            {fmt::format("with {}, the oracle gives only NaN or infinity", baseline.data)});
+      } else if (nans > 0) {
+        report_.warnings.push_back(
+            fmt::format("with {}, the oracle's '{}' is NaN in {} of {} elements", baseline.data,
+                        name, nans, y.count()));
+      }
     }
-    if (nans == 0) return;
-    (nans == elements ? report_.gaps : report_.warnings)
-        .push_back(fmt::format("with {}, the oracle's outputs are NaN in {} of {} elements",
-                               baseline.data, nans, elements));
   }
 
-  void note_wide_envelopes(const Baseline& baseline) {
+  void add_envelopes(Baseline& baseline) {
+    if (!baseline.envelopes.empty()) return;
+    baseline.envelopes =
+        output_envelopes(model_, baseline.inputs, baseline.trace, check_.tf32, progress_);
+    if (baseline.envelopes.empty()) {
+      sets_.at(baseline.data)
+          ->cannot_judge(
+              {"rounding errors change the model's shapes, so its outputs have no envelope"});
+    }
     for (size_t t = 0; t < baseline.envelopes.size(); ++t) {
       double variance = 0;
       double squares = 0;
@@ -138,103 +286,91 @@ class Checker {
         variance += element.variance;
         squares += std::isfinite(element.value) ? element.value * element.value : 0;
       }
-      const double width = 6 * unit_roundoff(DType::f32) * std::sqrt(variance / squares);
+      const double width =
+          envelope_limit * unit_roundoff(DType::f32) * std::sqrt(variance / squares);
       if (!(width > 0.1)) continue;
+      const std::string line = fmt::format(
+          "with {}, rounding alone can move '{}' by {:.0f}%, so only its nodes are checked closely",
+          baseline.data, model_.outputs[t], 100 * width);
       const bool hides_anything = width > 0.5 && squares > 0;
-      (hides_anything ? report_.gaps : report_.warnings)
-          .push_back(fmt::format("with {}, rounding alone can move '{}' by {:.0f}%, so only its "
-                                 "nodes are checked closely",
-                                 baseline.data, model_.outputs[t], 100 * width));
+      if (hides_anything) outputs_.at(model_.outputs[t])->cannot_judge({line});
+      if (!hides_anything) report_.warnings.push_back(line);
     }
   }
 
-  void judge_stored(const Baseline& baseline, const DataSet& data) {
+  void judge_stored(Baseline& baseline, const DataSet& data, Item& set) {
+    std::map<std::string, Item*> items;
     Values stored = data.stored;
-    for (const std::string& name : model_.outputs) {
-      const auto output = stored.find(name);
-      if (output == stored.end()) {
-        report_.warnings.push_back(
-            fmt::format("{} does not store the output '{}'", data.name, name));
-      } else if (output->second.type == ElementType::u16 &&
+    for (const auto& [name, output] : outputs_) {
+      items[name] = &list_.add("stored output", data.name + "/" + name);
+      const auto given = stored.find(name);
+      if (given == stored.end()) {
+        items[name]->waive("the data set has none");
+      } else if (given->second.type == ElementType::u16 &&
                  look_up(model_, baseline.trace, name).type == ElementType::bf16) {
         // NumPy has no bf16, so ONNX's own tests store its bits.
-        OnnxTensor bits = to_onnx(name, output->second);
+        OnnxTensor bits = to_onnx(name, given->second);
         bits.type = ElementType::bf16;
-        output->second = to_value(bits);
+        given->second = to_value(bits);
       }
     }
-    Run run{.backend = std::string(stored_outputs), .data = data.name};
+    add_envelopes(baseline);
+    if (baseline.envelopes.empty()) return;
+    BackendRun run{.backend = std::string(stored_outputs), .data = data.name};
     judge_outputs(baseline, stored, run);
-    if (run.outputs.failure && is_merely_coarse(baseline, stored)) {
-      report_.gaps.push_back(fmt::format(
-          "the outputs in {} are too coarse to judge by: within the tolerance of ONNX's tests, but "
-          "{:.2g} from the oracle's, which the model's own rounding cannot explain",
-          data.name, run.drift));
-      return;
+    run.outputs.failure.reset();  // until one that is not merely coarse is found
+    for (const std::string& name : model_.outputs) {
+      if (!stored.contains(name)) continue;
+      const Value oracle = look_up(model_, baseline.trace, name);
+      const auto wrong = run.wrong_outputs.find(name);
+      const std::array concerned{items[name], outputs_.at(name), &set};
+      if (wrong != run.wrong_outputs.end() &&
+          is_merely_coarse(wrong->second, oracle, stored[name])) {
+        items[name]->cannot_judge(
+            {"too coarse to judge by: within the tolerance of ONNX's tests, but further from the "
+             "oracle than the model's own rounding can explain"});
+      } else if (wrong != run.wrong_outputs.end()) {
+        run.outputs.fail(wrong->second);
+        for (Item* item : concerned) item->fail(wrong->second.details);
+      } else if (has_numbers(oracle) ||
+                 (oracle.count() == 0 && asks_for_a_shape(model_, data, name))) {
+        for (Item* item : concerned) item->pass();
+      } else {
+        oracle.count() == 0 ? items[name]->waive("empty")
+                            : items[name]->cannot_judge({"only NaN or infinity"});
+      }
     }
-    add(std::move(run));
+    if (run.failed() || run.wrong_outputs.empty()) report_.runs.push_back(std::move(run));
   }
 
   const ModelCheck& check_;
   ModelReport& report_;
+  Checklist& list_;
   const Model& model_;
   const Progress& progress_;
-  std::vector<Target> targets_;
+  std::vector<Subject> backends_;  ///< In the order of the report's.
+  std::map<std::string, Item*> sets_;
+  std::map<std::string, Item*> outputs_;
 };
-
-/// Adds what single backends could not run, each reason once.
-void add_declined(ModelReport& report) {
-  for (const Run& run : report.runs) {
-    for (const Refusal& refusal : run.refusals) {
-      const auto same = [&](const Refusal& known) {
-        return known.op == refusal.op && known.reason == refusal.reason;
-      };
-      if (std::ranges::none_of(report.refusals, same)) report.refusals.push_back(refusal);
-    }
-  }
-}
-
-/// A pass needs every backend that was named, and something that could have failed.
-void add_gaps(const ModelCheck& check, ModelReport& report) {
-  for (const BackendState& backend : report.backends) {
-    if (backend.unavailable.empty() || check.backends.empty()) continue;
-    report.gaps.push_back(fmt::format("{} is unavailable: {}", backend.name, backend.unavailable));
-  }
-  const auto is_evidence = [&](const Run& run) {
-    if (run.backend == "ref" && check.backends.empty()) return false;
-    return run.has_envelope ||
-           std::ranges::count(run.nodes, Placement::backend, &NodeResult::placement) > 0;
-  };
-  if (report.gaps.empty() && report.refusals.empty() && !report.first_failed() &&
-      std::ranges::none_of(report.runs, is_evidence)) {
-    report.gaps.emplace_back("no node runs on a backend, and there are no stored outputs");
-  }
-}
 
 }  // namespace
 
-const Run* ModelReport::first_failed() const {
-  // A guilty node says more than an output that is wrong.
-  auto run = std::ranges::find_if(runs, &Run::first_guilty);
-  if (run == runs.end()) run = std::ranges::find_if(runs, &Run::failed);
-  return run == runs.end() ? nullptr : &*run;
-}
-
-ModelReport check_model(const ModelCheck& check, const Progress& progress) {
+ModelReport check_model(const ModelCheck& check, Checklist& list, const Progress& progress) {
+  serve_if_worker();
   ModelReport report{.model = std::make_unique<const Model>(read_model(model_file(check.path)))};
   report.refusals = refusals_of(*report.model);
-  if (!report.refusals.empty()) return report;
-
-  const std::vector<DataSet> sets = data_for(*report.model, check);
-  if (!check.inputs.empty() && std::filesystem::exists(check.path / "test_data_set_0")) {
-    report.warnings.emplace_back("the stored outputs are not judged, since --inputs gives others");
+  if (report.refusals.empty()) {
+    Checker(check, report, list, progress).run(data_for(*report.model, check, list));
   }
-  Checker checker(check, report, progress);
-  for (const DataSet& data : sets) {
-    if (report.refusals.empty()) checker.run(data);
+  if (!report.refusals.empty()) {
+    list.add("model", report.model->file).cannot_judge(refusal_lines(report.refusals));
   }
-  add_declined(report);
-  add_gaps(check, report);
+  // The report also lists what single backends could not run, each reason once.
+  for (const BackendRun& run : report.runs) {
+    for (const Refusal& refusal : run.refusals) {
+      if (std::ranges::count(report.refusals, refusal) == 0) report.refusals.push_back(refusal);
+    }
+  }
   return report;
 }
 

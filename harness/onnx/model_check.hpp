@@ -6,9 +6,6 @@
 
 namespace lockstep::model {
 
-/// Stands for the backend in the run that judges a data set's own outputs.
-constexpr std::string_view stored_outputs = "stored";
-
 struct ModelCheck {
   std::filesystem::path path;
   /// If there are none, it takes each of the engine's that is available.
@@ -18,6 +15,8 @@ struct ModelCheck {
   uint32_t seed = 0;
   bool tf32 = false;
   Provider provider;
+  std::vector<std::string> plugins;  ///< Libraries that have been loaded.
+  std::optional<Patience> patience;  ///< Without it, backends run in this process.
 };
 
 struct BackendState {
@@ -32,16 +31,12 @@ struct ModelReport {
   /// For each set of inputs, its name and what it holds.
   std::vector<std::pair<std::string, std::string>> data;
   std::vector<BackendState> backends;
-  std::vector<Run> runs;
+  std::vector<BackendRun> runs;
   std::vector<Refusal> refusals;
-  /// Why the lack of a failure is not a pass, if it is not.
-  std::vector<std::string> gaps;
   std::vector<std::string> warnings;
-
-  /// Null if none failed.
-  const Run* first_failed() const;
 };
 
-ModelReport check_model(const ModelCheck& check, const Progress& progress);
+/// Adds each backend, plug-in, data set, stored output and output to the list, and judges it.
+ModelReport check_model(const ModelCheck& check, Checklist& list, const Progress& progress);
 
 }  // namespace lockstep::model

@@ -141,13 +141,13 @@ GraphInput input_from(const onnx::ValueInfoProto& proto) {
 
 void read_into(Model& model, std::string bytes) {
   require(!bytes.starts_with("version https://git-lfs"),
-          "it is a Git LFS pointer; fetch the model with `git lfs pull`");
+          "the file is a Git LFS pointer; fetch the model with `git lfs pull`");
   Parser parser;
   auto& proto = parser.parse<onnx::ModelProto>(bytes, "an ONNX model");
   std::string().swap(bytes);
-  require(proto.has_graph(), "it is not an ONNX model: it has no graph");
+  require(proto.has_graph(), "not an ONNX model: it has no graph");
   // The opsets come after the graph, so a file that is cut between them still parses.
-  require(proto.opset_import_size() > 0, "it names no opset, so it may be truncated");
+  require(proto.opset_import_size() > 0, "the file names no opset, so it may be truncated");
   for (const auto& opset : proto.opset_import()) {
     if (is_own_domain(opset.domain())) model.opset = opset.version();
   }
@@ -172,9 +172,9 @@ void read_into(Model& model, std::string bytes) {
 
 Model read_model(const fs::path& file) {
   require(fs::exists(file), "{}: there is no such file", file.string());
-  require(fs::is_regular_file(file), "{}: it is not a regular file", file.string());
-  require(fs::file_size(file) < size_t{1} << 31,
-          "{}: it is not an ONNX model, which cannot exceed 2 GB", file.string());
+  require(fs::is_regular_file(file), "{}: not a regular file", file.string());
+  require(fs::file_size(file) < size_t{1} << 31, "{}: not an ONNX model, which cannot exceed 2 GB",
+          file.string());
   Model model{.file = file};
   std::string bytes = read_file(file);
   try {

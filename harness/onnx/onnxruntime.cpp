@@ -5,7 +5,6 @@
 #include <set>
 
 #include "engine/backends/backends.hpp"
-#include "engine/base/process.hpp"
 #include "engine/base/temporary_folder.hpp"
 #include "engine/base/text.hpp"
 #include "engine/core/machine.hpp"
@@ -32,30 +31,22 @@ std::vector<std::string> library_candidates() {
   return candidates;
 }
 
-/// Throws BackendError if it fails or crashes while running, and Unavailable if it cannot load.
-runner::Reply exchange(runner::Request request, const Progress& progress) {
-  using runner::Archive;
-  const TemporaryFolder folder;
-  Termination end;
-  std::string message;
-  runner::Reply reply;
-  try {
-    Archive(folder.path() / "request", Archive::writing).transfer(request);
-    request = {};
-    const auto output = File::in_memory();
-    const auto errors = File::in_memory();
-    end = run_process({.arguments = {library_folder() / "lockstep-onnxruntime", folder.path()},
-                       .on_wait = [&] { progress("runs of onnxruntime", 0, 1); }},
-                      output, errors);
-    message = output.read(2000);
-    if (message.empty()) message = "it " + failure_in(end, errors);
-    if (end.succeeded()) Archive(folder.path() / "reply", Archive::reading).transfer(reply);
-  } catch (const std::runtime_error& error) {
-    throw Unavailable(error.what());
+/// Throws BackendError if it fails, crashes or hangs, and Unavailable if it cannot load.
+runner::Reply exchange(runner::Request request, BackendHost& host) {
+  const fs::path program = library_folder() / "lockstep-onnxruntime";
+  if (!fs::exists(program)) {
+    fail<Unavailable>(
+        "Lockstep was built without ONNX Runtime's header, onnxruntime_c_api.h; "
+        "run ci/onnxruntime, which installs it, and build again");
   }
-  if (end.code == runner::cannot_load) throw Unavailable(message);
-  if (!end.succeeded()) throw BackendError(message);
-  return reply;
+  const TemporaryFolder folder;
+  const fs::path file = fs::absolute(folder.path() / "message");
+  require(runner::save(std::move(request), file), "cannot write {}", file.string());
+  const auto [code, message] = host.run_program({program, file});
+  if (code == runner::cannot_load) throw Unavailable(message);
+  if (code != 0 && code != runner::cannot_reply) throw BackendError(message);
+  require(code == 0, "cannot write {}", file.string());
+  return runner::load<runner::Reply>(file);
 }
 
 runner::Request request_for(const Baseline& baseline, const Provider& provider, bool exposed) {
@@ -70,7 +61,7 @@ runner::Request request_for(const Baseline& baseline, const Provider& provider, 
     request.option_values.push_back(value);
   }
   for (const auto& [name, value] : baseline.inputs) {
-    request.inputs.push_back({name, int64_t(value.type), value.shape, to_onnx(name, value).bytes});
+    request.inputs.add(name, int(value.type), value.shape, to_onnx(name, value).bytes);
   }
   std::set<std::string> outputs(model.outputs.begin(), model.outputs.end());
   for (const Node& node : model.nodes) {
@@ -81,8 +72,11 @@ runner::Request request_for(const Baseline& baseline, const Provider& provider, 
   return request;
 }
 
-Value value_of(runner::WireTensor tensor) {
-  return to_value({tensor.name, ElementType(tensor.type), tensor.shape, std::move(tensor.bytes)});
+/// Takes its bytes out of the reply.
+Value take_output(runner::Reply& reply, const std::string& name) {
+  runner::Tensors& all = reply.outputs;
+  const auto i = std::ranges::lower_bound(all.names, name) - all.names.begin();
+  return to_value({name, ElementType(all.types.at(i)), all.shapes[i], std::move(all.bytes[i])});
 }
 
 bool is_chosen(const std::string& used, const Provider& chosen) {
@@ -132,9 +126,7 @@ std::vector<size_t> maybe_unrounded(const Node& node, const std::vector<Value>& 
 
 /// Returns the graph's outputs.
 Values judge_exposed(const Baseline& baseline, const Provider& provider, runner::Reply& reply,
-                     Run& run, const Progress& progress) {
-  std::map<std::string, runner::WireTensor*> tensors;
-  for (runner::WireTensor& tensor : reply.outputs) tensors[tensor.name] = &tensor;
+                     BackendRun& run, const Progress& progress) {
   std::map<std::string, std::string> providers;
   for (size_t i = 0; i < reply.kernels.size(); ++i) {
     providers[reply.kernels[i]] = reply.providers[i];
@@ -153,9 +145,10 @@ Values judge_exposed(const Baseline& baseline, const Provider& provider, runner:
 
     std::vector<Value> outputs(node.outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
-      if (!node.outputs[i].empty()) outputs[i] = value_of(std::move(*tensors.at(node.outputs[i])));
+      if (!node.outputs[i].empty()) outputs[i] = take_output(reply, node.outputs[i]);
       if (node.op != "Constant") computed.insert(node.outputs[i]);
     }
+    result.vouches = !elsewhere && std::ranges::any_of(outputs, has_numbers);
     const bool tf32 = baseline.tf32;
     result.grade =
         grade_of(node, local.expectations(tf32), outputs, tf32, !is_chosen("CPU", provider));
@@ -177,7 +170,7 @@ Values judge_exposed(const Baseline& baseline, const Provider& provider, runner:
 
 /// Why an output is wrong although no node is.
 std::string blame_for_outputs(const Baseline& baseline, const Values& exposed_outputs) {
-  Run exposed;
+  BackendRun exposed;
   judge_outputs(baseline, exposed_outputs, exposed);
   return exposed.outputs.failure
              ? "every node passes and it differs without optimisations too, so the model magnifies "
@@ -187,22 +180,23 @@ std::string blame_for_outputs(const Baseline& baseline, const Values& exposed_ou
 
 }  // namespace
 
-Run run_on_onnxruntime(const Baseline& baseline, const Provider& provider,
-                       const std::function<void()>& add_envelopes,
-                       std::map<std::string, std::string>& description, const Progress& progress) {
-  Run run{.backend = std::string(onnxruntime), .data = baseline.data};
+BackendRun run_on_onnxruntime(const Baseline& baseline, const Provider& provider, BackendHost& host,
+                              const std::function<void()>& add_envelopes,
+                              std::map<std::string, std::string>& description,
+                              const Progress& progress) {
+  BackendRun run{.backend = std::string(onnxruntime), .data = baseline.data};
   try {
-    runner::Reply untouched = exchange(request_for(baseline, provider, false), progress);
+    runner::Reply untouched = exchange(request_for(baseline, provider, false), host);
     description = {{"device", provider.name + " provider"}, {"onnxruntime", untouched.version}};
     run.notes.push_back("untouched: " + placement_of(untouched, provider));
     Values exposed_outputs;
     {
-      runner::Reply exposed = exchange(request_for(baseline, provider, true), progress);
+      runner::Reply exposed = exchange(request_for(baseline, provider, true), host);
       run.notes.push_back("exposed: " + placement_of(exposed, provider));
       exposed_outputs = judge_exposed(baseline, provider, exposed, run, progress);
     }
     Values outputs;
-    for (const runner::WireTensor& y : untouched.outputs) outputs[y.name] = value_of(y);
+    for (const std::string& y : untouched.outputs.names) outputs[y] = take_output(untouched, y);
     if (!run.first_guilty()) add_envelopes();
     judge_outputs(baseline, outputs, run);
     if (run.outputs.failure && !run.first_guilty()) {
@@ -210,6 +204,7 @@ Run run_on_onnxruntime(const Baseline& baseline, const Provider& provider,
     }
   } catch (const BackendError& error) {
     run.outputs.fail({baseline.model.outputs[0], Cause::missing, {error.what()}});
+    run.ended_its_worker = dynamic_cast<const CrashOrHang*>(&error) != nullptr;
   }
   return run;
 }

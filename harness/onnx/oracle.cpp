@@ -4,12 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <deque>
-#include <future>
-#include <numeric>
 #include <set>
 
-#include "engine/core/machine.hpp"
 #include "engine/core/random.hpp"
 #include "harness/compare/correlation.hpp"
 #include "harness/compare/envelope.hpp"
@@ -18,6 +14,11 @@ namespace lockstep::model {
 namespace {
 
 constexpr uint32_t noisy_runs = 8;
+
+bool rounds_once(const std::string& op) {
+  return op == "add" || op == "subtract" || op == "multiply" || op == "scale";
+}
+bool only_narrows(const std::string& op) { return op == "narrow"; }
 
 Inputs tensors_of(const std::vector<Value>& values) {
   Inputs tensors;
@@ -77,31 +78,19 @@ class NoisyMachine final : public Machine {
 
  private:
   Value disturbed(const Step& step, size_t port) {
-    const std::string& op = step.call.op;
     const Value& clean = step.results[port];
     const DType stored = dtype_of(clean.type);
+    const Noise noise{stored, roundoff_of(clean.type), step.regime, tf32_ && stored == DType::f32};
+    std::vector<double> values = noise.added_to(step.expected[port], salts_.word());
     // A result that fits its type is not rounded. For other ops that may be chance, but a shape
     // that is worked out in floats relies on it.
-    const bool keeps_exact =
-        node_.fixed || op == "add" || op == "subtract" || op == "multiply" || op == "scale";
-    const double amplitude = std::sqrt(3.0) * roundoff_of(clean.type);  // for a variance of 1
-    const uint32_t salt = salts_.word();
-    std::vector<double> values = *clean.floats;
-    // Equal results get equal noise, as they get equal rounding errors from a real kernel.
-    std::vector<double> draws(values.size());
-    draws_by_value(values, salt, draws);
+    const bool keeps_exact = node_.fixed || rounds_once(step.call.op);
+    const bool narrows = only_narrows(step.call.op);
     for (int64_t i = 0; i < clean.count(); ++i) {
-      const Approx element = tf32_ && stored == DType::f32
-                                 ? on_tensor_cores(step.expected[port][i], true)
-                                 : step.expected[port][i];
-      if ((element.bound == 0 && op != "narrow") || !std::isfinite(element.value)) continue;
-      const bool fits = round_to(stored, element.value) == element.value;
-      if (fits && keeps_exact) continue;
-      const double scale = std::max(std::sqrt(element.variance),
-                                    step.regime == Regime::correlated ? element.bound / 4 : 0);
-      const bool rounds = info(stored).bytes == 2 && !fits;
-      const double reach = amplitude * scale + (rounds ? 2 * half_ulp(stored, element.value) : 0);
-      values[i] += reach * draws[i];
+      const Approx& element = step.expected[port][i];
+      const bool exact = (element.bound == 0 && !narrows) || !std::isfinite(element.value) ||
+                         (keeps_exact && round_to(stored, element.value) == element.value);
+      if (exact) values[i] = element.value;
     }
     return real_value(clean.type, clean.shape, std::move(values));
   }
@@ -113,14 +102,11 @@ class NoisyMachine final : public Machine {
   size_t calls_ = 0;
 };
 
-/// Gathers the deviations of noisy runs from a clean one.
-class Spread {
+/// The spread of each output of a node or a graph.
+class OutputSpreads {
  public:
-  explicit Spread(std::vector<Value> clean) : clean_(std::move(clean)) {
-    for (const Value& value : clean_) {
-      squares_.emplace_back(value ? value.count() : 0);
-      always_moved_.emplace_back(squares_.back().size(), true);
-    }
+  explicit OutputSpreads(std::vector<Value> clean) : clean_(std::move(clean)) {
+    for (const Value& value : clean_) spreads_.emplace_back(value ? value.count() : 0, noisy_runs);
   }
 
   /// Leaves out a run that gave other shapes.
@@ -128,39 +114,36 @@ class Spread {
     if (!std::ranges::equal(noisy, clean_, {}, &Value::shape, &Value::shape)) return;
     ++runs_;
     for (size_t t = 0; t < clean_.size(); ++t) {
-      for (int64_t i = 0; i < std::ssize(squares_[t]); ++i) {
+      std::vector<double> deviations(clean_[t] ? clean_[t].count() : 0);
+      for (int64_t i = 0; i < std::ssize(deviations); ++i) {
         const double deviation = noisy[t].number(i) - clean_[t].number(i);
-        const bool moved = deviation != 0 && std::isfinite(deviation * deviation);
-        if (moved) squares_[t][i] += deviation * deviation;
-        if (!moved) always_moved_[t][i] = false;
+        if (std::isfinite(deviation * deviation)) deviations[i] = deviation;
       }
+      spreads_[t].add(deviations);
     }
   }
   uint32_t runs() const { return runs_; }
 
-  /// So few runs may understate an element's deviation, so it has its row's if that is larger. But
-  /// one that moved in every run is not understated eightfold: that row holds a mask, or boxes
-  /// beside scores, which must not hide it.
-  Expectation expectation(size_t t) const {
-    const Value& clean = clean_[t];
-    if (!clean) return {};
-    std::vector<double> envelope = squares_[t];
-    const size_t length = clean.shape.empty() || !clean.real() ? 1 : clean.shape.back();
-    for (size_t first = 0; first < envelope.size(); first += length) {
-      const std::span<double> row(&envelope[first], length);
-      const double mean = std::accumulate(row.begin(), row.end(), 0.0) / double(length);
-      for (size_t i = 0; i < length; ++i) {
-        const double lent = always_moved_[t][first + i] ? std::min(mean, 8 * 8 * row[i]) : mean;
-        row[i] = std::sqrt(std::max(row[i], lent) / runs_);
-      }
+  std::vector<Expectation> finish() {
+    // An element that moved in every run is not understated eightfold: its row holds a mask, or
+    // boxes beside scores, which must not hide it.
+    constexpr double most_lent = 8;
+    std::vector<Expectation> all(clean_.size());
+    for (size_t t = 0; t < clean_.size(); ++t) {
+      const Value& y = clean_[t];
+      if (!y) continue;
+      const Envelope envelope =
+          std::move(spreads_[t])
+              .finish(y.shape.empty() || !y.real() ? 1 : y.shape.back(), most_lent);
+      all[t] = {y, within_envelope(y.shape, y.tensor().values, envelope.elements),
+                Regime::envelope};
     }
-    return {clean, within_envelope(clean.shape, clean.tensor().values, envelope), Regime::envelope};
+    return all;
   }
 
  private:
   std::vector<Value> clean_;
-  std::vector<std::vector<double>> squares_;
-  std::vector<std::vector<bool>> always_moved_;
+  std::vector<Spread> spreads_;
   uint32_t runs_ = 0;
 };
 
@@ -208,6 +191,16 @@ std::shared_ptr<const Step> NodeOracle::step(size_t index, const Call& call,
   return known ? steps_[index] : evaluate_step(call, inputs);
 }
 
+std::vector<Expectation> NodeOracle::node_envelopes(bool tf32, bool rounds) const {
+  OutputSpreads spreads(outputs_);
+  if (!rounds) spreads.add(outputs_);
+  for (uint32_t run = 0; rounds && spreads.runs() < noisy_runs && run < 64; ++run) {
+    NoisyMachine machine(node_, run, tf32, this);
+    spreads.add(run_node(model_, node_, inputs_, machine));
+  }
+  return spreads.finish();
+}
+
 std::vector<Expectation> NodeOracle::expectations(bool tf32) const {
   std::vector<Expectation> result(outputs_.size());
   std::set<const void*> rounded;
@@ -227,22 +220,18 @@ std::vector<Expectation> NodeOracle::expectations(bool tf32) const {
     }
   }
 
-  Spread spread(outputs_);
+  std::vector<Expectation> envelopes;
   for (size_t i = 0; i < outputs_.size(); ++i) {
     if (result[i].value || !outputs_[i]) continue;
-    if (rounded.empty()) spread.add(outputs_);
-    for (uint32_t run = 0; !rounded.empty() && spread.runs() < noisy_runs && run < 64; ++run) {
-      NoisyMachine machine(node_, run, tf32, this);
-      spread.add(run_node(model_, node_, inputs_, machine));
-    }
-    result[i] = spread.expectation(i);
+    if (envelopes.empty()) envelopes = node_envelopes(tf32, !rounded.empty());
+    result[i] = std::move(envelopes[i]);
   }
   return result;
 }
 
 std::vector<Expectation> NodeOracle::expectations(bool tf32,
                                                   const std::vector<size_t>& unrounded) const {
-  Spread spread(outputs_);
+  OutputSpreads spreads(outputs_);
   Random random(0, 2);
   for (uint32_t run = 0; run < noisy_runs; ++run) {
     std::vector<Value> inputs = inputs_;
@@ -255,13 +244,9 @@ std::vector<Expectation> NodeOracle::expectations(bool tf32,
       inputs[i] = real_value(inputs[i].type, inputs[i].shape, std::move(values));
     }
     NoisyMachine machine(node_, run, tf32, this);
-    spread.add(run_node(model_, node_, inputs, machine));
+    spreads.add(run_node(model_, node_, inputs, machine));
   }
-  if (spread.runs() == 0) return expectations(tf32);
-  std::vector<Expectation> result;
-  result.reserve(outputs_.size());
-  for (size_t i = 0; i < outputs_.size(); ++i) result.push_back(spread.expectation(i));
-  return result;
+  return spreads.runs() == 0 ? expectations(tf32) : spreads.finish();
 }
 
 Values trace_oracle(const Model& model, const Values& inputs, std::vector<Refusal>& refusals,
@@ -296,26 +281,14 @@ Values trace_oracle(const Model& model, const Values& inputs, std::vector<Refusa
 std::vector<Expectation> output_envelopes(const Model& model, const Values& inputs,
                                           const Values& trace, bool tf32,
                                           const Progress& progress) {
-  Spread spread(graph_outputs(model, trace));
-  // Only a few at once, since each holds its own tensors.
-  const auto at_once = size_t(std::min(thread_count(), 4));
-  std::deque<std::future<std::vector<Value>>> running;
-  for (uint32_t started = 0; started < noisy_runs || !running.empty(); running.pop_front()) {
-    progress("noisy runs of the oracle", started - std::ssize(running), noisy_runs);
-    for (; started < noisy_runs && running.size() < at_once; ++started) {
-      running.push_back(
-          std::async(std::launch::async, run_with_noise, std::cref(model), inputs, started, tf32));
-    }
-    spread.add(running.front().get());
-  }
-  if (spread.runs() <= noisy_runs / 2) {
-    fail<Unavailable>(
-        "rounding errors change this model's shapes, so its outputs have no envelope");
-  }
-  std::vector<Expectation> envelopes;
-  envelopes.reserve(model.outputs.size());
-  for (size_t t = 0; t < model.outputs.size(); ++t) envelopes.push_back(spread.expectation(t));
-  return envelopes;
+  OutputSpreads spreads(graph_outputs(model, trace));
+  make_noisy_runs(noisy_runs, [&](uint32_t seed) {
+    return [&, seed, noisy = run_with_noise(model, inputs, seed, tf32)] {
+      spreads.add(noisy);
+      progress("noisy runs of the oracle", seed + 1, noisy_runs);
+    };
+  });
+  return spreads.runs() > noisy_runs / 2 ? spreads.finish() : std::vector<Expectation>();
 }
 
 }  // namespace lockstep::model

@@ -45,6 +45,7 @@ class NodeOracle final : private Machine {
 
  private:
   std::vector<Value> run(const Call& call, const std::vector<Value>& inputs) override;
+  std::vector<Expectation> node_envelopes(bool tf32, bool rounds) const;
 
   const Model& model_;
   const Node& node_;
@@ -59,7 +60,7 @@ Values trace_oracle(const Model& model, const Values& inputs, std::vector<Refusa
                     const Progress& progress);
 
 /// For each of the graph's outputs, from runs in which every call has noise of its own scale.
-/// Throws Unavailable if most of those runs cannot finish or give other shapes.
+/// Empty if most of those runs cannot finish or give other shapes.
 std::vector<Expectation> output_envelopes(const Model& model, const Values& inputs,
                                           const Values& trace, bool tf32, const Progress& progress);
 

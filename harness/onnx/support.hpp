@@ -10,6 +10,8 @@ struct Refusal {
   std::string op;
   std::string reason;
   std::vector<std::string> nodes;
+
+  bool operator==(const Refusal&) const = default;
 };
 
 void add_refusal(std::vector<Refusal>& refusals, const Node& node, const std::string& reason);

@@ -1,6 +1,7 @@
 #include "harness/onnx/verdicts.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "harness/compare/correlation.hpp"
@@ -29,24 +30,6 @@ Finding finding_of(const std::string& tensor, const Diagnosis& diagnosis, std::s
   return finding;
 }
 
-Finding explain(const std::string& tensor, const Expected& expected, Regime regime, double roundoff,
-                const Tensor& actual, const Comparison& comparison) {
-  std::vector<double> tolerances;
-  tolerances.reserve(expected.count());
-  for (const Approx& element : expected.values) {
-    const double scales = regime == Regime::correlated ? element.bound
-                          : regime == Regime::envelope ? 6 * std::sqrt(element.variance)
-                          : regime == Regime::exact    ? 0
-                                                       : 4 * std::sqrt(element.variance);
-    tolerances.push_back(scales * roundoff + half_ulp(actual.dtype, element.value));
-  }
-  Diagnosis diagnosis = diagnose(expected.tensor(DType::f64), actual, tolerances);
-  if (diagnosis.cause == Cause::unknown) diagnosis.finding = comparison.finding;
-  return finding_of(tensor, diagnosis,
-                    describe_worst(comparison.worst, comparison.expected, comparison.actual,
-                                   comparison.worst_used));
-}
-
 }  // namespace
 
 void Grade::fail(Finding finding) {
@@ -73,7 +56,11 @@ void Grade::compare(const std::string& tensor, const Expected& expected, Regime 
   }
   used = std::max(used, comparison.used);
   if (comparison.passed() || failure) return;
-  fail(explain(tensor, expected, regime, roundoff, got, comparison));
+  Diagnosis& diagnosis = comparison.diagnosis;
+  if (diagnosis.cause == Cause::unknown) diagnosis.finding = comparison.finding;
+  fail(finding_of(tensor, diagnosis,
+                  describe_worst(comparison.worst, comparison.expected, comparison.actual,
+                                 comparison.worst_used)));
 }
 
 void Grade::compare(const std::string& tensor, const Expectation& expectation, const Value& actual,
@@ -109,10 +96,41 @@ void NodeResult::measure(const std::vector<Value>& actual, const NodeOracle& loc
   }
 }
 
-const NodeResult* Run::first_guilty() const {
-  const auto guilty = std::ranges::find_if(
-      nodes, [](const NodeResult& result) { return result.grade.failure.has_value(); });
+std::string_view NodeResult::status() const {
+  constexpr std::array placements{"pass", "borrowed", "host", "declined"};
+  return failed() ? "fail" : lost_numbers ? "not-judged" : placements[size_t(placement)];
+}
+
+const NodeResult* BackendRun::first_guilty() const {
+  const auto guilty = std::ranges::find_if(nodes, &NodeResult::failed);
   return guilty == nodes.end() ? nullptr : &*guilty;
+}
+
+const Finding& BackendRun::first_finding() const {
+  const NodeResult* guilty = first_guilty();
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): a run that failed has one or the other
+  return *(guilty ? guilty->grade : outputs).failure;
+}
+
+std::set<std::string> BackendRun::downstream_of(
+    const std::function<bool(const NodeResult&)>& is_source) const {
+  std::set<std::string> reached;
+  const auto is_reached = [&](const std::string& name) { return reached.contains(name); };
+  for (const NodeResult& result : nodes) {
+    const Node& node = *result.node;
+    if (is_source(result) || (!node.fixed && std::ranges::any_of(node.inputs, is_reached))) {
+      reached.insert(node.outputs.begin(), node.outputs.end());
+    }
+    reached.erase("");
+  }
+  return reached;
+}
+
+bool has_numbers(const Value& value) {
+  for (int64_t i = 0; value && i < value.count(); ++i) {
+    if (std::isfinite(value.number(i))) return true;
+  }
+  return false;
 }
 
 bool overflows(const Value& actual, const Value& oracle, ElementType range) {
@@ -124,9 +142,8 @@ bool overflows(const Value& actual, const Value& oracle, ElementType range) {
   return false;
 }
 
-void judge_outputs(const Baseline& baseline, const Values& values, Run& run) {
+void judge_outputs(const Baseline& baseline, const Values& values, BackendRun& run) {
   const Model& model = baseline.model;
-
   for (size_t i = 0; i < model.outputs.size(); ++i) {
     const std::string& name = model.outputs[i];
     const auto actual = values.find(name);
@@ -135,13 +152,18 @@ void judge_outputs(const Baseline& baseline, const Values& values, Run& run) {
     run.has_envelope = !baseline.envelopes.empty();
     const Value oracle = look_up(model, baseline.trace, name);
     run.drift = std::max(run.drift, distance(actual->second, oracle));
+    Grade grade;
     if (run.has_envelope) {
-      run.outputs.compare(name, baseline.envelopes[i], actual->second);
+      grade.compare(name, baseline.envelopes[i], actual->second);
     } else if (overflows(actual->second, oracle, oracle.type)) {
       // Each node may have done right by its inputs, as when a 16-bit sum overflows.
-      run.outputs.fail(
+      grade.fail(
           {name, Cause::non_finite, {"non-finite: NaN or infinity where the oracle has a number"}});
     }
+    run.outputs.used = std::max(run.outputs.used, grade.used);
+    if (!grade.failure) continue;
+    run.outputs.fail(*grade.failure);
+    run.wrong_outputs.emplace(name, *grade.failure);
   }
 }
 

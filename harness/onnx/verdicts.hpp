@@ -1,6 +1,9 @@
 // What checking a model finds, and the comparisons behind it.
 #pragma once
 
+#include <algorithm>
+#include <set>
+
 #include "harness/compare/diagnose.hpp"
 #include "harness/onnx/oracle.hpp"
 
@@ -27,8 +30,10 @@ struct Grade {
                const Numerics& numerics = {});
 };
 
+/// A node that makes several calls has the first of these that one of them has.
 enum class Placement : uint8_t {
   backend,
+  borrowed,  ///< Only on kernels that a plug-in has from cpu, which say nothing about it.
   host,      ///< It only reshapes, or works on integers, or the runtime fell back to the processor.
   declined,  ///< The backend has no kernel for it, so it was not checked.
 };
@@ -42,19 +47,31 @@ struct NodeResult {
   /// `inherited` is from there to the oracle's own run of the whole model.
   double own = 0;
   double inherited = 0;
+  /// A kernel of the backend's own gave a finite number, which could have been wrong.
+  bool vouches = false;
+  /// An output that depends on the inputs holds only NaN and infinity.
+  bool lost_numbers = false;
 
+  bool failed() const { return grade.failure.has_value(); }
+  /// "pass", "fail", "not-judged", "borrowed", "host" or "declined".
+  std::string_view status() const;
   /// Takes the largest over the outputs.
   void measure(const std::vector<Value>& actual, const NodeOracle& local, const Values& trace);
 };
 
+/// Stands for the backend in the run that judges a data set's own outputs.
+constexpr std::string_view stored_outputs = "stored";
+
 /// One backend on one set of inputs.
-struct Run {
+struct BackendRun {
   std::string backend;
   std::string data;
   std::vector<NodeResult> nodes;
   /// The graph's outputs at the end.
   Grade outputs;
+  std::map<std::string, Finding> wrong_outputs;
   bool finished = false;
+  bool ended_its_worker = false;
   bool has_envelope = false;
   double drift = 0;  ///< Their relative L2 distance from the oracle's.
   std::vector<Refusal> refusals;
@@ -63,6 +80,12 @@ struct Run {
   /// Null if no node is at fault.
   const NodeResult* first_guilty() const;
   bool failed() const { return first_guilty() || outputs.failure; }
+  bool vouches() const { return std::ranges::any_of(nodes, &NodeResult::vouches); }
+  /// Of a run that failed.
+  const Finding& first_finding() const;
+  /// The outputs of the nodes chosen, and the tensors that are computed from those.
+  std::set<std::string> downstream_of(
+      const std::function<bool(const NodeResult&)>& is_source) const;
 };
 
 /// What the oracle knows about one set of inputs.
@@ -75,10 +98,13 @@ struct Baseline {
   bool tf32 = false;
 };
 
+/// Whether any element is finite. Without one, a comparison proves nothing.
+bool has_numbers(const Value& value);
+
 /// Whether it has a NaN or an infinity where the oracle has a number that `range` can hold.
 bool overflows(const Value& actual, const Value& oracle, ElementType range);
 
 /// Judges the graph's outputs in `values` against the envelopes, if there are any.
-void judge_outputs(const Baseline& baseline, const Values& values, Run& run);
+void judge_outputs(const Baseline& baseline, const Values& values, BackendRun& run);
 
 }  // namespace lockstep::model

@@ -29,6 +29,7 @@ _TONES = {
     "known": "known",
     **dict.fromkeys(("fail", "crashed", "hung", "missing"), "fail"),
     **dict.fromkeys(("declined", "unavailable", "host", "left-out", "extra", "note"), "skip"),
+    "borrowed": "skip",
 }
 
 

@@ -1,26 +1,30 @@
-// What `lockstep` and the program that hosts ONNX Runtime send each other, through files. Both come
-// from one build, so a message is only its strings, each after its length.
+// What `lockstep` and the program that hosts ONNX Runtime send each other, through a file.
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <fstream>
-#include <stdexcept>
-#include <string>
-#include <vector>
+
+#include "harness/run/packet.hpp"
 
 namespace lockstep::runner {
 
-constexpr const char* format = "lockstep-onnxruntime 1";
-/// The exit code when the library, the provider or the model cannot be loaded.
+// Exit codes: the reply cannot be written; the library, the provider or the model cannot be loaded.
+constexpr int cannot_reply = 2;
 constexpr int cannot_load = 3;
 
-struct WireTensor {
-  std::string name;
-  int64_t type = 0;  ///< As ONNX numbers them.
-  std::vector<int64_t> shape;
-  std::string bytes;
+struct Tensors {
+  std::vector<std::string> names;
+  std::vector<int> types;  ///< As ONNX numbers them.
+  std::vector<std::vector<int64_t>> shapes;
+  std::vector<std::string> bytes;
 
-  void fields(auto& archive) { archive(name, type, shape, bytes); }
+  void add(const std::string& name, int type, const std::vector<int64_t>& shape, std::string data) {
+    names.push_back(name);
+    types.push_back(type);
+    shapes.push_back(shape);
+    bytes.push_back(std::move(data));
+  }
 };
 
 struct Request {
@@ -28,79 +32,46 @@ struct Request {
   std::string provider;
   std::vector<std::string> option_keys;
   std::vector<std::string> option_values;
-  int64_t threads = 0;
+  int threads = 0;
   std::string model_file;
   /// If it is not empty, it runs in the file's place and is not optimised.
   std::string exposed_model;
-  std::vector<WireTensor> inputs;
-  std::vector<std::string> outputs;
+  Tensors inputs;
+  std::vector<std::string> outputs;  ///< Sorted. The reply keeps their order.
 
-  void fields(auto& archive) {
-    archive(libraries, provider, option_keys, option_values, threads, model_file, exposed_model,
-            inputs, outputs);
+  void fields(auto visit) {
+    visit(libraries, provider, option_keys, option_values, threads, model_file, exposed_model,
+          inputs.names, inputs.types, inputs.shapes, inputs.bytes, outputs);
   }
 };
 
 struct Reply {
   std::string version;
-  std::vector<WireTensor> outputs;
+  Tensors outputs;
   /// Each kernel that ran, under its node's name, and the provider that ran it.
   std::vector<std::string> kernels;
   std::vector<std::string> providers;
 
-  void fields(auto& archive) { archive(version, outputs, kernels, providers); }
+  void fields(auto visit) {
+    visit(version, outputs.names, outputs.types, outputs.shapes, outputs.bytes, kernels, providers);
+  }
 };
 
-/// Reads or writes, so that each message lists its fields once.
-class Archive {
- public:
-  enum Direction : uint8_t { reading, writing };
+/// Says whether it could.
+bool save(auto message, const std::string& file) {
+  Packet packet;
+  message.fields([&](const auto&... fields) { packet.put(fields...); });
+  return bool(std::ofstream(file) << packet.bytes() << std::flush);
+}
 
-  Archive(const std::string& file, Direction direction)
-      : file_(file),
-        direction_(direction),
-        stream_(file, std::ios::binary | (direction == reading ? std::ios::in : std::ios::out)) {}
-
-  template <class Message>
-  void transfer(Message& message) {
-    std::string version = format;
-    item(version);
-    if (version != format) throw std::runtime_error(file_ + " is from another version");
-    message.fields(*this);
-    stream_.flush();
-    check();
-  }
-  void operator()(auto&... fields) { (item(fields), ...); }
-
- private:
-  void check() const {
-    if (!stream_) throw std::runtime_error("cannot exchange tensors through " + file_);
-  }
-  void bytes(void* data, size_t size) {
-    if (direction_ == reading) stream_.read(static_cast<char*>(data), std::streamsize(size));
-    if (direction_ == writing) stream_.write(static_cast<char*>(data), std::streamsize(size));
-    check();
-  }
-  void length(auto& list) {
-    auto size = int64_t(list.size());
-    item(size);
-    list.resize(size);
-  }
-  void item(int64_t& number) { bytes(&number, sizeof number); }
-  void item(WireTensor& tensor) { tensor.fields(*this); }
-  void item(std::string& text) {
-    length(text);
-    bytes(text.data(), text.size());
-  }
-  template <class T>
-  void item(std::vector<T>& list) {
-    length(list);
-    for (T& element : list) item(element);
-  }
-
-  std::string file_;
-  Direction direction_;
-  std::fstream stream_;
-};
+template <class Message>
+Message load(const std::string& file) {
+  std::string bytes(std::filesystem::file_size(file), '\0');
+  std::ifstream stream(file);
+  bytes.resize(stream.read(bytes.data(), std::ssize(bytes)).gcount());
+  Message message;
+  message.fields([&](auto&... fields) { Packet(std::move(bytes)).get(fields...); });
+  return message;
+}
 
 }  // namespace lockstep::runner

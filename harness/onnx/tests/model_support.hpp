@@ -1,4 +1,4 @@
-// Writes small ONNX models for the tests.
+// Writes small ONNX models for the tests, and checks them.
 #pragma once
 
 #define ONNX_ML 1
@@ -7,7 +7,9 @@
 
 #include <variant>
 
+#include "engine/backends/backends.hpp"
 #include "engine/base/hash.hpp"
+#include "engine/base/process.hpp"
 #include "harness/tests/support.hpp"
 
 namespace lockstep {
@@ -117,4 +119,56 @@ class OnnxModel {
   }
 };
 
+// The fixture has the name of a type of the engine.
+namespace model_test {
+
+class Model : public testing::Test {
+ protected:
+  Outcome check(const OnnxModel& model, Names flags = {"--backend", "cpu"}) {
+    return check(model.save(scratch), std::move(flags));
+  }
+  Outcome check(const std::string& path, Names flags = {"--backend", "cpu"}) {
+    flags.insert(flags.begin(), {"model", path, "--json", scratch / "report.json"});
+    return lockstep(flags);
+  }
+  /// Without white space.
+  std::string json() {
+    std::string text = read_file(scratch / "report.json");
+    std::erase_if(text, [](char c) { return c == ' ' || c == '\n'; });
+    return text;
+  }
+  void store(const std::string& file, const Shape& shape, const std::vector<double>& values) {
+    scratch.write("test_data_set_0/" + file, onnx_tensor("", shape, values).SerializeAsString());
+  }
+  /// The real program, which has workers. `setting` is one more variable of its environment.
+  Outcome check_in_workers(const OnnxModel& model, const std::string& setting, Names flags) {
+    flags.insert(flags.begin(),
+                 {library_folder() / "../bin/lockstep", "model", model.save(scratch)});
+    const File output = File::in_memory();
+    const Process process{.arguments = flags, .environment = {setting}, .time_limit = 300};
+    return {run_process(process, output, output).code, output.read()};
+  }
+  std::string rejection(const OnnxModel& model, const Names& flags = {"--backend", "cpu"}) {
+    const Outcome outcome = check(model, flags);
+    EXPECT_EQ(outcome.exit, 2) << outcome.out << outcome.err;
+    return outcome.err;
+  }
+
+  Scratch scratch;
+};
+
+inline OnnxModel two_layers() {
+  OnnxModel model;
+  model.input("x", {-1, 96}).weight("w1", {96, 40}).weight("w2", {40, 8}).weight("b", {8});
+  model.node("MatMul", {"x", "w1"}, {"hidden"}).node("Tanh", {"hidden"}, {"active"});
+  model.node("MatMul", {"active", "w2"}, {"logits"}).node("Add", {"logits", "b"}, {"biased"});
+  return model.node("Flatten", {"biased"}, {"y"});
+}
+
+inline void expect_outcome(const Outcome& outcome, int exit, const std::string& words = "") {
+  EXPECT_EQ(outcome.exit, exit) << outcome.out << outcome.err;
+  EXPECT_THAT(outcome.out, testing::ContainsRegex(words));
+}
+
+}  // namespace model_test
 }  // namespace lockstep

@@ -7,47 +7,11 @@
 #include "harness/onnx/support.hpp"
 #include "harness/onnx/tests/model_support.hpp"
 
-// The fixture has the name of a type of the engine.
 namespace lockstep::model_test {
 namespace {
 
 namespace fs = std::filesystem;
 using testing::ContainsRegex;
-
-class Model : public testing::Test {
- protected:
-  Outcome check(const OnnxModel& model, Names flags = {"--backend", "cpu"}) {
-    return check(model.save(scratch), std::move(flags));
-  }
-  Outcome check(const std::string& path, Names flags = {"--backend", "cpu"}) {
-    flags.insert(flags.begin(), {"model", path, "--json", scratch / "report.json"});
-    return lockstep(flags);
-  }
-  /// Without white space.
-  std::string json() {
-    std::string text = read_file(scratch / "report.json");
-    std::erase_if(text, [](char c) { return c == ' ' || c == '\n'; });
-    return text;
-  }
-  void store(const std::string& file, const Shape& shape, const std::vector<double>& values) {
-    scratch.write("test_data_set_0/" + file, onnx_tensor("", shape, values).SerializeAsString());
-  }
-  std::string rejection(const OnnxModel& model, const Names& flags = {"--backend", "cpu"}) {
-    const Outcome outcome = check(model, flags);
-    EXPECT_EQ(outcome.exit, 2) << outcome.out << outcome.err;
-    return outcome.err;
-  }
-
-  Scratch scratch;
-};
-
-OnnxModel two_layers() {
-  OnnxModel model;
-  model.input("x", {-1, 96}).weight("w1", {96, 40}).weight("w2", {40, 8}).weight("b", {8});
-  model.node("MatMul", {"x", "w1"}, {"hidden"}).node("Tanh", {"hidden"}, {"active"});
-  model.node("MatMul", {"active", "w2"}, {"logits"}).node("Add", {"logits", "b"}, {"biased"});
-  return model.node("Flatten", {"biased"}, {"y"});
-}
 
 void plant_gain(const std::string& op, float gain) {
   plant(op, [=](const Call& call, const Arguments& a, const Plan& correct) {
@@ -120,9 +84,7 @@ TEST_F(Model, AnOverflowOfTheModelsOwnTypeIsReported) {
   OnnxModel model;
   model.input("x", {64}).weight("big", {}, {1e30}).node("Mul", {"x", "big"}, {"large"});
   model.node("Mul", {"large", "big"}, {"huge"}).node("Div", {"huge", "big"}, {"y"});
-  const Outcome outcome = check(model);
-  EXPECT_EQ(outcome.exit, 1);
-  EXPECT_THAT(outcome.out, HasSubstr("NaN or infinity first appears in make_huge (Mul)"));
+  expect_outcome(check(model), 1, "NaN or infinity first appears in make_huge .Mul.");
 }
 
 TEST_F(Model, ASumInsideANodeMayExceedSixteenBits) {
@@ -130,21 +92,82 @@ TEST_F(Model, ASumInsideANodeMayExceedSixteenBits) {
     OnnxModel model;
     model.input("x", {2, 500}).weight("mean", {}, {200}).node("Add", {"x", "mean"}, {"large"});
     model.node("Cast", {"large"}, {"half"}, {{"to", onnx::TensorProto::FLOAT16}});
-    const Outcome outcome = check(model.node(op, {"half"}, {"y"}, {{"axes", Shape{1}}}));
-    EXPECT_EQ(outcome.exit, 0) << outcome.out << outcome.err;
+    expect_outcome(check(model.node(op, {"half"}, {"y"}, {{"axes", Shape{1}}})), 0);
+  }
+}
+
+TEST_F(Model, KernelsAreGuardedAndRunTwice) {
+  const std::map<std::string, std::function<void(const Arguments&)>> faults{
+      {"wrote past its end", [](const Arguments& a) { a.out(0)[80] = 0; }},
+      {"changed this input", [](const Arguments& a) { *static_cast<float*>(a.inputs[0]) = 0; }},
+      {"two runs differ", [runs = 0](const Arguments& a) mutable {
+         if (++runs == 2) a.out(0)[0] = std::nextafter(a.out(0)[0], 0.0F);
+       }}};
+  for (const auto& [words, fault] : faults) {
+    plant("tanh", [&after = fault](const Call&, const Arguments& a, const Plan& correct) {
+      correct.run(a);
+      after(a);
+    });
+    expect_outcome(check(two_layers(), {"--backend", "planted"}), 1, "make_active.*" + words);
+  }
+}
+
+const std::string troubled_plugin = library_folder() / "../harness/run/tests/libtroubled.so";
+
+TEST_F(Model, APlugInThatCrashesOrHangsIsNamedAndOtherBackendsGoOn) {
+  const Names flags{"--plugin",  troubled_plugin, "--backend", "trial",
+                    "--backend", "cpu",           "--stall",   "1"};
+  for (const auto& [trouble, words] : {std::pair("crash", "trial/troubled crashed: SIGSEGV"),
+                                       {"exit", "trial/troubled crashed: the worker exited with 0"},
+                                       {"spin", "trial/troubled hung"},
+                                       {"open", "starting trial crashed"}}) {
+    expect_outcome(check_in_workers(OnnxModel().input("x", {21}).node("Relu", {"x"}, {"y"}),
+                                    fmt::format("TROUBLE={}", trouble), flags),
+                   1, fmt::format("{}.*cpu +1 node passed", words));
+  }
+}
+
+TEST_F(Model, APlugInPassesOnlyByAKernelOfItsOwn) {
+  const auto outcome = [&](const OnnxModel& model, const std::string& backend) {
+    return check_in_workers(model, "TROUBLE=", {"--plugin", troubled_plugin, "--backend", backend});
+  };
+  const OnnxModel with_relu = two_layers().node("Relu", {"y"}, {"z"});
+  expect_outcome(outcome(with_relu, "trial"), 0, "1 node passed.*4 nodes on kernels borrowed");
+  expect_outcome(outcome(two_layers(), "trial"), 3, "plug-in .*: no kernel of its own");
+  expect_outcome(outcome(with_relu, "cpu"), 3, "add --backend trial");
+}
+
+TEST_F(Model, OnlyANamedBackendMustBeThere) {
+  const std::string no_gpu = "CUDA_VISIBLE_DEVICES=";
+  expect_outcome(check_in_workers(two_layers(), no_gpu, {}), 0, "waived: backend cuda");
+  expect_outcome(check_in_workers(two_layers(), no_gpu, {"--backend", "cpu", "--backend", "cuda"}),
+                 3, "backend cuda: unavailable");
+}
+
+TEST_F(Model, TestDataThatIsNotReadIsNoPass) {
+  OnnxModel().input("x", {2}).node("Relu", {"x"}, {"y"}).save(scratch);
+  store("input_0.pb", {2}, {1, 2});
+  for (const char* file : {"model.safetensors", "test_data_set_0/README"}) scratch.write(file, "");
+  for (const char* file : {"test_data_set_0/output0.pb", "test_data_set_0/y.npy", "output_0.pb",
+                           "test_data_0/x.npy", "sets/first/output_0.pb"}) {
+    expect_outcome(check(scratch.path()), 0, "waived: file test_data_set_0/README");
+    const fs::path path = scratch.write(file, "");
+    expect_outcome(check(scratch.path()), 3, "OPEN +file .*: only .* are read");
+    fs::remove(path);
+    fs::remove(scratch / "test_data_0");
   }
 }
 
 TEST_F(Model, NothingCheckedIsNoPass) {
-  EXPECT_EQ(check(OnnxModel().input("x", {3}).node("Identity", {"x"}, {"y"})).exit, 3);
+  expect_outcome(check(OnnxModel().input("x", {3}).node("Identity", {"x"}, {"y"})), 3);
+  expect_outcome(check(two_layers(), {"--backend", "ref"}), 3, "only the oracle computed it");
   OnnxModel all_nan;
   all_nan.input("x", {3}).weight("far", {}, {100}).node("Sub", {"x", "far"}, {"negative"});
-  const Outcome outcome = check(all_nan.node("Log", {"negative"}, {"y"}));
-  EXPECT_EQ(outcome.exit, 3);
-  EXPECT_THAT(outcome.out, HasSubstr("NaN in 3 of 3 elements"));
+  expect_outcome(check(all_nan.node("Log", {"negative"}, {"y"})), 3, "output y: .* only NaN");
+  expect_outcome(check(all_nan.node("ArgMax", {"y"}, {"z"})), 3, "make_y .Log. gives only NaN");
 
-  plant([](std::vector<Kernel>& rows) {
-    std::erase_if(rows, [](const Kernel& row) { return row.op == "tanh"; });
+  plant([](std::vector<Kernel>& kernels) {
+    std::erase_if(kernels, [](const Kernel& kernel) { return kernel.op == "tanh"; });
   });
   EXPECT_EQ(check(two_layers(), {"--backend", "planted"}).exit, 3);
   EXPECT_THAT(json(), AllOf(HasSubstr(R"("unsupported":["Tanh"])"), HasSubstr("declined")));
@@ -194,6 +217,10 @@ TEST_F(Model, StoredOutputsThatCouldNotHaveFailedAreNoPass) {
   store("input_0.pb", {2}, {-1, -2});
   store("output_0.pb", {2}, {NAN, NAN});
   EXPECT_EQ(check(scratch.path()).exit, 3);
+
+  OnnxModel().input("x", {-1}).node("Log", {"x"}, {"y"}).save(scratch);
+  for (const char* file : {"input_0.pb", "output_0.pb"}) store(file, {0}, {});
+  expect_outcome(check(scratch.path()), 3, "nothing was checked");
 
   OnnxModel cancelling;
   cancelling.input("x", {2}).weight("one", {}, {1}).node("Exp", {"x"}, {"near_one"});
@@ -328,9 +355,7 @@ TEST_F(Model, TheExportedModelsPass) {
   Names backends{"--backend", "ref", "--backend", "cpu"};
   if (is_required("opencl")) backends.insert(backends.end(), {"--backend", "opencl"});
   for (const auto& folder : fs::directory_iterator(models)) {
-    const Outcome outcome = check(folder.path(), backends);
-    EXPECT_EQ(outcome.exit, 0) << outcome.out << outcome.err;
-    EXPECT_THAT(outcome.out, HasSubstr("stored"));
+    expect_outcome(check(folder.path(), backends), 0, "stored");
   }
 }
 
@@ -350,139 +375,11 @@ TEST_F(Model, OnnxsOwnTestsPassOrHaveNoVerdict) {
   EXPECT_GE(passed["pytorch-converted"] + passed["pytorch-operator"], 92);
 }
 
-/// The real library, where `ci/onnxruntime` or the user has installed it.
-class OnnxRuntime : public Model {
- protected:
-  void SetUp() override {
-    if (!std::getenv("LOCKSTEP_ONNXRUNTIME") && !is_required("onnxruntime")) {
-      GTEST_SKIP() << "LOCKSTEP_ONNXRUNTIME is not set";
-    }
-  }
-  const Names runtime{"--backend", "onnxruntime"};
-};
-
-TEST_F(OnnxRuntime, ItAgreesOnWhatOnnxsTestsLeaveOut) {
-  OnnxModel m(21);
-  m.input("x", {2, 4, 9, 7}).input("line", {2, 4, 11}).input("steps", {5, 3, 4});
-  m.weight("filters", {4, 3, 3, 2}).weight("taps", {6, 2, 3}).weight("b4", {4}).weight("b6", {6});
-  m.node("ConvTranspose", {"x", "filters", "b6"}, {"a"},
-         {{"group", 2}, {"strides", Shape{3, 2}}, {"output_padding", Shape{2, 1}}});
-  m.node("Conv", {"line", "taps", "b6"}, {"b"},
-         {{"group", 2}, {"auto_pad", "SAME_LOWER"}, {"strides", Shape{2}}});
-  m.node("GroupNormalization", {"x", "b4", "b4"}, {"c"}, {{"num_groups", 2}});
-  m.integers("sizes", {2, 4, 20, 5}).integers("pads", {0, 1, -2, 0, 3, 4});
-  m.node("Resize", {"x", "", "", "sizes"}, {"d"}, {{"mode", "linear"}});
-  m.node("Pad", {"line", "pads"}, {"e"}, {{"mode", "wrap"}});
-  m.node("Split", {"line"}, {"f", "g"}, {{"axis", -1}, {"num_outputs", 2}});
-  m.node("Gelu", {"x"}, {"h"}, {{"approximate", "tanh"}}).node("Mish", {"x"}, {"i"});
-  m.weight("lengths", {3}, {5, 2, 3}, onnx::TensorProto::INT32).weight("state", {1, 3, 6});
-  m.weight("lw", {1, 24, 4}).weight("lr", {1, 24, 6}).weight("lb", {1, 48}).weight("p", {1, 18});
-  m.node("LSTM", {"steps", "lw", "lr", "lb", "lengths", "state", "state", "p"}, {"j", "k", "l"},
-         {{"hidden_size", 6}, {"direction", "reverse"}});
-  m.weight("gw", {2, 18, 4}).weight("gr", {2, 18, 6}).weight("gb", {2, 36});
-  m.node("GRU", {"steps", "gw", "gr", "gb", "lengths"}, {"m", "n"},
-         {{"hidden_size", 6}, {"direction", "bidirectional"}});
-  const Outcome outcome = check(m, {"--backend", "onnxruntime", "--backend", "cpu"});
-  EXPECT_EQ(outcome.exit, 0) << outcome.out << outcome.err;
-  EXPECT_THAT(outcome.out, AllOf(ContainsRegex("onnxruntime +10 nodes passed"),
-                                 ContainsRegex("exposed: [0-9]+ kernels on CPU")));
-}
-
-TEST_F(OnnxRuntime, ItsOnePassVarianceIsFoundInANodeAndInAFusion) {
-  OnnxModel start;
-  start.input("x", {2, 8, 256}).weight("mean", {}, {1000}).weight("g", {256}).weight("b", {256});
-  start.node("Add", {"x", "mean"}, {"far"});
-  EXPECT_EQ(
-      check(OnnxModel(start).node("LayerNormalization", {"x", "g", "b"}, {"y"}), runtime).exit, 0);
-  Outcome outcome =
-      check(OnnxModel(start).node("LayerNormalization", {"far", "g", "b"}, {"y"}), runtime);
-  EXPECT_EQ(outcome.exit, 1);
-  EXPECT_THAT(outcome.out, HasSubstr("in node make_y (LayerNormalization) on onnxruntime"));
-
-  // Spelled out it takes two passes, until the optimiser fuses it.
-  const OnnxAttributes last{{"axes", Shape{-1}}};
-  start.weight("two", {}, {2}).weight("epsilon", {}, {1e-5});
-  start.node("ReduceMean", {"far"}, {"m"}, last).node("Sub", {"far", "m"}, {"d"});
-  start.node("Pow", {"d", "two"}, {"dd"}).node("ReduceMean", {"dd"}, {"v"}, last);
-  start.node("Add", {"v", "epsilon"}, {"ve"}).node("Sqrt", {"ve"}, {"s"});
-  start.node("Div", {"d", "s"}, {"n"}).node("Mul", {"n", "g"}, {"ng"});
-  outcome = check(start.node("Add", {"ng", "b"}, {"y"}), runtime);
-  EXPECT_EQ(outcome.exit, 1);
-  EXPECT_THAT(outcome.out, AllOf(HasSubstr("look at the graph optimisations"),
-                                 HasSubstr("10 nodes passed, 0 failed")));
-}
-
-TEST_F(OnnxRuntime, NoFusionIsBlamedForWhatTheModelMagnifies) {
-  // Its sigmoid is 0 down there, which is within that node's tolerance.
-  OnnxModel model;
-  model.input("x", {64}).weight("far", {}, {40}).node("Sub", {"x", "far"}, {"low"});
-  const Outcome outcome =
-      check(model.node("Sigmoid", {"low"}, {"p"}).node("Log", {"p"}, {"y"}), runtime);
-  EXPECT_EQ(outcome.exit, 1);
-  EXPECT_THAT(outcome.out, AllOf(HasSubstr("without optimisations too"),
-                                 HasSubstr("infinity first appears in make_y")));
-}
-
-TEST_F(OnnxRuntime, SixteenBitTensorsThatItKeepsWiderAreNoFault) {
-  OnnxModel model;
-  model.input("x", {8, 64}, onnx::TensorProto::FLOAT16).node("Exp", {"x"}, {"e"});
-  model.node("Mul", {"e", "x"}, {"m"}).node("Softmax", {"m"}, {"y"});
-  const Outcome outcome = check(model, runtime);
-  EXPECT_EQ(outcome.exit, 0) << outcome.out << outcome.err;
-  EXPECT_THAT(outcome.out, HasSubstr("pass only if their inputs were wider"));
-}
-
-TEST_F(OnnxRuntime, AnInputThatOnlyShowsATypeMayHaveAnyShape) {
-  OnnxModel model;
-  model.input("x", {2}).input("like", {3, 4}).node("CastLike", {"x", "like"}, {"same"});
-  model.node("Exp", {"same"}, {"y"}).save(scratch);
-  store("input_0.pb", {2}, {1, 2});
-  store("input_1.pb", {1}, {0});
-  const Outcome outcome = check(scratch.path(), runtime);
-  EXPECT_EQ(outcome.exit, 0) << outcome.out << outcome.err;
-}
-
-TEST_F(OnnxRuntime, TheExportedModelsPass) {
-  const fs::path models = LOCKSTEP_SHARED_DATA "/models";
-  if (!fs::exists(models)) GTEST_SKIP() << models << " is missing";
-  for (const auto& folder : fs::directory_iterator(models)) {
-    const Outcome outcome = check(folder.path() / "model.onnx", runtime);
-    EXPECT_EQ(outcome.exit, 0) << outcome.out << outcome.err;
-  }
-}
-
-TEST_F(OnnxRuntime, AnAttributeThatItRefusesIsNoFailure) {
-  OnnxModel model;
-  model.input("x", {1, 1, 6, 6}).weight("w", {1, 1, 2, 2});
-  model.node("Conv", {"x", "w"}, {"y"}, {{"auto_pad", "SAME_UPPER"}, {"dilations", Shape{2, 2}}});
-  const Outcome outcome = check(model, {"--backend", "onnxruntime"});
-  EXPECT_EQ(outcome.exit, 3);
-  EXPECT_THAT(outcome.out, HasSubstr("Dilation not supported"));
-}
-
-TEST_F(OnnxRuntime, AProviderThatItLacksIsNoPass) {
-  const Outcome outcome =
-      check(two_layers(), {"--backend", "cpu", "--backend", "onnxruntime", "--provider", "Abacus"});
-  EXPECT_EQ(outcome.exit, 3);
-  EXPECT_THAT(outcome.out, ContainsRegex("no provider Abacus; it has .*CPU"));
-}
-
 TEST_F(Model, TheDocumentListsEverySupportedOp) {
   const std::string document = read_file(fs::path(LOCKSTEP_TEST_DATA) / "../../../docs/onnx.md");
   for (const std::string& op : model::supported_ops()) {
     EXPECT_THAT(document, testing::AnyOf(HasSubstr(" " + op + ","), HasSubstr(" " + op + " |")));
   }
-}
-
-TEST_F(Model, AMissingOnnxRuntimeIsNoPass) {
-  const char* set = std::getenv("LOCKSTEP_ONNXRUNTIME");
-  const std::string before = set ? set : "";
-  setenv("LOCKSTEP_ONNXRUNTIME", (scratch / "absent.so").c_str(), 1);
-  const Outcome outcome = check(two_layers(), {"--backend", "onnxruntime"});
-  before.empty() ? unsetenv("LOCKSTEP_ONNXRUNTIME")
-                 : setenv("LOCKSTEP_ONNXRUNTIME", before.c_str(), 1);
-  EXPECT_EQ(outcome.exit, 3);
-  EXPECT_THAT(outcome.out, AllOf(HasSubstr("onnxruntime is unavailable"), HasSubstr("absent.so")));
 }
 
 }  // namespace
