@@ -107,8 +107,9 @@ Values judge_nodes(const Baseline& baseline, const NodeJudge& judge, BackendRun&
           outputs[i] && overflows(outputs[i], baseline.trace.at(node.outputs[i]), ElementType::f64);
       if (overflowed) run.notes.push_back("NaN or infinity first appears in " + node.title());
     }
+    // Infinity alone may be a mask.
     result.lost_numbers = !node.fixed && std::ranges::any_of(outputs, [](const Value& y) {
-      return y && y.count() > 0 && !has_numbers(y);
+      return !has_numbers(y) && count_nans(y) > 0;
     });
     run.nodes.push_back(std::move(result));
     store_outputs(node, outputs, values);

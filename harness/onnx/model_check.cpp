@@ -1,7 +1,6 @@
 #include "harness/onnx/model_check.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "engine/backends/backends.hpp"
@@ -10,6 +9,7 @@
 #include "harness/compare/envelope.hpp"
 #include "harness/onnx/backend_run.hpp"
 #include "harness/onnx/model_report.hpp"
+#include "harness/onnx/stored_outputs.hpp"
 
 namespace lockstep::model {
 namespace {
@@ -45,30 +45,6 @@ std::vector<std::string> refusal_lines(const std::vector<Refusal>& refusals) {
   return lines;
 }
 
-/// Stored outputs do not say what arithmetic made them, and their layout promises only that ONNX's
-/// tests would accept them. Rounding errors within that promise are no failure, though no pass.
-bool is_merely_coarse(const Finding& finding, const Value& oracle, const Value& stored) {
-  if (finding.cause != Cause::precision) return false;
-  for (int64_t i = 0; i < stored.count(); ++i) {
-    const double expected = oracle.number(i);
-    const ElementPair pair{i, expected, stored.number(i), 1e-7 + 1e-3 * std::abs(expected)};
-    if (pair.wrong()) return false;
-  }
-  return true;
-}
-
-/// Whether the data set hands the output's node sizes or bounds, so that its shape is the answer.
-bool asks_for_a_shape(const Model& model, const DataSet& data, const std::string& output) {
-  const auto is_given_integer = [&](const std::string& name) {
-    const auto given = data.inputs.find(name);
-    return given != data.inputs.end() && !given->second.real() && given->second.count() > 0;
-  };
-  return std::ranges::any_of(model.nodes, [&](const Node& node) {
-    return std::ranges::count(node.outputs, output) > 0 &&
-           std::ranges::any_of(node.inputs, is_given_integer);
-  });
-}
-
 /// Gives the reason why nothing has come to an item. An earlier reason stays.
 void explain_if_open(Item& item, const std::string& reason) {
   if (item.state() == State::not_judged) item.cannot_judge({reason});
@@ -87,9 +63,10 @@ class Checker {
     }
     if (!report_.refusals.empty()) return;
     for (const Subject& backend : backends_) {
-      explain_if_open(*backend.item, "no kernel of its own gave a finite number for this model");
-      if (!backend.plugin) continue;
-      explain_if_open(*backend.plugin, "no kernel of its own gave a finite number for this model");
+      for (Item* item : {backend.item, backend.plugin}) {
+        if (!item) continue;
+        explain_if_open(*item, "no kernel of its own gave a finite number for this model");
+      }
     }
     for (const auto& [name, item] : outputs_) {
       explain_if_open(*item, "only the oracle computed it; add a --backend, or store it");
@@ -123,17 +100,15 @@ class Checker {
   }
 
   void list_plugin(const std::string& library) {
-    const LoadedPlugin loaded = load_plugin(library);
+    const std::vector<std::string> names = load_plugin(library).backends;
     std::vector<Subject*> own;
     for (Subject& backend : backends_) {
-      if (std::ranges::count(loaded.backends, backend.item->name) > 0) own.push_back(&backend);
+      if (std::ranges::count(names, backend.item->name) > 0) own.push_back(&backend);
     }
     if (!own.empty() && own[0]->plugin) return;  // it is given twice
     Item& item = list_.add("plug-in", library);
     for (Subject* backend : own) backend->plugin = &item;
-    if (own.empty()) item.cannot_judge({"given but not run; add --backend " + loaded.backends[0]});
-    // Where an op's name is mistyped, cpu's kernel runs in place of the one that was meant.
-    if (!loaded.warnings.empty()) item.cannot_judge(loaded.warnings);
+    if (own.empty()) item.cannot_judge({"given but not run; add --backend " + names[0]});
   }
 
   void open(Subject& backend, BackendState& state) {
@@ -169,7 +144,11 @@ class Checker {
     Baseline baseline{model_, data.name, data.inputs, trace(data), {}, check_.tf32};
     if (!report_.refusals.empty()) return;
     note_nans(baseline);
-    if (!data.stored.empty()) judge_stored(baseline, data, item);
+    if (!data.stored.empty()) {
+      add_envelopes(baseline);
+      std::optional<BackendRun> run = judge_stored(baseline, data, list_, item, outputs_);
+      if (run) report_.runs.push_back(std::move(*run));
+    }
     for (size_t i = 0; i < backends_.size(); ++i) {
       std::optional<BackendHost>& host = backends_[i].host;
       BackendState& state = report_.backends[i];
@@ -256,9 +235,7 @@ class Checker {
     for (const auto& [name, item] : outputs_) {
       const Value y = look_up(model_, baseline.trace, name);
       if (y.count() == 0) item->waive("empty");
-      const int64_t nans = !y.real() ? 0 : std::ranges::count_if(*y.floats, [](double number) {
-        return std::isnan(number);
-      });
+      const int64_t nans = count_nans(y);
       if (y.count() > 0 && !has_numbers(y)) {
         item->cannot_judge(
             {fmt::format("with {}, the oracle gives only NaN or infinity", baseline.data)});
@@ -296,51 +273,6 @@ class Checker {
       if (hides_anything) outputs_.at(model_.outputs[t])->cannot_judge({line});
       if (!hides_anything) report_.warnings.push_back(line);
     }
-  }
-
-  void judge_stored(Baseline& baseline, const DataSet& data, Item& set) {
-    std::map<std::string, Item*> items;
-    Values stored = data.stored;
-    for (const auto& [name, output] : outputs_) {
-      items[name] = &list_.add("stored output", data.name + "/" + name);
-      const auto given = stored.find(name);
-      if (given == stored.end()) {
-        items[name]->waive("the data set has none");
-      } else if (given->second.type == ElementType::u16 &&
-                 look_up(model_, baseline.trace, name).type == ElementType::bf16) {
-        // NumPy has no bf16, so ONNX's own tests store its bits.
-        OnnxTensor bits = to_onnx(name, given->second);
-        bits.type = ElementType::bf16;
-        given->second = to_value(bits);
-      }
-    }
-    add_envelopes(baseline);
-    if (baseline.envelopes.empty()) return;
-    BackendRun run{.backend = std::string(stored_outputs), .data = data.name};
-    judge_outputs(baseline, stored, run);
-    run.outputs.failure.reset();  // until one that is not merely coarse is found
-    for (const std::string& name : model_.outputs) {
-      if (!stored.contains(name)) continue;
-      const Value oracle = look_up(model_, baseline.trace, name);
-      const auto wrong = run.wrong_outputs.find(name);
-      const std::array concerned{items[name], outputs_.at(name), &set};
-      if (wrong != run.wrong_outputs.end() &&
-          is_merely_coarse(wrong->second, oracle, stored[name])) {
-        items[name]->cannot_judge(
-            {"too coarse to judge by: within the tolerance of ONNX's tests, but further from the "
-             "oracle than the model's own rounding can explain"});
-      } else if (wrong != run.wrong_outputs.end()) {
-        run.outputs.fail(wrong->second);
-        for (Item* item : concerned) item->fail(wrong->second.details);
-      } else if (has_numbers(oracle) ||
-                 (oracle.count() == 0 && asks_for_a_shape(model_, data, name))) {
-        for (Item* item : concerned) item->pass();
-      } else {
-        oracle.count() == 0 ? items[name]->waive("empty")
-                            : items[name]->cannot_judge({"only NaN or infinity"});
-      }
-    }
-    if (run.failed() || run.wrong_outputs.empty()) report_.runs.push_back(std::move(run));
   }
 
   const ModelCheck& check_;

@@ -133,6 +133,11 @@ bool has_numbers(const Value& value) {
   return false;
 }
 
+int64_t count_nans(const Value& value) {
+  if (!value.real()) return 0;
+  return std::ranges::count_if(*value.floats, [](double number) { return std::isnan(number); });
+}
+
 bool overflows(const Value& actual, const Value& oracle, ElementType range) {
   if (!actual.real() || actual.shape != oracle.shape) return false;
   for (int64_t i = 0; i < actual.count(); ++i) {

@@ -49,7 +49,7 @@ struct NodeResult {
   double inherited = 0;
   /// A kernel of the backend's own gave a finite number, which could have been wrong.
   bool vouches = false;
-  /// An output that depends on the inputs holds only NaN and infinity.
+  /// An output that depends on the inputs holds NaN, and no finite number.
   bool lost_numbers = false;
 
   bool failed() const { return grade.failure.has_value(); }
@@ -100,6 +100,7 @@ struct Baseline {
 
 /// Whether any element is finite. Without one, a comparison proves nothing.
 bool has_numbers(const Value& value);
+int64_t count_nans(const Value& value);
 
 /// Whether it has a NaN or an infinity where the oracle has a number that `range` can hold.
 bool overflows(const Value& actual, const Value& oracle, ElementType range);

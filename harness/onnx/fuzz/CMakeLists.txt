@@ -16,7 +16,7 @@ set(clang ${LOCKSTEP_FUZZ_COMPILER} -std=c++20 -O1 -gline-tables-only -D_GLIBCXX
     -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -I${PROJECT_SOURCE_DIR})
 file(GLOB ops RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/.. ../ops/*.cpp)
 foreach(source fuzz/importer.cpp generated_inputs.cpp lowering.cpp model.cpp onnx_file.cpp
-               ../tensors/onnx_tensor.cpp support.cpp value.cpp ${ops})
+               ../tensors/onnx_tensor.cpp oracle.cpp support.cpp value.cpp ${ops})
   cmake_path(GET source STEM name)
   add_custom_command(OUTPUT ${name}.o
     COMMAND ${clang} -MD -MF ${name}.d -c ${CMAKE_CURRENT_SOURCE_DIR}/../${source}
@@ -27,11 +27,11 @@ endforeach()
 
 # The rest comes from the ordinary build.
 add_custom_command(OUTPUT fuzz_importer
-  COMMAND ${clang} ${objects} $<TARGET_FILE:lockstep_onnx> $<TARGET_FILE:lockstep_compare>
+  COMMAND ${clang} ${objects} $<TARGET_FILE:lockstep_compare>
           $<TARGET_FILE:lockstep_engine> $<TARGET_FILE:fmt::fmt> ${ONNX_PROTO_LIBRARY}
           $<TARGET_FILE:protobuf::libprotobuf> -Wl,-rpath,$<TARGET_FILE_DIR:lockstep_engine>
           -o fuzz_importer
-  DEPENDS ${objects} lockstep_onnx)
+  DEPENDS ${objects} lockstep_compare)
 add_custom_target(fuzz_models
   COMMAND ${CMAKE_COMMAND} -E make_directory corpus
   COMMAND ./fuzz_importer corpus /usr/share/libonnx-testdata/data/node -max_len=4096

@@ -1,0 +1,82 @@
+#include "harness/onnx/stored_outputs.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace lockstep::model {
+namespace {
+
+/// Stored outputs do not say what arithmetic made them, and their layout promises only that ONNX's
+/// tests would accept them. Rounding errors within that promise are no failure, though no pass.
+bool is_merely_coarse(const Finding& finding, const Value& oracle, const Value& stored) {
+  if (finding.cause != Cause::precision) return false;
+  for (int64_t i = 0; i < stored.count(); ++i) {
+    const double expected = oracle.number(i);
+    const ElementPair pair{i, expected, stored.number(i), 1e-7 + 1e-3 * std::abs(expected)};
+    if (pair.wrong()) return false;
+  }
+  return true;
+}
+
+/// Whether the data set hands the output's node sizes or bounds, so that its shape is the answer.
+bool asks_for_a_shape(const Model& model, const DataSet& data, const std::string& output) {
+  const auto is_given_integer = [&](const std::string& name) {
+    const auto given = data.inputs.find(name);
+    return given != data.inputs.end() && !given->second.real() && given->second.count() > 0;
+  };
+  return std::ranges::any_of(model.nodes, [&](const Node& node) {
+    return std::ranges::count(node.outputs, output) > 0 &&
+           std::ranges::any_of(node.inputs, is_given_integer);
+  });
+}
+
+/// NumPy has no bf16, so ONNX's own tests store its bits.
+Values in_own_types(const Baseline& baseline, Values stored) {
+  for (auto& [name, value] : stored) {
+    if (value.type != ElementType::u16) continue;
+    if (look_up(baseline.model, baseline.trace, name).type != ElementType::bf16) continue;
+    OnnxTensor bits = to_onnx(name, value);
+    bits.type = ElementType::bf16;
+    value = to_value(bits);
+  }
+  return stored;
+}
+
+}  // namespace
+
+std::optional<BackendRun> judge_stored(const Baseline& baseline, const DataSet& data,
+                                       Checklist& list, Item& set,
+                                       const std::map<std::string, Item*>& outputs) {
+  const Values stored = in_own_types(baseline, data.stored);
+  BackendRun run{.backend = std::string(stored_outputs), .data = data.name};
+  judge_outputs(baseline, stored, run);
+  run.outputs.failure.reset();  // until one that is not merely coarse is found
+  bool all_judged = true;
+  for (const std::string& name : baseline.model.outputs) {
+    Item& item = list.add("stored output", data.name + "/" + name);
+    const Value oracle = look_up(baseline.model, baseline.trace, name);
+    const auto wrong = run.wrong_outputs.find(name);
+    const Finding* finding = wrong == run.wrong_outputs.end() ? nullptr : &wrong->second;
+    if (!stored.contains(name)) {
+      item.waive("the data set has none");
+    } else if (finding && is_merely_coarse(*finding, oracle, stored.at(name))) {
+      item.cannot_judge(
+          {"too coarse to judge by: within the tolerance of ONNX's tests, but further from the "
+           "oracle than the model's own rounding can explain"});
+    } else if (finding) {
+      run.outputs.fail(*finding);
+      for (Item* each : {&item, outputs.at(name), &set}) each->fail(finding->details);
+    } else if (!run.has_envelope || (oracle.count() > 0 && !has_numbers(oracle))) {
+      item.cannot_judge({run.has_envelope ? "only NaN or infinity" : "no envelope to judge it by"});
+    } else if (oracle.count() == 0 && !asks_for_a_shape(baseline.model, data, name)) {
+      item.waive("empty");
+    } else {
+      for (Item* each : {&item, outputs.at(name), &set}) each->pass();
+    }
+    all_judged &= item.state() != State::not_judged;
+  }
+  if (!all_judged && !run.failed()) return std::nullopt;
+  return run;
+}
+
+}  // namespace lockstep::model
