@@ -109,7 +109,8 @@ Packet BackendHost::ask(const Packet& request, const std::string& culprit) {
   while (replies.empty()) {
     std::vector<pollfd> events;
     const auto longest = worker_->add_events(events);
-    if (poll(events.data(), events.size(), int(longest.count())) == 0) progress_(culprit, 0, 0);
+    const int ready = poll(events.data(), events.size(), int(longest.count()));
+    if (ready == 0) progress_("waiting for " + culprit, 0, 0);
     replies = worker_->advance();
   }
   Reply& last = replies.back();
