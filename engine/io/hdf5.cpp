@@ -207,16 +207,17 @@ bool is_own_dump(const Id& file) {
   });
 }
 
-/// Throws InputError, without the file's name, if it is damaged or of another version.
+/// Throws InputError, without the file's name, if it is damaged or of a later version.
 bool has_format(const std::filesystem::path& path, const std::string& format,
                 const std::string& version) {
   const Id file = hdf5::open_file(path);
   const Group root{.attributes = read_attributes(file)};
   if (root.attribute("format") != format) return false;
   if (format.empty()) return is_own_dump(file);
-  if (root.attribute("version") == version) return true;
+  const std::string found = root.attribute("version");
+  if (std::pair(found.size(), found) <= std::pair(version.size(), version)) return true;
   fail<ForeignFile>("the file has format version '{}', and this release writes version {}",
-                    root.attribute("version"), version);
+                    found, version);
 }
 
 }  // namespace

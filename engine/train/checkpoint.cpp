@@ -40,7 +40,7 @@ const Tensor& stored_for(const Checkpoint& checkpoint, const Value& value) {
 /// Whether the value is the f32 master of a 16-bit weight.
 bool is_master(const Graph& graph, ValueId id) {
   return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
-    return node.call.op == "narrow" && node.inputs[0] == id;
+    return find_op(node.call.op).downcasts && node.inputs[0] == id;
   });
 }
 

@@ -54,7 +54,7 @@ class NetworkRun {
 std::vector<const Kernel*> kernels_used(const Backend& backend, const NetworkCase& test,
                                         std::string_view preferred_path = "");
 
-/// The same for replaying its checkpoint's probe, which has a batch of its own and is also loaded
+/// The same for replaying its checkpoint's sample batch, which has a size of its own and is also loaded
 /// in the backend's widest type.
 std::vector<const Kernel*> kernels_used_by_sample(const Backend& backend, const NetworkCase& test);
 

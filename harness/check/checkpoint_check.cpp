@@ -35,13 +35,13 @@ Saved train_and_save(const NetworkCase& test, Backend& backend) {
           test.precision_on(backend).storage == DType::f64};
 }
 
-Judgement load_and_judge(const NetworkCase& test, const Saved& saved, const SampleReplay& probe,
+Judgement load_and_judge(const NetworkCase& test, const Saved& saved, const SampleReplay& sample,
                          Backend& backend, Precision precision, bool saved_here) {
   const Graph graph = build_model(*test.network, {Mode::training, test.batch, precision}).graph;
   LoadedModel model{.precision = precision};
   Store& store = model.store;
   const std::vector<std::string> warnings = restore(saved.from_file, backend, graph, store);
-  Judgement judgement = probe.judge(backend, model);
+  Judgement judgement = sample.judge(backend, model);
   if (!warnings.empty() && !saved.in_f64) {
     judgement.fail(warnings[0]);
   }
@@ -64,15 +64,15 @@ Judgement load_and_judge(const NetworkCase& test, const Saved& saved, const Samp
 }
 
 /// In the case's own precision, if the backend has it, and in the backend's widest.
-Judgement load_in_each_type(const NetworkCase& test, const Saved& saved, const SampleReplay& probe,
+Judgement load_in_each_type(const NetworkCase& test, const Saved& saved, const SampleReplay& sample,
                             Backend& backend, bool saved_here) {
   const Precision own = test.precision_on(backend);
   const Precision widest{backend.real_type()};
   if (backend.objection_to(own).empty()) {
-    Judgement judgement = load_and_judge(test, saved, probe, backend, own, saved_here);
+    Judgement judgement = load_and_judge(test, saved, sample, backend, own, saved_here);
     if (judgement.failed() || own == widest) return judgement;
   }
-  return load_and_judge(test, saved, probe, backend, widest, false);
+  return load_and_judge(test, saved, sample, backend, widest, false);
 }
 
 }  // namespace
@@ -93,11 +93,11 @@ std::vector<Result> check_checkpoints(const NetworkCase& test, const std::vector
     }
     Judgement saving = guarded([&] {
       const Saved saved = train_and_save(test, *saver.backend);
-      const SampleReplay probe(saved.from_file, test.precision);
+      const SampleReplay sample(saved.from_file, test.precision);
       for (const Target& loader : targets) {
         if (!loader.backend) continue;
         add(loader, guarded([&] {
-              return load_in_each_type(test, saved, probe, *loader.backend, &loader == &saver);
+              return load_in_each_type(test, saved, sample, *loader.backend, &loader == &saver);
             }));
       }
       return Judgement{};

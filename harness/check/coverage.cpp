@@ -106,7 +106,7 @@ void add_idle_plugin_kernels(const Catalog& catalog, const Selection& selection,
         report.unchecked.push_back(item.waive("no selected case reaches it"));
     } else if (!demands_every_kernel(catalog, selection)) {
       add_idle(item,
-               {"it declined every case of its op",
+               {"it declined every case of its op, or met only NaN",
                 "try: add a case that it takes, or choose another with --kernel"},
                selection.shard, report);
     }
@@ -179,7 +179,7 @@ void add_unchecked(const Catalog& catalog, const Selection& selection,
   add_idle_plugin_kernels(catalog, selection, targets, report);
   const auto ask = [&](const char* kind, const std::string& name, const auto& includes) {
     if (std::ranges::any_of(checked, includes)) return;
-    add_idle({kind, name}, {"no backend ran a case of it"}, selection.shard, report);
+    add_idle({kind, name}, {"no backend ran a case of it that could have failed"}, selection.shard, report);
   };
   for (const std::string& filter : selection.filters) {
     ask("filter", filter, [&](const CheckJob* job) { return matches(job->id, {filter}); });

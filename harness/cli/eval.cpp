@@ -1,4 +1,5 @@
 #include "harness/cli/check_output.hpp"
+#include "engine/io/hdf5.hpp"
 #include "harness/cli/command.hpp"
 #include "harness/eval/evaluation.hpp"
 #include "harness/run/targets.hpp"
@@ -29,7 +30,7 @@ struct EvalCommand {
   std::optional<int> sample;
 
   void run(Console& console, Json& document, Checklist& list) const {
-    if (!dump_file.empty()) require_replaceable(dump_file, layer_dump_file());
+    if (!dump_file.empty()) require_replaceable(dump_file, hdf5_kind({}));
     const Checkpoint checkpoint = load_checkpoint(checkpoint_file);
     const Network& network = checkpoint.network;
     const std::unique_ptr<Backend> backend = require_backend(backend_name);

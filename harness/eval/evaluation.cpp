@@ -95,11 +95,4 @@ void Evaluation::add_to(Json& document) const {
   }
 }
 
-FileKind layer_dump_file() {
-  return {"a dump of layers", [](const std::filesystem::path& file) {
-            const Group root = read_hdf5(file);
-            return root.attributes.empty() && root.groups.empty() && root.tensors.contains("input");
-          }};
-}
-
 }  // namespace lockstep

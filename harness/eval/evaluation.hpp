@@ -27,6 +27,4 @@ struct Evaluation {
   void add_to(Json& document) const;
 };
 
-FileKind layer_dump_file();
-
 }  // namespace lockstep

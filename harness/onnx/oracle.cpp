@@ -15,11 +15,6 @@ namespace {
 
 constexpr uint32_t noisy_runs = 8;
 
-bool rounds_once(const std::string& op) {
-  return op == "add" || op == "subtract" || op == "multiply" || op == "scale";
-}
-bool only_narrows(const std::string& op) { return op == "narrow"; }
-
 Inputs tensors_of(const std::vector<Value>& values) {
   Inputs tensors;
   tensors.reserve(values.size());
@@ -84,8 +79,8 @@ class NoisyMachine final : public Machine {
     std::vector<double> values = noise.added_to(step.expected[port], salts_.word());
     // A result that fits its type is not rounded. For other ops that may be chance, but a shape
     // that is worked out in floats relies on it.
-    const bool keeps_exact = node_.fixed || rounds_once(step.call.op);
-    const bool narrows = only_narrows(step.call.op);
+    const bool keeps_exact = node_.fixed || find_op(step.call.op).rounds_once;
+    const bool narrows = find_op(step.call.op).downcasts;
     for (int64_t i = 0; i < clean.count(); ++i) {
       const Approx& element = step.expected[port][i];
       const bool exact = (element.bound == 0 && !narrows) || !std::isfinite(element.value) ||

@@ -41,7 +41,7 @@ void require_decoded(ElementType type) {
 
 }  // namespace
 
-bool is_real(ElementType type) { return type == f32 || type == f64 || type == f16 || type == bf16; }
+bool is_real(ElementType type) { return is_float(type) && as_dtype(type); }
 
 DType dtype_of(ElementType type) { return parse_dtype(to_string(type)); }
 

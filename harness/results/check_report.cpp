@@ -24,6 +24,7 @@ Json entry_of(const Result& result) {
   if (judgement.status == Status::pass || judgement.mismatch) {
     entry["used"] = json_number(judgement.used);
   }
+  if (judgement.status == Status::pass && !judgement.judged()) entry["vacuous"] = true;
   if (!judgement.details.empty()) entry["details"] = judgement.details;
   if (const auto& mismatch = judgement.mismatch) {
     entry["worst"] = {{"tensor", judgement.tensor},
@@ -75,6 +76,7 @@ Result result_in(const Json& entry) {
       .saved_on = entry.value("saved_on", ""),
       .rerun = entry.value("rerun", ""),
       .device = entry.value("device", "")};
+  result.judgement.vacuous = entry.value("vacuous", false);
   if (entry.contains("worst")) {
     result.judgement.tensor = entry["worst"].at("tensor");
     result.judgement.mismatch = mismatch_in(entry);
@@ -110,7 +112,7 @@ void list_result(const Result& result, Checklist& list) {
   item.type = to_string(judgement.status);
   item.reported = true;
   if (judgement.status == Status::pass) {
-    item.pass();
+    judgement.judged() ? item.pass() : item.waive("its outputs are all NaN, or lost in their tolerance");
   } else if (judgement.failed()) {
     Lines lines = judgement.details;
     lines.push_back("rerun: " + result.rerun);

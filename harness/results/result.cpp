@@ -41,6 +41,7 @@ void Judgement::add(const std::string& tensor_name, const Comparison& comparison
                     std::string_view when) {
   constexpr size_t most_lines = 8;
   used = std::max(used, comparison.used);
+  vacuous = vacuous.value_or(true) && comparison.vacuous;
   if (comparison.passed()) return;
   status = Status::fail;
   const std::vector<std::string> lines = comparison.explain(tensor_name + std::string(when));

@@ -46,12 +46,14 @@ struct Judgement {
   std::string tensor;
   std::optional<Comparison> mismatch;
   std::vector<Finding> findings;
+  /// Whether every output was all NaN, or lost in its tolerance. Unset until one is compared.
+  std::optional<bool> vacuous;
 
   bool failed() const {
     return status == Status::fail || status == Status::crashed || status == Status::hung;
   }
-  /// Whether it passed or failed. Only that vouches for a kernel or a backend.
-  bool judged() const { return status == Status::pass || failed(); }
+  /// Whether it failed, or passed a test that it could have failed. Only that vouches for a kernel or a backend.
+  bool judged() const { return (status == Status::pass && vacuous != true) || failed(); }
   bool ran() const { return judged() || status == Status::known; }
   bool breaks(Rule rule) const;
 

@@ -141,7 +141,7 @@ void serve(const std::function<std::string(std::string)>& answer) {
     catch_crashes();  // again, since a compiler inside a driver may have taken the signals over
     const Packet reply = Packet().put(answer(std::move(request)));
     std::fflush(nullptr);
-    beacon().target = beacon().row = -1;
+    beacon().target = beacon().kernel = -1;
     for (std::string_view rest = reply.bytes(); !rest.empty();) {
       const ssize_t count =
           TEMP_FAILURE_RETRY(::send(role().channel, rest.data(), rest.size(), MSG_NOSIGNAL));
@@ -162,7 +162,7 @@ Worker::Worker(const Patience& patience, bool shares_cores) {
   const File memory = File::in_memory();
   memory.truncate(sizeof(Beacon));
   beacon_ = map_beacon(memory.descriptor());
-  beacon_->target = beacon_->row = -1;
+  beacon_->target = beacon_->kernel = -1;
 
   const Wiring wiring{{null.descriptor(), writer->descriptor(), writer->descriptor()},
                       {theirs->descriptor(), memory.descriptor()}};
@@ -208,7 +208,7 @@ void Worker::pass_on_output() {
 }
 
 Reply Worker::crash_or_hang(const char* kind, const std::string& headline) {
-  Reply reply{"", kind, {fmt::format("{}: {}", kind, headline)}, beacon_->target, beacon_->row};
+  Reply reply{"", kind, {fmt::format("{}: {}", kind, headline)}, beacon_->target, beacon_->kernel};
   pass_on_output();
   if (const std::string line = last_line(last_words_); !line.empty()) {
     reply.details.push_back("its last output: " + line);

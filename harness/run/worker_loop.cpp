@@ -43,7 +43,7 @@ template <class AnyResult, class Visit>
 void visit_fields(AnyResult& result, Visit visit) {
   auto& judgement = result.judgement;
   visit(result.case_id, result.op, result.backend, result.kernel, result.layer, result.saved_on,
-        judgement.status, judgement.used, judgement.details, judgement.tensor);
+        judgement.status, judgement.used, judgement.details, judgement.tensor, judgement.vacuous);
   for (auto& [rule, tensor, message, used, expected, actual, excess] : judgement.findings) {
     visit(rule, tensor, message, used, expected, actual, excess);
   }
@@ -75,7 +75,7 @@ Result take_result(Packet& reply) {
 
 void mark(KernelIndex at) {
   beacon().target = at.target;
-  beacon().row = at.index;
+  beacon().kernel = at.index;
   ++beacon().beats;
 }
 

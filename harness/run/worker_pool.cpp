@@ -132,8 +132,8 @@ Result WorkerPool::result_of(const Job& job, const Reply& reply) const {
                 .judgement = {status_named(reply.crash_or_hang), 0, reply.details}};
   if (reply.target < 0) return result;
   result.backend = targets_.at(reply.target).name;
-  if (reply.row < 0) return result;
-  const Kernel& kernel = targets_[reply.target].backend->kernels().at(reply.row);
+  if (reply.kernel < 0) return result;
+  const Kernel& kernel = targets_[reply.target].backend->kernels().at(reply.kernel);
   result.kernel = kernel.path;
   if (kernel.op != job.op) result.judgement.details[0] += ", in a call of " + kernel.op;
   result.op = kernel.op;
@@ -163,7 +163,7 @@ std::optional<JobOutcome> WorkerPool::settle(Slot& slot, const Reply& reply) {
     if (spoiled) slot.dismiss();
   } else {
     slot.dismiss();
-    const KernelIndex at{reply.target, reply.row};
+    const KernelIndex at{reply.target, reply.kernel};
     const bool fresh = slot.crashes.emplace(at, result_of(slot.jobs[0], reply)).second;
     if (fresh && at.target >= 0) {
       if (gives_up_) strikes_[at] += reply.crash_or_hang == "hung" ? strikes_for_a_hang : 1;

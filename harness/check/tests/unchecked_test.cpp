@@ -65,6 +65,12 @@ TEST_F(Unchecked, APluginsKernelThatDeclinesEveryCaseOfItsOp) {
   EXPECT_THAT(lockstep_line("check abs/small --op abs --backend two"), Ends(0, "waived: kernel"));
 }
 
+TEST_F(Unchecked, ACaseWhoseOutputsAreAllNaN) {
+  scratch.write("cases/a.toml", "op = 'exp'\n[[case]]\nname = 'a'\ninputs.x = { shape = [9], values = [nan] }");
+  ASSERT_EQ(own("golden update").exit, 0);
+  EXPECT_THAT(own("check --backend cpu"), Ends(3, "backend cpu"));
+}
+
 TEST_F(Unchecked, AGoldenWhoseCaseFileIsGone) {
   write_case("abs", "");
   write_case("exp", "");

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ..content import Reading, Verdict
 from ..source import Record, UnreadableError, load, printable
 from ..wording import counted
-from . import bisect, checks, gate, probes, speed, tensors, training
+from . import bisect, checks, gate, processes, speed, tensors, training
 
 SCHEMA = 1
 
@@ -15,7 +15,7 @@ READERS: dict[str, Callable[[Record, Reading], None]] = {
     "bisect": bisect.read_bisect,
     "check": checks.read_check,
     "diff": tensors.read_diff,
-    "doctor": probes.read_doctor,
+    "doctor": processes.read_doctor,
     "eval": training.read_eval,
     "fuzz": checks.read_fuzz,
     "gate": gate.read_gate,
@@ -25,7 +25,7 @@ READERS: dict[str, Callable[[Record, Reading], None]] = {
     "selftest": checks.read_selftest,
     "train": training.read_train,
     "util": speed.read_util,
-    "watch": probes.read_watch,
+    "watch": processes.read_watch,
 }
 
 _VERDICTS = {

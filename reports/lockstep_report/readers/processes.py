@@ -32,7 +32,8 @@ def read_watch(document: Record, reading: Reading) -> None:
     if status == "pass":
         reading.headline, reading.subject = f"it finished in {seconds}", command
     else:
-        reading.headline, reading.subject = f"it failed after {seconds}", document.text("reason")
+        ending = "it had no verdict" if status == "inconclusive" else "it failed"
+        reading.headline, reading.subject = f"{ending} after {seconds}", document.text("reason")
     item = Item(command, "fail" if status == "idle" else status, document.text("reason"))
     item.rerun = command
     reading.panels.append(Panel("Watched", items=[item, *_problems_and_threads(document, "note")]))
