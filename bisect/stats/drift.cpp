@@ -42,6 +42,15 @@ Estimate difference(Estimate before, Estimate after) {
   return change;
 }
 
+Estimate pooled_difference(const Estimate& before, const Estimate& after) {
+  Estimate change = difference(before, after);
+  if (change.freedom == 0) return change;
+  const auto squares = [](const Estimate& of) { return of.error * of.error * of.count * of.freedom; };
+  const double variance = (squares(before) + squares(after)) / (before.freedom + after.freedom);
+  change.error = std::max(change.error, std::sqrt(variance / before.count + variance / after.count));
+  return change;
+}
+
 double sign_flip_chance(const std::vector<double>& differences) {
   // Every pattern of signs where there are no more than this, and otherwise a sample of them.
   constexpr size_t enumerated = 20;

@@ -23,6 +23,10 @@ Estimate estimate_mean(std::vector<double> values, double trim = 0);
 /// Of unpaired samples, after Welch. A lone value is taken to be as noisy as the other side's.
 Estimate difference(Estimate before, Estimate after);
 
+/// The same for plain means, but no surer than if both samples had one variance. A sample with no
+/// outlier may only have been lucky, and Welch's test would take it at its word.
+Estimate pooled_difference(const Estimate& before, const Estimate& after);
+
 /// The chance of a sum as high as this if each difference's sign were drawn by lot. It holds for
 /// any noise, such as runs that fail now and then.
 double sign_flip_chance(const std::vector<double>& differences);

@@ -30,6 +30,13 @@ TEST(Drift, ALoneValueBorrowsTheOtherSidesNoise) {
   EXPECT_DOUBLE_EQ(difference(many, many).freedom, 8);
 }
 
+TEST(Drift, ASmallSampleWithNoOutlierMayHaveBeenLucky) {
+  const Estimate few = estimate_mean({1, 1});
+  const Estimate many = estimate_mean({1, 1, 1, 1, 1, 1, 5, 5});
+  EXPECT_NEAR(pooled_difference(few, many).error, std::sqrt(24.0 / 8 * (1.0 / 2 + 1.0 / 8)), 1e-12);
+  EXPECT_GT(pooled_difference(few, many).error, 2 * difference(few, many).error);
+}
+
 TEST(Drift, SignFlipsCountOnlyTheSeedsThatDiffer) {
   EXPECT_DOUBLE_EQ(sign_flip_chance({1, 2, 3, 4}), 1.0 / 16);
   EXPECT_DOUBLE_EQ(sign_flip_chance({100, 0, 0, 0}), 0.5);

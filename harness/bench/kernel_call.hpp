@@ -4,7 +4,7 @@
 
 namespace lockstep {
 
-/// One row's plan for one call, with memory of its own.
+/// One kernel's plan for one call, with memory of its own.
 class KernelCall final : public Workload {
  public:
   KernelCall(Backend& backend, const Kernel& kernel, Call call, Inputs values, Plan plan,

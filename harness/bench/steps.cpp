@@ -3,6 +3,7 @@
 #include <set>
 
 #include "engine/core/random.hpp"
+#include "engine/plugin/plugin.hpp"
 #include "harness/bench/stopwatch.hpp"
 #include "harness/bench/subject.hpp"
 #include "harness/check/network_check.hpp"
@@ -47,8 +48,8 @@ class TrainingStep final : public Workload {
       if (placed[i].kernel != first_choices_[i].kernel) preferred.insert(placed[i].kernel);
     }
     const Group no_golden;
-    for (const std::string& row : preferred) {
-      for (Result& result : check_isolated({backend_, test, no_golden, row})) {
+    for (const std::string& path : preferred) {
+      for (Result& result : check_isolated({backend_, test, no_golden, path})) {
         if (!result.judgement.failed()) continue;
         std::vector<std::string>& details = result.judgement.details;
         details.insert(details.begin(),
@@ -114,7 +115,13 @@ Subject step_subject(const CaseFile& file, Backend& backend, Precision precision
   NetworkCase test = full_batch_case(file, precision);
   if (batch) test.batch = *batch;
   return {fmt::format("train_step/{}/{}", test.network->name, backend.name()), &backend,
-          [&file, &backend, test] { return std::make_unique<TrainingStep>(file, backend, test); }};
+          [&file, &backend, test] {
+            const auto borrowed = [&](const Kernel* kernel) { return is_borrowed(backend, *kernel); };
+            if (std::ranges::all_of(kernels_used(backend, test), borrowed)) {
+              throw Unavailable("the step would run only kernels that are borrowed from cpu");
+            }
+            return std::make_unique<TrainingStep>(file, backend, test);
+          }};
 }
 
 }  // namespace lockstep

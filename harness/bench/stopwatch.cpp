@@ -1,6 +1,7 @@
 #include "harness/bench/stopwatch.hpp"
 
 #include <fmt/core.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <array>
@@ -31,13 +32,22 @@ double seconds_in_queue() {
   return total;
 }
 
+long times_blocked() {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_nvcsw;
+}
+
 Lap time_on_host(const std::function<void()>& work) {
   const double queued = seconds_in_queue();
+  const long blocked = times_blocked();
   const double start = now_on(CLOCK_MONOTONIC);
   const double computed = now_on(CLOCK_THREAD_CPUTIME_ID);
   work();
   const double computing = now_on(CLOCK_THREAD_CPUTIME_ID) - computed;
   const double seconds = now_on(CLOCK_MONOTONIC) - start;
+  // A thread that never gave up its core lost the rest to other programs or to a hypervisor.
+  if (times_blocked() == blocked) return {seconds, computing};
   // Waits that overlap are taken off twice, but the work cannot take less than this thread's part.
   return {seconds, std::max(computing, seconds - (seconds_in_queue() - queued))};
 }

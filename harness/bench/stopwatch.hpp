@@ -16,7 +16,7 @@ struct Lap {
 /// Waits for the work that `issue` issues, and times it on the device's clock if there is one.
 Lap time_on(Backend& backend, const std::function<void()>& issue);
 
-/// Interference only ever adds time, so the fast laps are the telling ones.
+/// The usual lap. Interference only ever adds time, so the fast ones are the least noisy.
 double lower_quartile(std::vector<double> seconds);
 
 /// The steady time of a fixed loop, which tells how fast the processor is at this moment.

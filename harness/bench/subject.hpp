@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,10 @@ struct CallProfile {
   double signed_sum = 0;
 };
 
+/// Only a call that was measured has the three numbers in its JSON.
+void to_json(nlohmann::json& json, const CallProfile& call);
+void from_json(const nlohmann::json& json, CallProfile& call);
+
 /// Work that is planned, with its inputs on the device.
 class Workload {
  public:
@@ -42,13 +47,11 @@ class Workload {
   std::string label;
 };
 
-constexpr const char* all_declined = "it is declined or skipped";
-
 /// Something to time.
 struct Subject {
   std::string name;
   Backend* backend = nullptr;
-  /// Throws Unavailable, with the reason, if the backend declines it.
+  /// Throws Unavailable, with the reason, if the backend declines it or has no kernel of its own for it.
   std::function<std::unique_ptr<Workload>()> prepare;
 };
 
@@ -57,7 +60,7 @@ struct Subject {
 Subject step_subject(const CaseFile& file, Backend& backend, Precision precision,
                      std::optional<int> batch);
 
-/// "kernel/OP/ROW" for each row: the heaviest call of that op in any network that the row accepts
+/// "kernel/OP/PATH" for each kernel: the heaviest call of its op in any network that it accepts
 /// and the oracle can afford, or else in any case. The catalog must outlive them.
 std::vector<Subject> kernel_subjects(const Catalog& catalog, Backend& backend, Precision precision);
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <sstream>
 
+#include "bisect/stats/numbers.hpp"
 #include "engine/core/device_features.hpp"
 #include "harness/bench/stopwatch.hpp"
 
@@ -32,10 +33,22 @@ Pace warm_up(Backend& backend, Workload& workload, double seconds) {
   const double first = time_batch(backend, workload, 1).steady;
   if (dynamic_cast<Recorder*>(&backend)) time_batch(backend, workload, 1);  // records the step
   if (first > 4 * seconds) return {1, least_laps};
-  int64_t runs = 1;
-  double lap = 0;
-  while ((lap = time_batch(backend, workload, runs).steady) < shortest_lap) runs *= 2;
-  return {runs, std::max(least_laps, int64_t(std::ceil(seconds / lap)))};
+  for (int64_t runs = 1;; runs *= 2) {
+    // The faster of two, or one slow call would cut the repetitions too short to meet the next.
+    const double one = time_batch(backend, workload, runs).steady;
+    const double lap = std::min(one, time_batch(backend, workload, runs).steady);
+    if (lap >= shortest_lap) return {runs, std::max(least_laps, int64_t(std::ceil(seconds / lap)))};
+  }
+}
+
+/// A machine's slow spell lasts for many laps, so a lap that tops both neighbours is the program's.
+double stall_share(const std::vector<double>& laps) {
+  double stalled = 0;
+  for (size_t i = 0; i < laps.size(); ++i) {
+    const double around = std::max(i > 0 ? laps[i - 1] : 0, i + 1 < laps.size() ? laps[i + 1] : 0);
+    stalled += std::max(0.0, laps[i] - around);
+  }
+  return stalled / double(laps.size()) / bisect::mean(laps);
 }
 
 }  // namespace
@@ -87,6 +100,8 @@ double Timer::time(const std::string& name, Backend& backend, Workload& workload
     state.counters["bytes_per_second"] = benchmark::Counter(workload.work.bytes, rate);
     state.counters["steady_time"] = 1e3 * lower_quartile(steady);
     state.counters["steady_share"] = lower_quartile(steady) / means.back();
+    state.counters["steady_mean_time"] = 1e3 * bisect::mean(steady);
+    state.counters["stall_share"] = stall_share(steady);
     state.counters["yardstick_time"] = 1e3 * calibration_seconds();
   };
   // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns it
@@ -96,8 +111,7 @@ double Timer::time(const std::string& name, Backend& backend, Workload& workload
       ->Iterations(pace.runs_per_lap * pace.laps)
       ->Repetitions(settings_.repetitions);
   collector_->run_registered();
-  std::ranges::sort(means);
-  return means[means.size() / 2];
+  return bisect::median(means);
 }
 
 void Timer::refuse(const std::string& name, const std::string& reason) {

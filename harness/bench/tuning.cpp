@@ -3,12 +3,17 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/base/output.hpp"
 #include "engine/core/random.hpp"
 #include "harness/bench/kernel_call.hpp"
 #include "harness/bench/stopwatch.hpp"
+#include "harness/results/json.hpp"
 
 namespace lockstep {
 namespace {
+
+constexpr const char* plan_format = "lockstep-plan";
+constexpr int plan_version = 1;
 
 Inputs random_inputs(const Call& call) {
   Random random(0, 0);
@@ -19,7 +24,7 @@ Inputs random_inputs(const Call& call) {
   return inputs;
 }
 
-/// Only a guard against a row that is plainly wrong at this size. `check` judges the rows.
+/// Only a guard against a kernel that is plainly wrong at this size. `check` judges the kernels.
 bool agree(const Tensor& first, const Tensor& other, bool coarse) {
   double difference = 0;
   double norm = 0;
@@ -30,7 +35,7 @@ bool agree(const Tensor& first, const Tensor& other, bool coarse) {
   return std::sqrt(difference) <= (coarse ? 2e-2 : 1e-4) * std::sqrt(norm);
 }
 
-std::string fastest_row(Backend& backend, const Call& call, const Precision& precision) {
+std::string fastest_kernel(Backend& backend, const Call& call, const Precision& precision) {
   const Inputs inputs = random_inputs(call);
   std::optional<Tensor> first;
   std::string fastest;
@@ -53,15 +58,43 @@ std::string fastest_row(Backend& backend, const Call& call, const Precision& pre
   return fastest;
 }
 
+Placement read_plan(const std::string& file, const std::string& device, const Warn& warn) {
+  return reading_json(file, "it is not a plan", [&]() -> Placement {
+    const Json plan = read_json(file);
+    require(plan.at("format") == plan_format && plan.at("schema") == plan_version,
+            "{}: it is not a plan of version {}", file, plan_version);
+    if (plan.at("device") != device) {
+      warn(fmt::format("{} was timed on {}", file, plan.at("device").dump()));
+    }
+    return plan.at("rows");
+  });
+}
+
 }  // namespace
 
-void add_fastest_rows(Backend& backend, const Graph& graph, Placement& rows) {
-  for (const Node& node : graph.nodes()) {
+void follow_plan(const std::string& file, Backend& backend, Executor& executor, const Warn& warn) {
+  const auto is_plan = [](const auto& path) { return top_level_of(path)["format"] == plan_format; };
+  const FileKind kind{.name = "a plan", .holds = is_plan, .updated_in_place = true};
+  const std::string device = backend.describe().at("device");
+  const bool exists = std::filesystem::exists(file);
+  if (!exists) require_replaceable(file, kind);
+  Placement kernels = exists ? read_plan(file, device, warn) : Placement();
+  const size_t known = kernels.size();
+  for (const Node& node : executor.graph().nodes()) {
     const std::string call = to_string(node.call);
-    if (!node.call.op.starts_with("conv2d") || rows.contains(call)) continue;
-    const std::string row = fastest_row(backend, node.call, graph.precision());
-    if (!row.empty()) rows[call] = row;
+    if (!node.call.op.starts_with("conv2d") || kernels.contains(call)) continue;
+    const std::string path = fastest_kernel(backend, node.call, executor.graph().precision());
+    if (!path.empty()) kernels[call] = path;
   }
+  try {
+    executor.place(kernels);
+  } catch (const InputError& error) {
+    fail("{}: {}", file, error.what());
+  }
+  if (exists && kernels.size() == known) return;
+  const Json plan{
+      {"device", device}, {"format", plan_format}, {"rows", kernels}, {"schema", plan_version}};
+  write_output(file, kind, text_of(plan));
 }
 
 }  // namespace lockstep

@@ -4,8 +4,11 @@
 
 namespace lockstep {
 
-/// Gives each convolution that `rows` lacks the fastest row that repeats its bits and agrees with
-/// the backend's first choice.
-void add_fastest_rows(Backend& backend, const Graph& graph, Placement& rows);
+using Warn = std::function<void(const std::string&)>;
+
+/// Places the executor's convolutions as the file says. A call that it lacks is added, with the
+/// fastest kernel that repeats its bits and agrees with the backend's first choice. Throws
+/// InputError for a file of another kind or backend.
+void follow_plan(const std::string& file, Backend& backend, Executor& executor, const Warn& warn);
 
 }  // namespace lockstep

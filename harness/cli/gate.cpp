@@ -1,7 +1,5 @@
 #include "harness/gate/gate.hpp"
 
-#include <nlohmann/json.hpp>
-
 #include "engine/base/error.hpp"
 #include "engine/base/file.hpp"
 #include "engine/base/text.hpp"
@@ -12,24 +10,13 @@
 #include "harness/cli/worker_options.hpp"
 #include "harness/gate/baseline.hpp"
 #include "harness/gate/revisions.hpp"
-#include "harness/gate/share.hpp"
+#include "harness/gate/scope.hpp"
 #include "harness/results/build_info.hpp"
 
 namespace lockstep::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-const std::vector<std::string> all_sections{"error", "accuracy", "speed", "busy"};
-
-/// The first of `names` that is not among `others`, or "".
-std::string first_missing(const std::vector<std::string>& names,
-                          const std::vector<std::string>& others) {
-  for (const std::string& name : names) {
-    if (std::ranges::count(others, name) == 0) return name;
-  }
-  return "";
-}
 
 struct GateCommand {
   CatalogOptions catalog_options;
@@ -63,64 +50,15 @@ struct GateCommand {
             "--current goes with neither --bench nor --accept");
     require(shard.empty() || (!accept && current.empty() && bench.empty()),
             "--shard goes with none of --accept, --current and --bench");
-    for (const std::string& section : settings.scope.sections) {
-      if (std::ranges::count(all_sections, section) == 0) {
-        throw InputError(unknown_name("value of --only", section, all_sections));
-      }
-    }
   }
 
-  /// A gate may ask for less than the baseline holds, and a new baseline for more.
-  void require_same_scope(const gate::Scope& stored) const {
-    const gate::Scope& scope = settings.scope;
-    if (!accept) {
-      std::string lacking = first_missing(scope.sections, stored.sections);
-      if (lacking.empty() && !stored.backends.empty()) {
-        lacking = first_missing(scope.backends, stored.backends);
-      }
-      require(lacking.empty(), "{}: it holds nothing of {}", baseline, lacking);
-      return;
-    }
-    const auto rank = [](const std::string& suite) {
-      return std::ranges::find(suite_names(), suite);
-    };
-    const bool narrows = !first_missing(stored.sections, scope.sections).empty() ||
-                         !first_missing(stored.backends, scope.backends).empty() ||
-                         !first_missing(stored.filters, scope.filters).empty() ||
-                         (stored.filters.empty() && !scope.filters.empty()) ||
-                         rank(scope.suite) < rank(stored.suite);
-    require(!narrows,
-            "{}: it holds more than these options select, which would be lost; leave them out, or "
-            "delete it first",
-            baseline);
-  }
-
-  /// What was not asked for is as in the baseline, and otherwise the default.
   void complete_settings(const gate::Scope& stored, Console& console) {
-    gate::Scope& scope = settings.scope;
-    const auto fill = [](auto& given, const auto& fallback) {
-      if (given.empty()) given = fallback;
-    };
-    scope.filters = catalog_options.filters;
-    fill(scope.filters, stored.filters);
-    const bool only_times = !bench.empty() || !current.empty();
-    fill(scope.sections, only_times ? std::vector<std::string>{"speed"} : stored.sections);
-    fill(scope.sections, all_sections);
-    require(!only_times || scope.sections == std::vector<std::string>{"speed"},
-            "--bench and --current give only times");
-    fill(scope.backends, stored.backends);
-    const bool plugged = !catalog_options.plugins.libraries.empty();
-    if (scope.backends.empty() && !only_times && !plugged) scope.backends = timed_backend_names();
-    fill(scope.suite, stored.suite);
-    fill(scope.suite, "quick");
-    if (!scope.data.empty()) scope.data = fs::absolute(scope.data);
-    fill(scope.data, stored.data);
-    require(scope.data.empty() || fs::exists(scope.data), "{}: there is no such data; give --data",
-            scope.data);
-    if (!stored.sections.empty()) require_same_scope(stored);
+    settings.named.filters = catalog_options.filters;
+    settings.plugged = !catalog_options.plugins.libraries.empty();
+    settings.scope = gate::complete_scope(settings, stored, !bench.empty() || !current.empty());
     settings.min_slowdown = min_slowdown.value_or(settings.min_slowdown);
     settings.min_accuracy_drop = min_accuracy_drop.value_or(settings.min_accuracy_drop);
-    settings.seeds = seeds.value_or(settings.seeds);
+    settings.seeds = std::max(seeds.value_or(0), gate::least_seeds);
     settings.most_rounds = rounds.value_or(settings.most_rounds);
     settings.threads = thread_count();
     settings.on_activity = [this, &console](const std::string& now) {
@@ -148,44 +86,40 @@ struct GateCommand {
                                 build_commit(), *checked_out));
   }
 
-  Exit accept_baseline(Console& console, Json& document) {
-    require_writable(baseline);
-    const bool renews = gate::is_baseline(baseline);
-    require(renews || !fs::exists(baseline) || fs::is_empty(baseline),
-            "{}: it is not a baseline, so it is not replaced", baseline);
-    complete_settings(renews ? gate::read_record(baseline).scope : gate::Scope{}, console);
+  void accept_baseline(Console& console, Json& document, Checklist& list) {
+    require_replaceable(baseline, gate::baseline_file());
+    const bool renews = fs::is_regular_file(baseline) && !fs::is_empty(baseline);
+    const gate::Scope stored = renews ? gate::read_record(baseline).scope : gate::Scope{};
+    complete_settings(stored, console);
+    if (renews) gate::require_no_loss(settings.scope, stored, baseline);
     gate::Side side{.program = own_program(console)};
-    const gate::Comparisons failures = gate::measure(side, settings);
+    const gate::Comparisons objections = gate::measure(side, settings);
     const gate::Record& record = side.record;
-    document["changes"] = Json::array();
-    if (!failures.empty()) {
+    if (!objections.empty()) {
       console.error(baseline + " is not written, since a baseline must pass");
-      return report_gate({}, record, failures, console, document);
+      return report_gate({{}, record, objections}, console, document, list);
     }
     gate::write_baseline(baseline, record);
-    console.verdict("PASS", fmt::format("{} now holds {} checks, {} trainings and {} timings",
+    list.add("gate.baseline", baseline).pass();
+    console.conclude(list, {fmt::format("{} now holds {} checks, {} trainings and {} timings",
                                         baseline, record.checks.results.size(),
-                                        record.trainings.size(), record.timings.size()));
-    return Exit::good;
+                                        record.trainings.size(), record.timings.size())});
   }
 
-  Exit against_baseline(Console& console, Json& document) {
+  gate::Report against_baseline(Console& console) {
+    if (same_file(baseline, current)) {
+      fail<Unavailable>("{}: --baseline and --current name one file, which proves nothing", current);
+    }
     gate::Side before{gate::read_record(baseline)};
     complete_settings(before.record.scope, console);
+    gate::require_stored(settings.scope, before.record.scope, baseline);
     gate::Side after;
     if (current.empty()) {
       after.program = own_program(console);
     } else {
       after.record = gate::read_record(current);
     }
-    const gate::Comparisons comparisons = gate::compare(before, after, settings, share);
-    const Exit exit = report_gate(before.record, after.record, comparisons, console, document);
-    if (exit == Exit::mismatch && gate::is_baseline(baseline) && current.empty()) {
-      console.line("if that is intended: {} gate --baseline {} --accept{}{}",
-                   shell_word(console.program), shell_word(baseline), catalog_options.flags(),
-                   bench.empty() ? "" : " --bench " + shell_word(bench));
-    }
-    return exit;
+    return gate::compare(before, after, settings, share);
   }
 
   void note_what_is_built(const gate::Revisions& revisions) {
@@ -201,7 +135,7 @@ struct GateCommand {
     });
   }
 
-  Exit against_revision(Console& console, Json& document) {
+  gate::Report against_revision(Console& console) {
     complete_settings({}, console);
     const gate::Revisions revisions(repository, work, build, settings, own_program(console));
     note_what_is_built(revisions);
@@ -213,11 +147,9 @@ struct GateCommand {
           head, "head",
           share.count > 1 ? bisect::Untracked::left_out : bisect::Untracked::included);
     } catch (const gate::RunFailure& failure) {
-      return report_gate({}, {}, {{"build", "this revision", gate::Outcome::fail, failure.what()}},
-                         console, document);
+      return {.comparisons = {{"build", "this revision", State::failed, failure.what()}}};
     }
-    const gate::Comparisons comparisons = gate::compare(before, after, settings, share);
-    return report_gate(before.record, after.record, comparisons, console, document);
+    return gate::compare(before, after, settings, share);
   }
 
   Json selection() const {
@@ -232,33 +164,32 @@ struct GateCommand {
     return json;
   }
 
-  Exit judge(Console& console, Json& document) {
+  void judge(Console& console, Json& document, Checklist& list) {
     const Shard part = shard.empty() ? Shard{} : parse_shard(shard);
     share = {part.index, part.count};
-    const Exit exit =
-        base.empty() ? against_baseline(console, document) : against_revision(console, document);
+    report_gate(base.empty() ? against_baseline(console) : against_revision(console), console,
+                document, list);
+    if (list.verdict() == Verdict::fail && current.empty() && fs::is_regular_file(baseline) &&
+        gate::baseline_file().holds(baseline)) {
+      console.line("if that is intended: {} gate --baseline {} --accept{}{}",
+                   shell_word(console.program), shell_word(baseline), catalog_options.flags(),
+                   bench.empty() ? "" : " --bench " + shell_word(bench));
+    }
     Json setup{{"threads", settings.threads}, {"data", settings.scope.data}};
     if (part.count > 1) {
       if (base.empty()) setup["baseline"] = digest(read_file(baseline));
       setup["plan"] = digest(share.plan);
-      document["shard"] = {{"alarm", share.alarm}, {"trainings", Json::object()}};
-    }
-    for (const auto& [name, dealt] : share.trainings) {
-      document["shard"]["trainings"][name] = {
-          {"seeds", dealt.own}, {"of", dealt.of}, {"epochs", dealt.epochs}};
+      gate::write_share(share, document);
     }
     add_shard_keys(document, part, catalog_options, selection(), std::move(setup));
-    return exit;
   }
 
-  Exit run(Console& console, Json& document) {
+  void run(Console& console, Json& document, Checklist& list) {
     validate();
     document["changes"] = Json::array();
     try {
       if (base.empty() && current.empty() && bench.empty()) warn_if_stale(console);
-      return accept ? accept_baseline(console, document) : judge(console, document);
-    } catch (const InputError& error) {
-      throw InputError(error.what());
+      accept ? accept_baseline(console, document, list) : judge(console, document, list);
     } catch (const gate::RunFailure& failure) {
       fail<Unavailable>("{} cannot be measured: {}", base.empty() ? "this revision" : "the base",
                         failure.what());
@@ -268,7 +199,7 @@ struct GateCommand {
 
 Action define_gate(Options& options) {
   auto command = std::make_shared<GateCommand>();
-  gate::Scope& scope = command->settings.scope;
+  gate::Scope& scope = command->settings.named;
   command->catalog_options.declare(options);
   options.file("--baseline", command->baseline, "A stored baseline, or Google Benchmark's JSON");
   options.flag("--accept", command->accept, "Measure this revision, and make it the baseline");
@@ -288,7 +219,7 @@ Action define_gate(Options& options) {
                "The least that fails, as a share (default: 0.05)");
   options.real("--min-accuracy-drop", command->min_accuracy_drop, 1e-4, 1,
                "The least that fails (default: 0.01)");
-  options.number("--seeds", command->seeds, 2, "Trainings a side (default: 6, and 20 if in doubt)");
+  options.number("--seeds", command->seeds, 2, "Trainings a side, if more than 20");
   options.number("--rounds", command->rounds, 2, "The most timed runs a side (default: 60)");
   options.number("--timeout", command->timeout, 1, "Seconds until a run has hung (default: 1800)");
   options.flag("--any-host", command->settings.any_host,

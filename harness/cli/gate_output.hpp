@@ -1,12 +1,11 @@
 #pragma once
 
 #include "harness/cli/command.hpp"
-#include "harness/gate/record.hpp"
+#include "harness/gate/document.hpp"
 
 namespace lockstep::cli {
 
-/// Prints the comparisons, adds them to the document, and returns their verdict.
-Exit report_gate(const gate::Record& base, const gate::Record& head,
-                 const gate::Comparisons& comparisons, Console& console, Json& document);
+/// Adds the comparisons to the list and the document, and prints them below their verdict.
+void report_gate(const gate::Report& report, Console& console, Json& document, Checklist& list);
 
 }  // namespace lockstep::cli

@@ -52,12 +52,10 @@ void merge_results(const Runs& runs, bool labelled, Console& console, Json& docu
   write_report(all, document);
 }
 
-std::string verdict_of(const gate::Comparisons& comparisons) {
-  const auto count = [&](gate::Outcome outcome) {
-    return std::ranges::count(comparisons, outcome, &gate::Comparison::outcome);
-  };
-  if (count(gate::Outcome::fail) > 0) return "fail";
-  return comparisons.empty() || count(gate::Outcome::inconclusive) > 0 ? "inconclusive" : "pass";
+Verdict verdict_of(const gate::Comparisons& comparisons) {
+  Checklist list;
+  gate::add_items(comparisons, list);
+  return list.verdict();
 }
 
 void add_record(gate::Record& all, const gate::Record& more, const std::string& ending) {
@@ -67,31 +65,27 @@ void add_record(gate::Record& all, const gate::Record& more, const std::string& 
 }
 
 Exit merge_gates(const Runs& runs, bool labelled, Console& console, Json& document) {
-  merge::JoinedGate all;
+  gate::Report all;
   for (const merge::Shards& run : runs) {
-    merge::JoinedGate joined = merge::join_gate(run);
-    add_sources(run, verdict_of(joined.comparisons), document);
+    gate::Report joined = merge::join_gate(run);
+    add_sources(run, std::string(to_string(verdict_of(joined.comparisons))), document);
     if (joined.comparisons.empty() && runs.size() > 1) {
       joined.comparisons = {
-          {"coverage", "gate", gate::Outcome::inconclusive, "it compared nothing"}};
-      joined.devices = {run[0].device};
+          {"coverage", "gate", State::not_judged, "it compared nothing"}};
+      joined.comparisons[0].device = run[0].device;
     }
     const std::string ending = runs.size() > 1 ? " on " + run[0].device : "";
     add_record(all.base, joined.base, ending);
     add_record(all.head, joined.head, ending);
     for (gate::Comparison& each : joined.comparisons) {
       each.name += ending;
+      if (!labelled) each.device.clear();
       all.comparisons.push_back(std::move(each));
     }
-    all.devices.insert(all.devices.end(), joined.devices.begin(), joined.devices.end());
   }
-  const Exit exit = report_gate(all.base, all.head, all.comparisons, console, document);
-  for (size_t i = 0, changes = 0; labelled && i < all.devices.size(); ++i) {
-    document["comparisons"][i]["device"] = all.devices[i];
-    if (all.comparisons[i].outcome != gate::Outcome::fail) continue;
-    document["changes"][changes++]["device"] = all.devices[i];
-  }
-  return exit;
+  Checklist list;
+  report_gate(all, console, document, list);
+  return Exit(list.verdict());
 }
 
 struct MergeCommand {

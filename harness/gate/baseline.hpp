@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "engine/base/output.hpp"
 #include "harness/gate/record.hpp"
 
 namespace lockstep::gate {
@@ -9,8 +10,7 @@ namespace lockstep::gate {
 /// A baseline, or Google Benchmark's JSON. Throws InputError with the file and the cause.
 Record read_record(const std::filesystem::path& file);
 
-/// Whether the file is there and calls itself a baseline.
-bool is_baseline(const std::filesystem::path& file);
+FileKind baseline_file();
 
 void write_baseline(const std::filesystem::path& file, const Record& record);
 

@@ -8,18 +8,19 @@
 
 #include "engine/base/file.hpp"
 #include "engine/base/process.hpp"
+#include "engine/base/temporary_folder.hpp"
 #include "harness/gate/benchmark_json.hpp"
 #include "harness/gate/program.hpp"
-#include "harness/gate/result_file.hpp"
 
 namespace lockstep::gate {
 
 Record Program::run_bench_command() const {
   // A pipe, since each of several programs would overwrite the last one's file.
-  const ResultFile result;
-  require(mkfifo(result.path.c_str(), S_IRUSR | S_IWUSR) == 0, "{}: cannot make this pipe",
-          result.path.string());
-  const File pipe(result.path, O_RDWR | O_NONBLOCK);
+  const TemporaryFolder scratch;
+  const fs::path result = scratch / "result.json";
+  require(mkfifo(result.c_str(), S_IRUSR | S_IWUSR) == 0, "{}: cannot make this pipe",
+          result.string());
+  const File pipe(result, O_RDWR | O_NONBLOCK);
   fcntl(pipe.descriptor(), F_SETPIPE_SZ, 1 << 20);
   std::string reports;
   const auto drain = [&] {
@@ -34,7 +35,7 @@ Record Program::run_bench_command() const {
   const Termination termination =
       run_process({{"sh", "-c", bench_command},
                    folder,
-                   {"BENCHMARK_OUT=" + result.path.string(), "BENCHMARK_OUT_FORMAT=json",
+                   {"BENCHMARK_OUT=" + result.string(), "BENCHMARK_OUT_FORMAT=json",
                     "PWD=" + fs::absolute(folder).string()},
                    time_limit,
                    drain},
@@ -43,7 +44,7 @@ Record Program::run_bench_command() const {
     fail<RunFailure>("`{}` {}", bench_command, failure_in(termination, errors));
   }
   drain();
-  if (fs::is_regular_file(result.path)) reports += read_file(result.path);  // moved into its place
+  if (fs::is_regular_file(result)) reports += read_file(result);  // moved into its place
   return parse_benchmarks(reports.empty() ? output.read() : reports,
                           fmt::format("the output of `{}`", bench_command));
 }

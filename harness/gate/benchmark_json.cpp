@@ -1,17 +1,16 @@
 #include "harness/gate/benchmark_json.hpp"
 
 #include <cmath>
-#include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "bisect/stats/numbers.hpp"
 #include "harness/bench/timer.hpp"
+#include "harness/results/json.hpp"
 
 namespace lockstep::gate {
 namespace {
 
-using Json = nlohmann::json;
-
-std::string text_of(const Json& value) {
+std::string plain_text(const Json& value) {
   return value.is_string() ? value.get<std::string>() : value.dump();
 }
 
@@ -20,11 +19,11 @@ Machine machine_of(const Json& document) {
   Machine machine;
   const Json context = document.value("context", Json::object());
   for (const char* key : {"host_name", "num_cpus"}) {
-    if (context.contains(key)) machine[key] = text_of(context[key]);
+    if (context.contains(key)) machine[key] = plain_text(context[key]);
   }
   for (const Json& cache : context.value("caches", Json::array())) {
     std::string& caches = machine["caches"];
-    caches += (caches.empty() ? "" : " ") + text_of(cache.at("size"));
+    caches += (caches.empty() ? "" : " ") + plain_text(cache.at("size"));
   }
   if (!document.contains("environment")) return machine;
   machine["processor"] = document["environment"].at("processor");
@@ -45,25 +44,56 @@ double seconds_of(const Json& run) {
 }
 
 void add_iteration(const Json& run, Timing& timing) {
-  if (run.value("error_occurred", false) || run.value("skipped", false)) {
-    timing.error = run.value("error_occurred", false) ? run.value("error_message", "it failed")
-                                                      : std::string(all_declined);
-    return;
+  if (run.value("error_occurred", false)) {
+    timing.error = run.value("error_message", "");
+    if (timing.error.empty()) timing.error = "error_occurred is set";
   }
+  timing.skipped |= run.value("skipped", false);
+  if (timing.skipped || !timing.error.empty()) return;
   // A loop that the compiler removed takes no time, which has no logarithm.
   constexpr double least = 1e-13;
-  timing.seconds.push_back(std::max(least, seconds_of(run) * run.value("steady_share", 1.0)));
-  if (run.contains("yardstick_time")) timing.yardstick.push_back(run["yardstick_time"]);
+  const double wall = std::max(least, seconds_of(run));
+  const double usual = std::max(least, wall * run.value("steady_share", 1.0));
+  timing.seconds.push_back(usual);
+  if (run.contains("steady_mean_time")) {
+    const double unevenness = number_in(run["steady_mean_time"]) / number_in(run.at("steady_time"));
+    require(std::isfinite(unevenness) && unevenness > 0, "its steady times are not positive");
+    timing.means.push_back(usual * unevenness);
+    timing.computing.push_back(usual * unevenness);
+  } else {
+    const double on_core = number_in(run.value("cpu_time", Json())) / number_in(run["real_time"]);
+    timing.means.push_back(wall);
+    timing.computing.push_back(on_core < 1 ? wall * on_core : wall);
+    timing.means_hold_waits = run.contains("steady_share");
+  }
+  timing.iterations += run.value("iterations", 0.0);
+  timing.stall_share = std::max(timing.stall_share, run.value("stall_share", 0.0));
+  if (run.contains("yardstick_time")) timing.calibration.push_back(run["yardstick_time"]);
 }
 
 /// The mean comes before the deviation.
 void add_aggregate(const Json& run, Timing& timing) {
   const int count = run.value("repetitions", run.value("iterations", 1));
   if (run.at("aggregate_name") == "mean" && seconds_of(run) > 0) {
-    timing.summary = Estimate{std::log(seconds_of(run)), 0, 0, count};
+    timing.summary = Estimate{seconds_of(run), 0, 0, count};
   } else if (run.at("aggregate_name") == "stddev" && timing.summary) {
-    timing.summary->error = seconds_of(run) / std::exp(timing.summary->size) / std::sqrt(count);
+    timing.summary->error = seconds_of(run) / std::sqrt(count);
     timing.summary->freedom = count - 1;
+  }
+}
+
+void complete(Timing& timing) {
+  if (!timing.seconds.empty()) {
+    timing.summary.reset();
+    // Each run's processor time leaves out other threads and devices, but the usual time has those.
+    const double usual = bisect::median(timing.seconds);
+    for (size_t i = 0; i < timing.means.size(); ++i) {
+      timing.computing[i] = std::min(timing.means[i], std::max(timing.computing[i], usual));
+    }
+  } else if (timing.summary) {
+    timing.seconds = timing.means = timing.computing = {timing.summary->size};
+  } else if (timing.error.empty() && !timing.skipped) {
+    timing.error = "the file has neither a time nor a mean for it";
   }
 }
 
@@ -88,20 +118,13 @@ void add_own_keys(const Json& document, Record& record) {
   }
   for (auto& [name, timing] : record.timings) {
     timing.benchmark = name;
-    // In both "train_step/NETWORK/BACKEND" and "kernel/OP/BACKEND/ROW" it comes third.
+    // In both "train_step/NETWORK/BACKEND" and "kernel/OP/BACKEND/KERNEL" it comes third.
     const std::string rest = name.substr(name.find('/', name.find('/') + 1) + 1);
     timing.backend = rest.substr(0, rest.find('/'));
     timing.dtype = document.at("dtype");
     timing.threads = environment.at("threads");
     timing.wait_policy = environment.at("wait_policy");
-    const auto number = [](const Json& call, const char* key) {
-      return call.contains(key) && call[key].is_number() ? call[key].get<double>() : std::nan("");
-    };
-    for (const Json& call : document.at("calls").value(name, Json::array())) {
-      timing.calls.push_back({call.at("layer"), call.at("op"), call.at("kernel"),
-                              number(call, "seconds"), number(call, "norm"),
-                              number(call, "signed_sum")});
-    }
+    timing.calls = nlohmann::json(document.at("calls").value(name, Json::array()));
   }
 }
 
@@ -117,12 +140,7 @@ Record parse_report(const Json& document, std::string& place) {
   }
   place.clear();
   if (document.value("command", "") == "bench") add_own_keys(document, record);
-  for (auto& [name, timing] : record.timings) {
-    if (!timing.seconds.empty()) timing.summary.reset();
-    if (timing.seconds.empty() && !timing.summary && timing.error.empty()) {
-      timing.error = "it has neither a time nor a mean";
-    }
-  }
+  for (auto& entry : record.timings) complete(entry.second);
   return record;
 }
 
@@ -149,9 +167,10 @@ Record parse_benchmarks(const std::string& text, const std::string& origin) {
       }
     }
     return record;
+  } catch (const Json::parse_error& error) {
+    fail("{}: it is not JSON in UTF-8: {}", origin, reason_of(error));
   } catch (const Json::exception& error) {
-    const std::string_view message = error.what();
-    fail("{}: {}{}", origin, place, message.substr(message.find(' ') + 1));
+    fail("{}: {}{}", origin, place, reason_of(error));
   } catch (const InputError& error) {
     fail("{}: {}{}", origin, place, error.what());
   }

@@ -5,7 +5,6 @@
 
 #include "engine/base/text.hpp"
 #include "harness/cases/golden_file.hpp"
-#include "harness/gate/rows.hpp"
 #include "harness/gate/sections.hpp"
 
 namespace lockstep::gate {
@@ -35,17 +34,17 @@ std::map<std::string, std::string> golden_digests(const fs::path& folder) {
 /// One golden serves all the ways in which a network is checked, and a filter may name one of them.
 bool is_selected(const std::string& golden, const Record& record, const Scope& scope) {
   return matches(golden, scope.filters) ||
-         std::ranges::any_of(record.checks.results, [prefix = golden + "/"](const Checked& row) {
-           return row.case_id.starts_with(prefix);
+         std::ranges::any_of(record.checks.results, [prefix = golden + "/"](const Checked& check) {
+           return check.case_id.starts_with(prefix);
          });
 }
 
 void add_placement(const Checks& base, const Checks& head, Comparisons& all) {
   const auto calls_of = [](const Checks& checks) {
     std::map<std::string, std::vector<CallProfile>> calls;
-    for (const Checked& row : checks.results) {
-      if (row.layer.empty()) continue;
-      calls[row.case_id + " on " + row.backend].push_back({row.layer, row.op, row.kernel});
+    for (const Checked& check : checks.results) {
+      if (check.layer.empty()) continue;
+      calls[check.case_id + " on " + check.backend].push_back({check.layer, check.op, check.kernel});
     }
     return calls;
   };
@@ -63,18 +62,19 @@ Comparison compare_goldens(const Side& base, const Side& head, const Settings& s
     if (!is_selected(id, base.record, settings.scope)) continue;
     if (now == head.record.goldens.end() || now->second != digest) rewritten.push_back(id);
   }
-  if (rewritten.empty()) return {"golden", "goldens", Outcome::pass, "none was rewritten"};
-  Comparison result{"golden", "goldens", Outcome::fail,
+  if (rewritten.empty()) return {"golden", "goldens", State::passed, "none was rewritten"};
+  Comparison result{"golden", "goldens", State::failed,
                     "rewritten or removed: " + some_of(rewritten)};
   if (!base.program) return result;
 
   settings.on_activity("checking against the base's goldens");
-  const Checks checks =
+  Checks checks =
       head.runnable().judged_by(*base.program).check(rewritten, settings.scope.backends, "huge");
+  checks.not_judged.clear();  // a backend may well have no part in these few cases
   const Comparisons failures = failed_checks(checks);
   if (failures.empty()) {
     const bool checked = std::ranges::any_of(checks.results, &Checked::ran);
-    result.outcome = checked ? Outcome::pass : Outcome::inconclusive;
+    result.state = checked ? State::passed : State::not_judged;
     result.summary += checked ? "; the base's still hold" : "; the base's could not be checked";
     return result;
   }
@@ -113,19 +113,23 @@ Comparisons failed_checks(const Checks& checks) {
   Comparisons failures;
   if (!checks.errors.empty()) {
     failures.push_back(
-        {"check", "cases", Outcome::fail, "some could not be checked", checks.errors});
+        {"check", "cases", State::failed, "some could not be checked", checks.errors});
+  }
+  if (!checks.not_judged.empty()) {
+    failures.push_back(
+        {"check", "coverage", State::not_judged, "`check` left these open", checks.not_judged});
   }
   std::map<std::string, Names> cases;
-  for (const Checked& row : checks.results) {
-    if (!row.failed()) continue;
+  for (const Checked& check : checks.results) {
+    if (!check.failed()) continue;
     const std::string name =
-        row.layer.empty() ? row_name(row) : fmt::format("layer {} ({})", row.layer, row_name(row));
+        check.layer.empty() ? kernel_name(check) : fmt::format("layer {} ({})", check.layer, kernel_name(check));
     if (!cases.contains(name)) {
       failures.push_back(
-          {"check", name, Outcome::fail, "", row.details, {}, {}, {}, row.layer, row.kernel});
+          {"check", name, State::failed, "", check.details, {}, {}, {}, check.layer, check.kernel});
     }
-    if (cases[name].empty() || cases[name].back() != row.case_id) {
-      cases[name].push_back(row.case_id);
+    if (cases[name].empty() || cases[name].back() != check.case_id) {
+      cases[name].push_back(check.case_id);
     }
   }
   for (Comparison& failure : failures) {
@@ -139,10 +143,10 @@ Comparisons compare_checks(const Side& base, const Side& head, const Settings& s
   const Checks& after = head.record.checks;
   Comparisons all = failed_checks(after);
   if (!before.errors.empty()) {
-    all.push_back({"check", "the base", Outcome::inconclusive,
+    all.push_back({"check", "the base", State::not_judged,
                    "some of its cases could not be checked", before.errors});
   }
-  // Cases that could not be checked are reported once, and not again for each row.
+  // Cases that could not be checked are reported once, and not again for each kernel.
   if (after.errors.empty()) add_coverage(before, after, all);
   add_error_drift(before, after, all);
   add_placement(before, after, all);
@@ -158,19 +162,19 @@ Comparison compare_placement(const std::string& name, const std::vector<CallProf
     for (const CallProfile& call : calls) kernels[{call.layer, call.op}].insert(call.kernel);
     return kernels;
   };
-  const auto listed = [](const std::set<std::string>& rows) {
-    return join({rows.begin(), rows.end()});
+  const auto listed = [](const std::set<std::string>& kernels) {
+    return join({kernels.begin(), kernels.end()});
   };
   Kernels was = kernels_of(before);
   const Kernels now = kernels_of(after);
-  Comparison result{"placement", name, Outcome::pass, "each call runs on the row that it did"};
+  Comparison result{"placement", name, State::passed, "each call runs on the kernel that it did"};
   for (const CallProfile& call : after) {
     const auto old = was.extract({call.layer, call.op});
     if (!old || old.mapped() == now.at(old.key())) continue;
     const std::string move = fmt::format("layer {} ({}) moved from {} to {}", call.layer, call.op,
                                          listed(old.mapped()), listed(now.at(old.key())));
-    if (result.outcome == Outcome::pass) {
-      result = {"placement", name, Outcome::fail, move, {}, {}, {}, {}, call.layer, call.kernel};
+    if (result.state == State::passed) {
+      result = {"placement", name, State::failed, move, {}, {}, {}, {}, call.layer, call.kernel};
     } else {
       result.details.push_back(move);
     }

@@ -6,7 +6,6 @@
 
 #include "bisect/stats/numbers.hpp"
 #include "harness/gate/sections.hpp"
-#include "harness/gate/share.hpp"
 
 namespace lockstep::gate {
 namespace {
@@ -27,12 +26,14 @@ struct Badness {
   Values log_loss;
   /// How far the seed is from the usual one, plus the most accuracy that one epoch lost.
   Values unsteadiness;
+  Values final_error_rate;
 
-  Badness(const Training& training, int seeds) {
-    for (int seed = 0; seed < seeds; ++seed) {
-      const Values accuracy = padded(training.curves[seed].accuracy, training.epochs, 0);
+  explicit Badness(const Training& training) {
+    for (const Curve& curve : training.curves) {
+      const Values accuracy = padded(curve.accuracy, training.epochs, 0);
+      final_error_rate.push_back(1 - accuracy.back());
       error_rate.push_back(1 - bisect::mean(accuracy));
-      const Values loss = padded(training.curves[seed].loss, training.epochs, 1e3);
+      const Values loss = padded(curve.loss, training.epochs, 1e3);
       log_loss.push_back(std::log(std::max(bisect::mean(loss), 1e-6)));
       double relapse = 0;
       for (size_t epoch = 1; epoch < accuracy.size(); ++epoch) {
@@ -41,43 +42,65 @@ struct Badness {
       unsteadiness.push_back(relapse);
     }
     const double usual = bisect::median(error_rate);
-    for (int seed = 0; seed < seeds; ++seed) {
+    for (size_t seed = 0; seed < error_rate.size(); ++seed) {
       unsteadiness[seed] += std::abs(error_rate[seed] - usual);
     }
   }
 };
 
-struct Trial {
-  double alarm;
-  /// Only the last look may fail, so that looking twice raises no more alarms than looking once.
-  bool last;
+/// A change is no drift if another seed usually makes a larger one.
+Comparison judge_mean(const Values& before, const Values& after, double least, double alarm) {
+  Values differences(before.size());
+  std::ranges::transform(after, before, differences.begin(), std::minus());
+  const Estimate worsening = bisect::estimate_mean(differences);
+  const double minimum = std::max(least, bisect::usual_deviation(before));
+  const bool significant = worsening.size > minimum && bisect::sign_flip_chance(differences) <= alarm;
+  const auto [outcome, detectable] = bisect::decide(worsening, minimum, alarm, significant);
+  return {.state = state_of(outcome),
+          .before = bisect::mean(before),
+          .after = bisect::mean(after),
+          .detectable = detectable};
+}
 
-  /// A change is no drift if another seed usually makes a larger one.
-  Comparison judge(const Values& before, const Values& after, double least) const {
-    Values differences(before.size());
-    std::ranges::transform(after, before, differences.begin(), std::minus());
-    const Estimate worsening = bisect::estimate_mean(differences);
-    const double minimum = std::max(least, bisect::usual_deviation(before));
-    const bool significant =
-        last && worsening.size > minimum && bisect::sign_flip_chance(differences) <= alarm;
-    const auto [outcome, detectable] = bisect::decide(worsening, minimum, alarm, significant);
-    return {.outcome = outcome,
-            .before = bisect::mean(before),
-            .after = bisect::mean(after),
-            .detectable = detectable};
+/// Whether most seeds train as they did, which they would not on other random numbers.
+bool draws_alike(const Badness& before, const Badness& after) {
+  Values moves(before.log_loss.size());
+  std::ranges::transform(after.log_loss, before.log_loss, moves.begin(),
+                         [](double now, double was) { return std::abs(now - was); });
+  return bisect::median(moves) <= 0.1 * bisect::usual_deviation(before.log_loss);
+}
+
+/// A few ruined seeds are too few for a test of the mean. With the same random numbers, each seed
+/// is held to its own end in the base, and otherwise to the worst of them. `more` seeds may follow.
+void judge_spoilt_seeds(const Badness& before, const Badness& after, double least, bool more,
+                        Comparison& accuracy) {
+  const Values& was = before.final_error_rate;
+  const Values& now = after.final_error_rate;
+  const bool alike = draws_alike(before, after);
+  const double gap = std::max(5 * least, 3 * bisect::usual_deviation(was));
+  int spoilt = 0;
+  for (size_t seed = 0; seed < was.size(); ++seed) {
+    const double fall = now[seed] - (alike ? was[seed] : std::ranges::max(was));
+    spoilt += int(fall > gap) - int(alike && fall < -gap);
   }
-};
+  if (spoilt < std::max(3, int(was.size()) / 20)) return;
+  // More seeds show whether the base was only lucky.
+  accuracy.state = std::max(accuracy.state, more && !alike ? State::not_judged : State::failed);
+  accuracy.details = {fmt::format("{} seeds end over {:.3f} below {}", spoilt, gap,
+                                  alike ? "where they did" : "the base's worst")};
+}
 
 Comparisons judge_curves(const std::string& name, const Training& base, const Training& head,
-                         int seeds, const Trial& trial, double least) {
-  if (2 * diverged(base, seeds) > seeds) {
-    return {{"accuracy", name, Outcome::inconclusive, "the base's training does not stay finite"}};
+                         double least, double alarm, bool more) {
+  const int64_t seeds = std::ssize(base.curves);
+  if (2 * diverged(base) > seeds) {
+    return {{"accuracy", name, State::not_judged, "the base's training does not stay finite"}};
   }
-  const Badness before(base, seeds);
-  const Badness after(head, seeds);
-  Comparisons all{trial.judge(before.error_rate, after.error_rate, least),
-                  trial.judge(before.log_loss, after.log_loss, std::log1p(min_loss_rise)),
-                  trial.judge(before.unsteadiness, after.unsteadiness, least)};
+  const Badness before(base);
+  const Badness after(head);
+  Comparisons all{judge_mean(before.error_rate, after.error_rate, least, alarm),
+                  judge_mean(before.log_loss, after.log_loss, std::log1p(min_loss_rise), alarm),
+                  judge_mean(before.unsteadiness, after.unsteadiness, least, alarm)};
   constexpr std::array kinds{"accuracy", "loss", "stability"};
   constexpr std::array measures{"mean accuracy", "mean loss", "unsteadiness"};
   for (size_t i = 0; i < all.size(); ++i) {
@@ -92,15 +115,16 @@ Comparisons judge_curves(const std::string& name, const Training& base, const Tr
     if (i == 1) each.detectable = std::expm1(each.detectable.value_or(0));
     each.summary = fmt::format("{} {:.4f} -> {:.4f}, over {} seeds", measures[i], *each.before,
                                *each.after, seeds);
-    if (each.outcome == Outcome::inconclusive) {
+    if (each.state == State::not_judged) {
       each.details = {"the seeds differ too much to tell; give --base or --accept more --seeds"};
     }
   }
+  judge_spoilt_seeds(before, after, least, more, all[0]);
   // That is a fault and not noise, as a failed check is.
-  if (diverged(base, seeds) == 0 && diverged(head, seeds) > 0) {
-    all[2].outcome = Outcome::fail;
+  if (diverged(base) == 0 && diverged(head) > 0) {
+    all[2].state = State::failed;
     all[2].details = {fmt::format("{} of them stop being finite, and none of the base's does",
-                                  diverged(head, seeds))};
+                                  diverged(head))};
   }
   const auto [low, high] = std::ranges::minmax(after.error_rate);
   const auto [old_low, old_high] = std::ranges::minmax(before.error_rate);
@@ -116,12 +140,12 @@ Comparisons train_both(Side& base, Side& head, const std::string& name, Train tr
     train(base);
   } catch (const RunFailure& failure) {
     return {
-        {"accuracy", name, Outcome::inconclusive, "the base cannot train it", {failure.what()}}};
+        {"accuracy", name, State::not_judged, "the base cannot train it", {failure.what()}}};
   }
   try {
     train(head);
   } catch (const RunFailure& failure) {
-    return {{"accuracy", name, Outcome::fail, "it no longer trains", {failure.what()}}};
+    return {{"accuracy", name, State::failed, "it no longer trains", {failure.what()}}};
   }
   return {};
 }
@@ -135,18 +159,15 @@ Curve train_seed(const Side& side, const std::string& name, int seed, const Sett
 }
 
 int seeds_on_offer(const Side& base, const std::string& name, const Settings& settings) {
-  return base.program ? most_seeds(settings) : int(base.record.trainings.at(name).curves.size());
+  return base.program ? settings.seeds : int(base.record.trainings.at(name).curves.size());
 }
 
 }  // namespace
 
-int diverged(const Training& training, int seeds) {
-  return int(
-      std::count_if(training.curves.begin(), training.curves.begin() + seeds,
-                    [&](const Curve& curve) { return std::ssize(curve.loss) < training.epochs; }));
+int diverged(const Training& training) {
+  return int(std::ranges::count_if(
+      training.curves, [&](const Curve& curve) { return std::ssize(curve.loss) < training.epochs; }));
 }
-
-int most_seeds(const Settings& settings) { return std::max(20, settings.seeds); }
 
 void add_curves(Side& side, const std::string& name, int seeds, const Settings& settings) {
   Training& training = side.record.trainings.at(name);
@@ -176,15 +197,16 @@ Comparisons train_share(Side& base, Side& head, const std::string& name, const S
 
 Comparisons compare_curves(Side& base, Side& head, const std::string& name,
                            const Settings& settings, double alarm) {
-  const Training& before = base.record.trainings.at(name);
-  const int most = seeds_on_offer(base, name, settings);
-  for (int seeds = std::min(settings.seeds, most);; seeds = most) {
+  const int first = seeds_on_offer(base, name, settings);
+  // A base that can be run settles a doubt with more seeds. The two looks share the alarms.
+  const int most = base.program ? 3 * first : first;
+  for (int seeds = first;; seeds = most) {
     const auto train = [&](Side& side) { add_curves(side, name, seeds, settings); };
     if (Comparisons failure = train_both(base, head, name, train); !failure.empty()) return failure;
-    Comparisons all = judge_curves(name, before, head.record.trainings.at(name), seeds,
-                                   {alarm, seeds == most}, settings.min_accuracy_drop);
-    const auto passed = std::ranges::count(all, Outcome::pass, &Comparison::outcome);
-    if (seeds == most || passed == std::ssize(all)) return all;
+    Comparisons all = judge_curves(name, base.record.trainings.at(name), head.record.trainings.at(name),
+                     settings.min_accuracy_drop, base.program ? alarm / 2 : alarm, seeds < most);
+    const State worst = std::ranges::max(all, {}, &Comparison::state).state;
+    if (seeds == most || worst != State::not_judged || all.size() == 1) return all;
   }
 }
 

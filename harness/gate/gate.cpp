@@ -3,22 +3,18 @@
 #include <algorithm>
 
 #include "engine/backends/backends.hpp"
+#include "harness/gate/scope.hpp"
 #include "harness/gate/sections.hpp"
-#include "harness/gate/share.hpp"
 
 namespace lockstep::gate {
 namespace {
-
-constexpr int stored_rounds = 12;
 
 void append(Comparisons& all, Comparisons more) {
   std::ranges::move(more, std::back_inserter(all));
 }
 
-bool times_itself(const Side& side) { return side.program && side.program->bench_command.empty(); }
-
 void list(Side& side, const Settings& settings) {
-  if (!times_itself(side)) return;
+  if (!side.times_itself()) return;
   const auto is_kernel = [](const std::string& name) { return name.starts_with("kernel"); };
   // A plug-in seldom has every op of a network.
   const bool kernels =
@@ -77,7 +73,7 @@ void keep_selected(Record& record, const Settings& settings) {
             !record.scope.backends.empty() && std::ranges::count(scope.backends, on) == 0);
   };
   std::erase_if(record.checks.results,
-                [&](const Checked& row) { return dropped("error", row.case_id, row.backend); });
+                [&](const Checked& check) { return dropped("error", check.case_id, check.backend); });
   std::erase_if(record.trainings, [&](const auto& entry) {
     return dropped("accuracy", entry.first, entry.second.backend);
   });
@@ -89,9 +85,6 @@ void keep_selected(Record& record, const Settings& settings) {
 
 /// Has the head measure what the base does, in the same way.
 void follow(const Record& base, Side& head) {
-  if (!head.runnable().bench_command.empty()) {
-    head.record.machine = head.runnable().run_bench_command().machine;
-  }
   for (const auto& [name, training] : base.trainings) {
     (head.record.trainings[name] = training).curves.clear();
   }
@@ -103,33 +96,33 @@ void follow(const Record& base, Side& head) {
     head.record.timings[name] = {timing.benchmark, timing.backend, timing.dtype, timing.threads,
                                  timing.wait_policy};
   }
+  if (head.times_itself()) return;
+  const Record first = head.runnable().run_bench_command();
+  head.record.machine = first.machine;
+  for (const auto& [name, timing] : first.timings) head.record.timings[name].error = timing.error;
 }
 
 /// The timings that each run gives together.
 std::vector<std::vector<std::string>> runs_of(const Record& record, const Side& head) {
   std::vector<std::vector<std::string>> runs;
   for (const auto& entry : record.timings) {
-    if (runs.empty() || times_itself(head)) runs.emplace_back();
+    if (runs.empty() || head.times_itself()) runs.emplace_back();
     runs.back().push_back(entry.first);
   }
   return runs;
 }
 
-/// A filter that matches nothing is a mistake even beside one that matches.
-void require_matches(const Record& record, const Settings& settings) {
-  for (const std::string& filter : settings.scope.filters) {
-    const auto named = [&](const auto& entry) { return matches(entry.first, {filter}); };
-    const auto checked = [&](const Checked& row) { return matches(row.case_id, {filter}); };
-    if (std::ranges::any_of(record.timings, named) ||
-        std::ranges::any_of(record.trainings, named) ||
-        std::ranges::any_of(record.checks.results, checked) || !record.checks.errors.empty()) {
-      continue;
-    }
-    fail<Unavailable>("the filter '{}' matches no case, training or benchmark of the base", filter);
+/// A benchmark that only the head has cannot be slower, but it can be broken.
+void add_new_benchmarks(const Record& base, const Side& head, const Settings& settings,
+                        Comparisons& all) {
+  std::map<std::string, Timing> timings = head.record.timings;
+  for (const std::string& name : head.listing.benchmarks) timings[name];
+  for (const auto& [name, timing] : timings) {
+    if (base.timings.contains(name) || !matches(name, settings.scope.filters)) continue;
+    all.push_back(judge_times(name, {.skipped = true}, timing, false, 0, 0));
   }
 }
 
-/// The shards that do not check cannot know what a filter matches.
 void prepare(Side& side, const Settings& settings, bool checks = true) {
   if (side.program) {
     list(side, settings);
@@ -137,7 +130,6 @@ void prepare(Side& side, const Settings& settings, bool checks = true) {
     if (checks && settings.wants("error")) run_checks(side, settings);
   }
   keep_selected(side.record, settings);
-  if (checks) require_matches(side.record, settings);
 }
 
 }  // namespace
@@ -146,14 +138,14 @@ bool Settings::wants(std::string_view section) const {
   return std::ranges::count(scope.sections, section) > 0;
 }
 
-Comparisons compare(Side& base, Side& head, const Settings& settings, Share& share) {
+Report compare(Side& base, Side& head, const Settings& settings, Share& share) {
   const bool checks = share.takes("checks");
   prepare(base, settings, checks);
   try {
     list(head, settings);
     if (head.program) follow(base.record, head);
   } catch (const RunFailure& failure) {
-    return {{"coverage", "this revision", Outcome::fail, failure.what()}};
+    return {base.record, head.record, {{"coverage", "this revision", State::failed, failure.what()}}};
   }
 
   Comparisons all;
@@ -172,15 +164,16 @@ Comparisons compare(Side& base, Side& head, const Settings& settings, Share& sha
   }
   if (!share.trainings.empty()) {
     all.push_back({awaiting_merge, fmt::format("{}/{}", share.index, share.count),
-                   Outcome::inconclusive, "`lockstep merge` judges the seeds of all shards"});
+                   State::not_judged, "`lockstep merge` judges the seeds of all shards"});
   }
   // Dealt first, so that the plan does not depend on the machine.
   std::vector<std::vector<std::string>> runs;
+  std::vector<std::string> of_other_shards;
   for (const std::vector<std::string>& names : runs_of(planned, head)) {
     if (share.takes(names[0])) {
       runs.push_back(names);
     } else {
-      for (Side* side : {&base, &head}) side->record.timings.erase(names[0]);
+      of_other_shards.push_back(names[0]);
     }
   }
   const std::string difference =
@@ -188,37 +181,41 @@ Comparisons compare(Side& base, Side& head, const Settings& settings, Share& sha
   if (!runs.empty() && !difference.empty()) {
     all.push_back({"speed",
                    "times",
-                   Outcome::inconclusive,
+                   State::not_judged,
                    "they come from different machines, and are not compared",
                    {difference, "use --base REV, or accept a baseline on this machine"}});
-    return all;
+    runs.clear();
   }
   for (const std::vector<std::string>& names : runs) {
     append(all, compare_times(base, head, names, settings, alarm));
   }
-  return all;
+  // Only the shard that checks knows all that the scope selects.
+  if (checks && settings.wants("speed")) add_new_benchmarks(planned, head, settings, all);
+  if (checks) append(all, unmet_requests(planned, settings));
+  for (const std::string& name : of_other_shards) {
+    for (Side* side : {&base, &head}) side->record.timings.erase(name);
+  }
+  return {base.record, head.record, all};
 }
 
 Comparisons measure(Side& head, const Settings& settings) {
   prepare(head, settings);
-  if (Comparisons failures = failed_checks(head.record.checks); !failures.empty()) return failures;
-  for (const auto& entry : head.record.trainings) {
-    add_curves(head, entry.first, most_seeds(settings), settings);
+  Record& record = head.record;
+  if (Comparisons failures = failed_checks(record.checks); !failures.empty()) return failures;
+  for (const auto& entry : record.trainings) add_curves(head, entry.first, settings.seeds, settings);
+  for (const auto& entry : record.timings) fit_run_length(head, entry.first, settings);
+  // In rounds, so that each benchmark's times span the machine's fast and slow spells.
+  for (int round = 0; round < enough_runs; ++round) {
+    for (const auto& names : runs_of(record, head)) add_times(head, names, settings);
   }
-  // In rounds, so that each benchmark's times span the machine's moods.
-  for (int round = 0; head.program && round < stored_rounds; ++round) {
-    for (const auto& names : runs_of(head.record, head)) add_times(head, names, settings);
+  std::erase_if(record.timings, [](const auto& entry) { return entry.second.is_left_out(); });
+  Comparisons failures = unmet_requests(record, settings);
+  for (const auto& [name, training] : record.trainings) {
+    if (2 * diverged(training) <= std::ssize(training.curves)) continue;
+    failures.push_back({"accuracy", name, State::failed, "its training does not stay finite"});
   }
-  std::erase_if(head.record.timings,
-                [](const auto& entry) { return entry.second.error == all_declined; });
-  Comparisons failures;
-  for (const auto& [name, training] : head.record.trainings) {
-    const int seeds = int(training.curves.size());
-    if (2 * diverged(training, seeds) <= seeds) continue;
-    failures.push_back({"accuracy", name, Outcome::fail, "its training does not stay finite"});
-  }
-  for (const auto& [name, timing] : head.record.timings) {
-    if (!timing.error.empty()) failures.push_back({"speed", name, Outcome::fail, timing.error});
+  for (const auto& [name, timing] : record.timings) {
+    if (!timing.error.empty()) failures.push_back({"speed", name, State::failed, timing.error});
   }
   return failures;
 }

@@ -96,7 +96,7 @@ std::optional<Location> locate_failure(const Program& program, const Program& ju
   const Checks checks = program.judged_by(judge).check({filter}, {backend}, "full");
   // A network's isolated calls tell more than its failure as a whole.
   auto first = std::ranges::find_if(
-      checks.results, [](const Checked& row) { return row.failed() && !row.layer.empty(); });
+      checks.results, [](const Checked& check) { return check.failed() && !check.layer.empty(); });
   if (first == checks.results.end()) first = std::ranges::find_if(checks.results, &Checked::failed);
   if (first == checks.results.end()) return std::nullopt;
   Location location{first->layer, first->op, first->kernel, first->details};

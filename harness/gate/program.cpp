@@ -2,18 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "engine/backends/backends.hpp"
 #include "engine/base/file.hpp"
 #include "engine/base/process.hpp"
+#include "engine/base/temporary_folder.hpp"
+#include "engine/base/text.hpp"
 #include "harness/gate/benchmark_json.hpp"
-#include "harness/gate/result_file.hpp"
+#include "harness/gate/sections.hpp"
 
 namespace lockstep::gate {
 namespace {
 
-using Json = nlohmann::json;
 using Arguments = std::vector<std::string>;
 
 void add_each(Arguments& arguments, const char* flag, const std::vector<std::string>& values) {
@@ -35,10 +35,11 @@ Arguments with_catalog(const Program& program, const char* command, const Argume
 
 /// The document of a command that ran to its end, whatever its verdict.
 Json run(const Program& program, Arguments arguments, const std::string& wait_policy = "passive") {
-  const ResultFile result;
+  const TemporaryFolder scratch;
+  const fs::path result = scratch / "result.json";
   const std::string command = arguments[0];
   arguments.insert(arguments.begin(), program.executable);
-  arguments.insert(arguments.end(), {"--json", result.path});
+  arguments.insert(arguments.end(), {"--json", result});
   // An idle thread that spins would hold a core that a busy machine needs for the others.
   if (wait_policy.empty()) arguments.insert(arguments.begin(), {"env", "-u", "OMP_WAIT_POLICY"});
   const File output = File::in_memory();
@@ -50,16 +51,15 @@ Json run(const Program& program, Arguments arguments, const std::string& wait_po
                    program.on_wait},
                   output, output);
   Json document =
-      Json::parse(fs::exists(result.path) ? read_file(result.path) : "", nullptr, false);
+      Json::parse(fs::exists(result) ? read_file(result) : "", nullptr, false);
   if (!document.is_object() || document.value("verdict", "incomplete") == "incomplete") {
     fail<RunFailure>("`lockstep {}` {}", command, failure_in(termination, output));
   }
-  if (document.contains("error")) throw RunFailure(document["error"].get<std::string>());
+  // An earlier `bench` also gives an error beside its empty list, if all were declined.
+  if (document.contains("error") && !document.contains("benchmarks")) {
+    throw RunFailure(document["error"].get<std::string>());
+  }
   return document;
-}
-
-double number_or(const Json& value, double fallback) {
-  return value.is_number() ? value.get<double>() : fallback;
 }
 
 }  // namespace
@@ -93,11 +93,7 @@ Listing Program::list(const Arguments& filters, const Arguments& backends, Recor
   const Record described = parse_benchmarks(document.dump(), executable);
   record.commit = described.commit;
   record.machine = described.machine;
-  Listing listing{document.at("names")};
-  for (const Json& network : document.at("networks")) {
-    listing.networks.push_back(
-        {network.at("name"), network.at("file"), network.at("batch"), network.at("flops")});
-  }
+  Listing listing{document.at("names"), nlohmann::json(document.at("networks"))};
   for (const auto& [name, backend] : document.at("environment").at("backends").items()) {
     listing.backend_is_host[name] = !backend.contains("kind");
   }
@@ -125,8 +121,15 @@ Checks Program::check(const Arguments& filters, const Arguments& backends,
     Checked& checked = checks.results.emplace_back(
         Checked{result.at("case"), result.at("backend"), result.at("kernel"), result.at("op"),
                 result.value("layer", ""), result.at("status"),
-                number_or(result.value("used", Json()), 0)});
+                number_in(result.value("used", Json(0)))});
     if (checked.failed()) checked.details = result.value("details", Arguments());
+  }
+  for (const Json& item : document.value("not_judged", Json::array())) {
+    checks.not_judged.push_back(fmt::format("{} {}: {}", item.value("kind", ""),
+                                            item.value("name", ""), join(item.at("details"), "; ")));
+  }
+  if (document.at("verdict") != "pass" && failed_checks(checks).empty()) {
+    checks.not_judged = {"its verdict is " + document.at("verdict").dump()};
   }
   return checks;
 }
@@ -157,12 +160,12 @@ Curve Program::train(const std::string& file, const Training& training, const st
 Timing Program::time(const Timing& how, bool layers) const {
   Arguments arguments = with_catalog(*this, "bench", {how.benchmark}, {how.backend});
   arguments.insert(arguments.end(),
-                   {"--no-verify", "--repetitions", "1", "--seconds", layers ? "0" : "0.1",
+                   {"--no-verify", "--repetitions", "1", "--seconds", std::to_string(layers ? 0 : how.run_seconds),
                     "--dtype", how.dtype, "--threads", std::to_string(how.threads)});
   if (layers) arguments.emplace_back("--layers");
   const Record record = parse_benchmarks(run(*this, arguments, how.wait_policy).dump(), executable);
-  if (!record.timings.contains(how.benchmark)) throw RunFailure(all_declined);
-  return record.timings.at(how.benchmark);
+  const auto found = record.timings.find(how.benchmark);
+  return found == record.timings.end() ? Timing{.skipped = true} : found->second;
 }
 
 Utilised Program::watch_device(const std::string& network, const std::string& backend,

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 
+#include "harness/bench/bench.hpp"
 #include "harness/gate/record.hpp"
 
 namespace lockstep::gate {
@@ -12,13 +13,6 @@ namespace fs = std::filesystem;
 /// A run that crashed, hung or refused its input.
 struct RunFailure : std::runtime_error {
   using std::runtime_error::runtime_error;
-};
-
-struct ListedNetwork {
-  std::string name;
-  std::string file;
-  int64_t batch = 0;
-  double flops = 0;  ///< Of a step.
 };
 
 /// What a program can time and train.

@@ -1,17 +1,18 @@
 // What a gate knows of one revision. A baseline is one of these in a file.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <vector>
 
 #include "bisect/stats/drift.hpp"
 #include "harness/bench/subject.hpp"
+#include "harness/results/checklist.hpp"
 
 namespace lockstep::gate {
 
 using bisect::Estimate;
-using bisect::Outcome;
 
 /// One result of `check`.
 struct Checked {
@@ -24,7 +25,8 @@ struct Checked {
   double used = 0;
   std::vector<std::string> details;
 
-  bool failed() const { return status == "fail" || status == "crashed" || status == "hung"; }
+  /// A status that this program does not know is no pass.
+  bool failed() const { return ran() && status != "pass" && status != "known"; }
   bool ran() const { return status != "declined" && status != "unavailable"; }
 };
 
@@ -32,6 +34,8 @@ struct Checks {
   std::vector<Checked> results;
   /// Why some cases could not be checked.
   std::vector<std::string> errors;
+  /// What `check` was asked about and did not judge.
+  std::vector<std::string> not_judged;
 };
 
 /// By epoch. It is short of epochs if the training stopped being finite.
@@ -57,16 +61,33 @@ struct Timing {
   std::string dtype = "f32";
   int threads = 0;
   std::string wait_policy;
+  double run_seconds = 0.1;
 
   std::string label;
-  std::string error;  ///< Why it has no time.
+  std::string error;     ///< What went wrong.
+  bool skipped = false;  ///< It was declined or skipped, or is not among the results.
+  /// For each run: the time of its usual call, of its mean call, and as much of that mean as cannot
+  /// have been a wait for a core. A baseline of an earlier release has no means.
   std::vector<double> seconds;
-  /// The logarithm of the time, for a file that has only the mean and the deviation.
+  std::vector<double> means;
+  std::vector<double> computing;
+  /// The means hold the waits for a core and the usual times do not, as in an earlier `bench`.
+  bool means_hold_waits = false;
+  /// For a file that has only the mean and the deviation.
   std::optional<Estimate> summary;
-  std::vector<double> yardstick;
+  /// The most calls that one process made, and the share of a run that lone slow calls took.
+  double iterations = 0;
+  double stall_share = 0;
+  std::vector<double> calibration;  ///< The times of the calibration loop.
   std::vector<CallProfile> calls;
 
   bool is_busy_time() const { return benchmark.starts_with("util/"); }
+  /// A step that only borrows cpu's kernels says nothing of its backend.
+  bool is_left_out() const {
+    const auto on_cpu = [](const CallProfile& call) { return call.kernel.starts_with("cpu/"); };
+    const bool borrows = !backend.empty() && backend != "cpu" && !calls.empty();
+    return error.empty() && (skipped || (borrows && std::ranges::all_of(calls, on_cpu)));
+  }
 };
 
 /// What has to be the same for times to be comparable.
@@ -98,7 +119,7 @@ struct Comparison {
   /// "busy", "build"
   std::string kind;
   std::string name;
-  Outcome outcome = Outcome::pass;
+  State state = State::not_judged;
   std::string summary;
   std::vector<std::string> details;
   std::optional<double> before;
@@ -107,8 +128,14 @@ struct Comparison {
   std::optional<double> detectable;
   std::string layer;
   std::string kernel;
+  std::string device;  ///< In a merge.
 };
 
 using Comparisons = std::vector<Comparison>;
+
+inline State state_of(bisect::Outcome outcome) {
+  if (outcome == bisect::Outcome::inconclusive) return State::not_judged;
+  return outcome == bisect::Outcome::pass ? State::passed : State::failed;
+}
 
 }  // namespace lockstep::gate

@@ -1,30 +1,31 @@
-#include "harness/gate/rows.hpp"
+// Compares two runs of `check`, kernel by kernel.
 
 #include <algorithm>
 #include <cmath>
 
 #include "engine/base/text.hpp"
+#include "harness/gate/sections.hpp"
 
 namespace lockstep::gate {
 namespace {
 
 using Names = std::vector<std::string>;
 
-bool in_network(const Checked& row) { return row.case_id.starts_with("network/"); }
+bool in_network(const Checked& check) { return check.case_id.starts_with("network/"); }
 
-/// The results of each row, by case. A network counts as one row, whichever kernels it runs on.
-using Rows = std::map<std::string, std::map<std::string, const Checked*>>;
+/// The results of each kernel, by case. A backend's networks count as one, whatever they run on.
+using ByKernel = std::map<std::string, std::map<std::string, const Checked*>>;
 
-Rows rows_that_ran(const Checks& checks, bool networks) {
-  Rows rows;
-  for (const Checked& row : checks.results) {
-    if (!row.ran() || row.case_id == "coverage" || (in_network(row) && !networks)) continue;
-    rows[in_network(row) ? "networks on " + row.backend : row_name(row)][row.case_id] = &row;
+ByKernel kernels_that_ran(const Checks& checks, bool networks) {
+  ByKernel kernels;
+  for (const Checked& check : checks.results) {
+    if (!check.ran() || check.case_id == "coverage" || (in_network(check) && !networks)) continue;
+    kernels[in_network(check) ? "networks on " + check.backend : kernel_name(check)][check.case_id] = &check;
   }
-  return rows;
+  return kernels;
 }
 
-/// Another order of summation moves one case's error freely, but not the whole row's.
+/// Another order of summation moves one case's error freely, but not the whole kernel's.
 Comparison error_drift(const std::string& name,
                        const std::vector<std::pair<const Checked*, const Checked*>>& pairs) {
   constexpr double factor = 2;
@@ -55,7 +56,7 @@ Comparison error_drift(const std::string& name,
                        grew(steepest.first->used, steepest.second->used, least_in_one);
   Comparison result{.kind = "error",
                     .name = name,
-                    .outcome = drifted ? Outcome::fail : Outcome::pass,
+                    .state = drifted ? State::failed : State::passed,
                     .summary = fmt::format(
                         "uses {:.1f}% -> {:.1f}% of its tolerance on average, and at most "
                         "{:.0f}% -> {:.0f}%",
@@ -73,8 +74,8 @@ Comparison error_drift(const std::string& name,
 
 }  // namespace
 
-std::string row_name(const Checked& row) {
-  return fmt::format("{} on {}", row.op, row.kernel.empty() ? row.backend : row.kernel);
+std::string kernel_name(const Checked& check) {
+  return fmt::format("{} on {}", check.op, check.kernel.empty() ? check.backend : check.kernel);
 }
 
 std::string some_of(const Names& names) {
@@ -85,37 +86,37 @@ std::string some_of(const Names& names) {
 }
 
 void add_coverage(const Checks& base, const Checks& head, Comparisons& all) {
-  Rows now = rows_that_ran(head, true);
+  ByKernel now = kernels_that_ran(head, true);
   const size_t before = all.size();
   size_t count = 0;
-  for (const auto& [name, cases] : rows_that_ran(base, true)) {
+  for (const auto& [name, cases] : kernels_that_ran(base, true)) {
     Names lost;
     Names excused;
-    for (const auto& [id, row] : cases) {
+    for (const auto& [id, check] : cases) {
       const auto found = now[name].find(id);
       if (found == now[name].end()) {
         lost.push_back(id);
-      } else if (found->second->status == "known" && row->status == "pass") {
+      } else if (found->second->status == "known" && check->status == "pass") {
         excused.push_back(id);
       }
     }
     count += cases.size();
     if (!lost.empty()) {
-      all.push_back({"coverage", name, Outcome::fail, "no longer checked: " + some_of(lost)});
+      all.push_back({"coverage", name, State::failed, "no longer checked: " + some_of(lost)});
     }
     if (!excused.empty()) {
-      all.push_back({"coverage", name, Outcome::fail,
+      all.push_back({"coverage", name, State::failed,
                      "passed, and is now excused as a known deviation: " + some_of(excused)});
     }
   }
   if (all.size() == before && count > 0) {
-    all.push_back({"coverage", "checks", Outcome::pass, fmt::format("all {} still run", count)});
+    all.push_back({"coverage", "checks", State::passed, fmt::format("all {} still run", count)});
   }
 }
 
 void add_error_drift(const Checks& base, const Checks& head, Comparisons& all) {
-  Rows now = rows_that_ran(head, false);
-  for (const auto& [name, cases] : rows_that_ran(base, false)) {
+  ByKernel now = kernels_that_ran(head, false);
+  for (const auto& [name, cases] : kernels_that_ran(base, false)) {
     // The 16-bit cases hide their errors under the rounding of their results.
     std::map<std::string, std::vector<std::pair<const Checked*, const Checked*>>> by_type;
     for (const auto& [id, before] : cases) {
@@ -126,7 +127,7 @@ void add_error_drift(const Checks& base, const Checks& head, Comparisons& all) {
       if (before->status != "pass" || before->used + after->second->used == 0) continue;
       by_type[name + type].emplace_back(before, after->second);
     }
-    for (const auto& [row, pairs] : by_type) all.push_back(error_drift(row, pairs));
+    for (const auto& [typed, pairs] : by_type) all.push_back(error_drift(typed, pairs));
   }
 }
 
