@@ -45,9 +45,12 @@ Estimate difference(Estimate before, Estimate after) {
 Estimate pooled_difference(const Estimate& before, const Estimate& after) {
   Estimate change = difference(before, after);
   if (change.freedom == 0) return change;
-  const auto squares = [](const Estimate& of) { return of.error * of.error * of.count * of.freedom; };
+  const auto squares = [](const Estimate& of) {
+    return of.error * of.error * of.count * of.freedom;
+  };
   const double variance = (squares(before) + squares(after)) / (before.freedom + after.freedom);
-  change.error = std::max(change.error, std::sqrt(variance / before.count + variance / after.count));
+  change.error =
+      std::max(change.error, std::sqrt(variance / before.count + variance / after.count));
   return change;
 }
 

@@ -90,7 +90,8 @@ void Bench::run(const std::vector<Subject>& subjects, const std::vector<Target>&
     list.add(kind, name).cannot_judge({"none of the selected benchmarks was timed for it"});
   };
   for (const std::string& filter : filters) {
-    require_one("filter", filter, [&](const Subject& each) { return matches(each.name, {filter}); });
+    require_one("filter", filter,
+                [&](const Subject& each) { return matches(each.name, {filter}); });
   }
   for (const std::string& name : backends) {
     require_one("backend", name, [&](const Subject& each) { return each.backend->name() == name; });

@@ -26,7 +26,8 @@ KernelCall::KernelCall(Backend& backend, const Kernel& kernel, Call call, Inputs
 }
 
 Judgement KernelCall::verify() {
-  return check_call(backend_, kernel_, with_recurring_errors(make_trial(call_, values_, correlated_)));
+  return check_call(backend_, kernel_,
+                    with_recurring_errors(make_trial(call_, values_, correlated_)));
 }
 
 }  // namespace lockstep

@@ -116,7 +116,9 @@ Subject step_subject(const CaseFile& file, Backend& backend, Precision precision
   if (batch) test.batch = *batch;
   return {fmt::format("train_step/{}/{}", test.network->name, backend.name()), &backend,
           [&file, &backend, test] {
-            const auto borrowed = [&](const Kernel* kernel) { return is_borrowed(backend, *kernel); };
+            const auto borrowed = [&](const Kernel* kernel) {
+              return is_borrowed(backend, *kernel);
+            };
             if (std::ranges::all_of(kernels_used(backend, test), borrowed)) {
               throw Unavailable("the step would run only kernels that are borrowed from cpu");
             }

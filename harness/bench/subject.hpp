@@ -51,7 +51,8 @@ class Workload {
 struct Subject {
   std::string name;
   Backend* backend = nullptr;
-  /// Throws Unavailable, with the reason, if the backend declines it or has no kernel of its own for it.
+  /// Throws Unavailable, with the reason, if the backend declines it or has no kernel of its own
+  /// for it.
   std::function<std::unique_ptr<Workload>()> prepare;
 };
 

@@ -90,8 +90,7 @@ Action define_bench(Options& options) {
   Bench& bench = command->bench;
   command->catalog_options.declare(options);
   options.texts("--backend", bench.backends, "Default: cpu, and those that have a GPU");
-  options.text("--dtype", bench.dtype, "The type of the tensors",
-               {"f32", "f16", "bf16", "tf32"});
+  options.text("--dtype", bench.dtype, "The type of the tensors", {"f32", "f16", "bf16", "tf32"});
   options.number("--repetitions", command->repetitions, 1, "How often each is timed (default: 5)");
   options.real("--seconds", command->seconds, 0, 3600,
                "The least time of a repetition (default: 0.05)");

@@ -108,7 +108,8 @@ struct GateCommand {
 
   gate::Report against_baseline(Console& console) {
     if (same_file(baseline, current)) {
-      fail<Unavailable>("{}: --baseline and --current name one file, which proves nothing", current);
+      fail<Unavailable>("{}: --baseline and --current name one file, which proves nothing",
+                        current);
     }
     gate::Side before{gate::read_record(baseline)};
     complete_settings(before.record.scope, console);

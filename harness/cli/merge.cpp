@@ -70,8 +70,7 @@ Exit merge_gates(const Runs& runs, bool labelled, Console& console, Json& docume
     gate::Report joined = merge::join_gate(run);
     add_sources(run, std::string(to_string(verdict_of(joined.comparisons))), document);
     if (joined.comparisons.empty() && runs.size() > 1) {
-      joined.comparisons = {
-          {"coverage", "gate", State::not_judged, "it compared nothing"}};
+      joined.comparisons = {{"coverage", "gate", State::not_judged, "it compared nothing"}};
       joined.comparisons[0].device = run[0].device;
     }
     const std::string ending = runs.size() > 1 ? " on " + run[0].device : "";

@@ -18,20 +18,31 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Curve, loss, accuracy)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Training, network, backend, examples, epochs, curves)
 
 void to_json(Stored& json, const Timing& timing) {
-  json = {{"benchmark", timing.benchmark}, {"backend", timing.backend},
-          {"dtype", timing.dtype}, {"threads", timing.threads},
-          {"wait_policy", timing.wait_policy}, {"label", timing.label},
-          {"seconds", timing.seconds}, {"means", timing.means}, {"computing", timing.computing},
-          {"yardstick", timing.calibration}, {"calls", timing.calls}};
+  json = {{"benchmark", timing.benchmark},
+          {"backend", timing.backend},
+          {"dtype", timing.dtype},
+          {"threads", timing.threads},
+          {"wait_policy", timing.wait_policy},
+          {"label", timing.label},
+          {"seconds", timing.seconds},
+          {"means", timing.means},
+          {"computing", timing.computing},
+          {"yardstick", timing.calibration},
+          {"calls", timing.calls}};
 }
 
 void from_json(const Stored& json, Timing& timing) {
-  timing = {.benchmark = json.at("benchmark"), .backend = json.at("backend"),
-            .dtype = json.at("dtype"), .threads = json.at("threads"),
-            .wait_policy = json.at("wait_policy"), .label = json.at("label"),
-            .seconds = json.at("seconds"), .means = json.value("means", Stored::array()),
+  timing = {.benchmark = json.at("benchmark"),
+            .backend = json.at("backend"),
+            .dtype = json.at("dtype"),
+            .threads = json.at("threads"),
+            .wait_policy = json.at("wait_policy"),
+            .label = json.at("label"),
+            .seconds = json.at("seconds"),
+            .means = json.value("means", Stored::array()),
             .computing = json.value("computing", json.at("seconds")),
-            .calibration = json.at("yardstick"), .calls = json.at("calls")};
+            .calibration = json.at("yardstick"),
+            .calls = json.at("calls")};
 }
 
 namespace {
@@ -60,14 +71,19 @@ std::filesystem::path folder_of(const std::filesystem::path& file) {
 
 void validate(const Record& record, const std::string& file) {
   for (const auto& [name, training] : record.trainings) {
-    require(training.curves.size() > 1 && training.epochs > 0, "{}: '{}' has too few curves", file, name);
+    require(training.curves.size() > 1 && training.epochs > 0, "{}: '{}' has too few curves", file,
+            name);
     for (const Curve& curve : training.curves) {
-      require(curve.loss.size() == curve.accuracy.size(), "{}: a curve of '{}' is incomplete", file, name);
+      require(curve.loss.size() == curve.accuracy.size(), "{}: a curve of '{}' is incomplete", file,
+              name);
     }
   }
-  const auto positive = [](const auto& times) { return !times.empty() && std::ranges::min(times) > 0; };
+  const auto positive = [](const auto& times) {
+    return !times.empty() && std::ranges::min(times) > 0;
+  };
   for (const auto& [name, timing] : record.timings) {
-    require(positive(timing.seconds) && positive(timing.computing) && (timing.means.empty() || positive(timing.means)),
+    require(positive(timing.seconds) && positive(timing.computing) &&
+                (timing.means.empty() || positive(timing.means)),
             "{}: the times of '{}' are missing or not positive", file, name);
   }
 }
@@ -82,8 +98,8 @@ Record parse_baseline(const Stored& json, const std::string& file) {
                 .trainings = json.at("trainings"),
                 .timings = json.at("timings")};
   for (const Stored& check : json.at("checks")) {
-    record.checks.results.push_back(
-        {check.at(0), check.at(1), check.at(2), check.at(3), check.at(4), check.at(5), check.at(6)});
+    record.checks.results.push_back({check.at(0), check.at(1), check.at(2), check.at(3),
+                                     check.at(4), check.at(5), check.at(6)});
   }
   validate(record, file);
   return record;
@@ -95,7 +111,8 @@ Record read_record(const std::filesystem::path& file) {
   // Read once and as text: it may be a pipe, and Google Benchmark's reports are not strict JSON.
   const std::string text = read_file(file);
   const Stored json = Stored::parse(text, nullptr, false);
-  if (!json.contains("format") || json["format"] != format_name) return parse_benchmarks(text, file);
+  if (!json.contains("format") || json["format"] != format_name)
+    return parse_benchmarks(text, file);
   Record record =
       reading_json(file, "this baseline is damaged", [&] { return parse_baseline(json, file); });
   std::string& data = record.scope.data;
@@ -112,8 +129,8 @@ void write_baseline(const std::filesystem::path& file, const Record& record) {
   Stored checks = Stored::array();
   for (const Checked& check : record.checks.results) {
     if (!check.ran()) continue;
-    checks.push_back({check.case_id, check.backend, check.kernel, check.op, check.layer, check.status,
-                      std::round(1e4 * check.used) / 1e4});
+    checks.push_back({check.case_id, check.backend, check.kernel, check.op, check.layer,
+                      check.status, std::round(1e4 * check.used) / 1e4});
   }
   // Relative, so that a baseline and its data can be checked out anywhere.
   Scope scope = record.scope;
@@ -121,14 +138,14 @@ void write_baseline(const std::filesystem::path& file, const Record& record) {
     scope.data = std::filesystem::path(scope.data).lexically_proximate(folder_of(file));
   }
   const std::vector<std::pair<std::string, Stored>> members{{"format", format_name},
-                                                          {"schema", format_version},
-                                                          {"commit", record.commit},
-                                                          {"environment", record.machine},
-                                                          {"scope", scope},
-                                                          {"timings", record.timings},
-                                                          {"trainings", record.trainings},
-                                                          {"goldens", record.goldens},
-                                                          {"checks", std::move(checks)}};
+                                                            {"schema", format_version},
+                                                            {"commit", record.commit},
+                                                            {"environment", record.machine},
+                                                            {"scope", scope},
+                                                            {"timings", record.timings},
+                                                            {"trainings", record.trainings},
+                                                            {"goldens", record.goldens},
+                                                            {"checks", std::move(checks)}};
   std::string text = "{";
   for (const auto& [key, value] : members) {
     text += fmt::format("\n \"{}\": {},", key, in_lines(value));

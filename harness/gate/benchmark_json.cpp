@@ -67,7 +67,7 @@ void add_iteration(const Json& run, Timing& timing) {
     timing.means_hold_waits = run.contains("steady_share");
   }
   timing.iterations += run.value("iterations", 0.0);
-  timing.stall_share = std::max(timing.stall_share, run.value("stall_share", 0.0));
+  timing.stall_shares.push_back(run.value("stall_share", 0.0));
   if (run.contains("yardstick_time")) timing.calibration.push_back(run["yardstick_time"]);
 }
 

@@ -44,7 +44,8 @@ void add_placement(const Checks& base, const Checks& head, Comparisons& all) {
     std::map<std::string, std::vector<CallProfile>> calls;
     for (const Checked& check : checks.results) {
       if (check.layer.empty()) continue;
-      calls[check.case_id + " on " + check.backend].push_back({check.layer, check.op, check.kernel});
+      calls[check.case_id + " on " + check.backend].push_back(
+          {check.layer, check.op, check.kernel});
     }
     return calls;
   };
@@ -122,8 +123,9 @@ Comparisons failed_checks(const Checks& checks) {
   std::map<std::string, Names> cases;
   for (const Checked& check : checks.results) {
     if (!check.failed()) continue;
-    const std::string name =
-        check.layer.empty() ? kernel_name(check) : fmt::format("layer {} ({})", check.layer, kernel_name(check));
+    const std::string name = check.layer.empty()
+                                 ? kernel_name(check)
+                                 : fmt::format("layer {} ({})", check.layer, kernel_name(check));
     if (!cases.contains(name)) {
       failures.push_back(
           {"check", name, State::failed, "", check.details, {}, {}, {}, check.layer, check.kernel});
@@ -143,8 +145,8 @@ Comparisons compare_checks(const Side& base, const Side& head, const Settings& s
   const Checks& after = head.record.checks;
   Comparisons all = failed_checks(after);
   if (!before.errors.empty()) {
-    all.push_back({"check", "the base", State::not_judged,
-                   "some of its cases could not be checked", before.errors});
+    all.push_back({"check", "the base", State::not_judged, "some of its cases could not be checked",
+                   before.errors});
   }
   // Cases that could not be checked are reported once, and not again for each kernel.
   if (after.errors.empty()) add_coverage(before, after, all);

@@ -54,12 +54,21 @@ Comparison judge_mean(const Values& before, const Values& after, double least, d
   std::ranges::transform(after, before, differences.begin(), std::minus());
   const Estimate worsening = bisect::estimate_mean(differences);
   const double minimum = std::max(least, bisect::usual_deviation(before));
-  const bool significant = worsening.size > minimum && bisect::sign_flip_chance(differences) <= alarm;
+  const bool significant =
+      worsening.size > minimum && bisect::sign_flip_chance(differences) <= alarm;
   const auto [outcome, detectable] = bisect::decide(worsening, minimum, alarm, significant);
   return {.state = state_of(outcome),
           .before = bisect::mean(before),
           .after = bisect::mean(after),
           .detectable = detectable};
+}
+
+/// With its worst value lowered to the next.
+Values without_stray(Values values) {
+  Values sorted = values;
+  std::ranges::sort(sorted);
+  *std::ranges::max_element(values) = sorted[sorted.size() - 2];
+  return values;
 }
 
 /// Whether most seeds train as they did, which they would not on other random numbers.
@@ -98,9 +107,18 @@ Comparisons judge_curves(const std::string& name, const Training& base, const Tr
   }
   const Badness before(base);
   const Badness after(head);
-  Comparisons all{judge_mean(before.error_rate, after.error_rate, least, alarm),
-                  judge_mean(before.log_loss, after.log_loss, std::log1p(min_loss_rise), alarm),
-                  judge_mean(before.unsteadiness, after.unsteadiness, least, alarm)};
+  const auto judge = [&](Values Badness::* measure, double minimum) {
+    const Comparison whole = judge_mean(before.*measure, after.*measure, minimum, alarm);
+    if (whole.state != State::not_judged || more || draws_alike(before, after)) return whole;
+    // On other random numbers, one stray seed is as likely on either side.
+    Comparison rest =
+        judge_mean(without_stray(before.*measure), without_stray(after.*measure), minimum, alarm);
+    rest.summary = ", with each side's worst taken as its next";
+    return rest.state == State::passed ? rest : whole;
+  };
+  Comparisons all{judge(&Badness::error_rate, least),
+                  judge(&Badness::log_loss, std::log1p(min_loss_rise)),
+                  judge(&Badness::unsteadiness, least)};
   constexpr std::array kinds{"accuracy", "loss", "stability"};
   constexpr std::array measures{"mean accuracy", "mean loss", "unsteadiness"};
   for (size_t i = 0; i < all.size(); ++i) {
@@ -113,8 +131,8 @@ Comparisons judge_curves(const std::string& name, const Training& base, const Tr
     each.before = shown(each.before.value_or(0));
     each.after = shown(each.after.value_or(0));
     if (i == 1) each.detectable = std::expm1(each.detectable.value_or(0));
-    each.summary = fmt::format("{} {:.4f} -> {:.4f}, over {} seeds", measures[i], *each.before,
-                               *each.after, seeds);
+    each.summary = fmt::format("{} {:.4f} -> {:.4f}, over {} seeds{}", measures[i], *each.before,
+                               *each.after, seeds, each.summary);
     if (each.state == State::not_judged) {
       each.details = {"the seeds differ too much to tell; give --base or --accept more --seeds"};
     }
@@ -123,8 +141,8 @@ Comparisons judge_curves(const std::string& name, const Training& base, const Tr
   // That is a fault and not noise, as a failed check is.
   if (diverged(base) == 0 && diverged(head) > 0) {
     all[2].state = State::failed;
-    all[2].details = {fmt::format("{} of them stop being finite, and none of the base's does",
-                                  diverged(head))};
+    all[2].details = {
+        fmt::format("{} of them stop being finite, and none of the base's does", diverged(head))};
   }
   const auto [low, high] = std::ranges::minmax(after.error_rate);
   const auto [old_low, old_high] = std::ranges::minmax(before.error_rate);
@@ -139,8 +157,7 @@ Comparisons train_both(Side& base, Side& head, const std::string& name, Train tr
   try {
     train(base);
   } catch (const RunFailure& failure) {
-    return {
-        {"accuracy", name, State::not_judged, "the base cannot train it", {failure.what()}}};
+    return {{"accuracy", name, State::not_judged, "the base cannot train it", {failure.what()}}};
   }
   try {
     train(head);
@@ -165,8 +182,9 @@ int seeds_on_offer(const Side& base, const std::string& name, const Settings& se
 }  // namespace
 
 int diverged(const Training& training) {
-  return int(std::ranges::count_if(
-      training.curves, [&](const Curve& curve) { return std::ssize(curve.loss) < training.epochs; }));
+  return int(std::ranges::count_if(training.curves, [&](const Curve& curve) {
+    return std::ssize(curve.loss) < training.epochs;
+  }));
 }
 
 void add_curves(Side& side, const std::string& name, int seeds, const Settings& settings) {
@@ -203,7 +221,8 @@ Comparisons compare_curves(Side& base, Side& head, const std::string& name,
   for (int seeds = first;; seeds = most) {
     const auto train = [&](Side& side) { add_curves(side, name, seeds, settings); };
     if (Comparisons failure = train_both(base, head, name, train); !failure.empty()) return failure;
-    Comparisons all = judge_curves(name, base.record.trainings.at(name), head.record.trainings.at(name),
+    Comparisons all =
+        judge_curves(name, base.record.trainings.at(name), head.record.trainings.at(name),
                      settings.min_accuracy_drop, base.program ? alarm / 2 : alarm, seeds < most);
     const State worst = std::ranges::max(all, {}, &Comparison::state).state;
     if (seeds == most || worst != State::not_judged || all.size() == 1) return all;

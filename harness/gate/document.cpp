@@ -81,10 +81,18 @@ void add_items(const Comparisons& comparisons, Checklist& list) {
     std::vector<std::string> lines = each.details;
     lines.insert(lines.begin(), each.summary);
     switch (each.state) {
-      case State::waived: item.waive(each.summary); break;
-      case State::passed: item.pass(); break;
-      case State::not_judged: item.cannot_judge(lines); break;
-      case State::failed: item.fail(lines); break;
+      case State::waived:
+        item.waive(each.summary);
+        break;
+      case State::passed:
+        item.pass();
+        break;
+      case State::not_judged:
+        item.cannot_judge(lines);
+        break;
+      case State::failed:
+        item.fail(lines);
+        break;
     }
   }
 }
@@ -102,11 +110,12 @@ void write_report(const Report& report, Json& document) {
 
 Report read_report(const Json& document) {
   Report report{record_of(document.at("base")), record_of(document.at("head"))};
-  for (const Json& each : document.at("comparisons")) report.comparisons.push_back(comparison_of(each));
+  for (const Json& each : document.at("comparisons"))
+    report.comparisons.push_back(comparison_of(each));
   for (const Json& item : document.value("waived", Json::array())) {
     std::string kind = item.at("kind");
-    report.comparisons.push_back(
-        {kind.erase(0, item_prefix.size()), item.at("name"), State::waived, item.at("details").at(0)});
+    report.comparisons.push_back({kind.erase(0, item_prefix.size()), item.at("name"), State::waived,
+                                  item.at("details").at(0)});
   }
   return report;
 }

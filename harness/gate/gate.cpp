@@ -72,8 +72,9 @@ void keep_selected(Record& record, const Settings& settings) {
            (!on.empty() && on != "ref" && record.scope.backends != scope.backends &&
             !record.scope.backends.empty() && std::ranges::count(scope.backends, on) == 0);
   };
-  std::erase_if(record.checks.results,
-                [&](const Checked& check) { return dropped("error", check.case_id, check.backend); });
+  std::erase_if(record.checks.results, [&](const Checked& check) {
+    return dropped("error", check.case_id, check.backend);
+  });
   std::erase_if(record.trainings, [&](const auto& entry) {
     return dropped("accuracy", entry.first, entry.second.backend);
   });
@@ -145,7 +146,8 @@ Report compare(Side& base, Side& head, const Settings& settings, Share& share) {
     list(head, settings);
     if (head.program) follow(base.record, head);
   } catch (const RunFailure& failure) {
-    return {base.record, head.record, {{"coverage", "this revision", State::failed, failure.what()}}};
+    return {
+        base.record, head.record, {{"coverage", "this revision", State::failed, failure.what()}}};
   }
 
   Comparisons all;
@@ -202,7 +204,8 @@ Comparisons measure(Side& head, const Settings& settings) {
   prepare(head, settings);
   Record& record = head.record;
   if (Comparisons failures = failed_checks(record.checks); !failures.empty()) return failures;
-  for (const auto& entry : record.trainings) add_curves(head, entry.first, settings.seeds, settings);
+  for (const auto& entry : record.trainings)
+    add_curves(head, entry.first, settings.seeds, settings);
   for (const auto& entry : record.timings) fit_run_length(head, entry.first, settings);
   // In rounds, so that each benchmark's times span the machine's fast and slow spells.
   for (int round = 0; round < enough_runs; ++round) {

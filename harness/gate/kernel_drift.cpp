@@ -20,7 +20,8 @@ ByKernel kernels_that_ran(const Checks& checks, bool networks) {
   ByKernel kernels;
   for (const Checked& check : checks.results) {
     if (!check.ran() || check.case_id == "coverage" || (in_network(check) && !networks)) continue;
-    kernels[in_network(check) ? "networks on " + check.backend : kernel_name(check)][check.case_id] = &check;
+    kernels[in_network(check) ? "networks on " + check.backend : kernel_name(check)]
+           [check.case_id] = &check;
   }
   return kernels;
 }

@@ -50,8 +50,7 @@ Json run(const Program& program, Arguments arguments, const std::string& wait_po
                    program.time_limit,
                    program.on_wait},
                   output, output);
-  Json document =
-      Json::parse(fs::exists(result) ? read_file(result) : "", nullptr, false);
+  Json document = Json::parse(fs::exists(result) ? read_file(result) : "", nullptr, false);
   if (!document.is_object() || document.value("verdict", "incomplete") == "incomplete") {
     fail<RunFailure>("`lockstep {}` {}", command, failure_in(termination, output));
   }
@@ -118,15 +117,15 @@ Checks Program::check(const Arguments& filters, const Arguments& backends,
   }
   Checks checks{.errors = document.at("errors")};
   for (const Json& result : document.at("results")) {
-    Checked& checked = checks.results.emplace_back(
-        Checked{result.at("case"), result.at("backend"), result.at("kernel"), result.at("op"),
-                result.value("layer", ""), result.at("status"),
-                number_in(result.value("used", Json(0)))});
+    Checked& checked = checks.results.emplace_back(Checked{
+        result.at("case"), result.at("backend"), result.at("kernel"), result.at("op"),
+        result.value("layer", ""), result.at("status"), number_in(result.value("used", Json(0)))});
     if (checked.failed()) checked.details = result.value("details", Arguments());
   }
   for (const Json& item : document.value("not_judged", Json::array())) {
     checks.not_judged.push_back(fmt::format("{} {}: {}", item.value("kind", ""),
-                                            item.value("name", ""), join(item.at("details"), "; ")));
+                                            item.value("name", ""),
+                                            join(item.at("details"), "; ")));
   }
   if (document.at("verdict") != "pass" && failed_checks(checks).empty()) {
     checks.not_judged = {"its verdict is " + document.at("verdict").dump()};
@@ -159,9 +158,9 @@ Curve Program::train(const std::string& file, const Training& training, const st
 
 Timing Program::time(const Timing& how, bool layers) const {
   Arguments arguments = with_catalog(*this, "bench", {how.benchmark}, {how.backend});
-  arguments.insert(arguments.end(),
-                   {"--no-verify", "--repetitions", "1", "--seconds", std::to_string(layers ? 0 : how.run_seconds),
-                    "--dtype", how.dtype, "--threads", std::to_string(how.threads)});
+  arguments.insert(arguments.end(), {"--no-verify", "--repetitions", "1", "--seconds",
+                                     std::to_string(layers ? 0 : how.run_seconds), "--dtype",
+                                     how.dtype, "--threads", std::to_string(how.threads)});
   if (layers) arguments.emplace_back("--layers");
   const Record record = parse_benchmarks(run(*this, arguments, how.wait_policy).dump(), executable);
   const auto found = record.timings.find(how.benchmark);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "bisect/stats/drift.hpp"
+#include "bisect/stats/numbers.hpp"
 #include "harness/bench/subject.hpp"
 #include "harness/results/checklist.hpp"
 
@@ -75,13 +76,16 @@ struct Timing {
   bool means_hold_waits = false;
   /// For a file that has only the mean and the deviation.
   std::optional<Estimate> summary;
-  /// The most calls that one process made, and the share of a run that lone slow calls took.
-  double iterations = 0;
-  double stall_share = 0;
-  std::vector<double> calibration;  ///< The times of the calibration loop.
+  double iterations = 0;             ///< The most calls that one process made.
+  std::vector<double> stall_shares;  ///< How much of each run lone slow calls took.
+  std::vector<double> calibration;   ///< The times of the calibration loop.
   std::vector<CallProfile> calls;
 
   bool is_busy_time() const { return benchmark.starts_with("util/"); }
+  /// Whether most runs have stalls that could add up to the `least` slowdown.
+  bool stalls(double least) const {
+    return !stall_shares.empty() && bisect::median(stall_shares) > 0.7 * least;
+  }
   /// A step that only borrows cpu's kernels says nothing of its backend.
   bool is_left_out() const {
     const auto on_cpu = [](const CallProfile& call) { return call.kernel.starts_with("cpu/"); };

@@ -34,7 +34,8 @@ Scope complete_scope(const Settings& settings, const Scope& stored, bool only_ti
   fill(scope.sections, all_sections);
   require(!only_times || scope.sections == Names{"speed"}, "--bench and --current give only times");
   fill(scope.backends, stored.backends);
-  if (scope.backends.empty() && !only_times && !settings.plugged) scope.backends = timed_backend_names();
+  if (scope.backends.empty() && !only_times && !settings.plugged)
+    scope.backends = timed_backend_names();
   fill(scope.suite, stored.suite);
   fill(scope.suite, "quick");
   if (!scope.data.empty()) scope.data = fs::absolute(scope.data);
@@ -53,7 +54,9 @@ void require_stored(const Scope& scope, const Scope& stored, const std::string& 
 }
 
 void require_no_loss(const Scope& scope, const Scope& stored, const std::string& baseline) {
-  const auto rank = [](const std::string& suite) { return std::ranges::find(suite_names(), suite); };
+  const auto rank = [](const std::string& suite) {
+    return std::ranges::find(suite_names(), suite);
+  };
   const bool narrows = !first_missing(stored.sections, scope.sections).empty() ||
                        !first_missing(stored.backends, scope.backends).empty() ||
                        !first_missing(stored.filters, scope.filters).empty() ||
@@ -83,8 +86,8 @@ Comparisons unmet_requests(const Record& record, const Settings& settings) {
   Comparisons open;
   const auto expect = [&](bool met, const std::string& request) {
     if (met) return;
-    open.push_back({"coverage", request, State::not_judged,
-                    "it comes to no check, training or time in the base"});
+    open.push_back(
+        {"coverage", request, State::not_judged, "no check, training or benchmark comes of it"});
   };
   for (const std::string& filter : settings.scope.filters) {
     const auto matching = [&](const std::string& name) { return matches(name, {filter}); };

@@ -28,7 +28,8 @@ struct TimeTest {
   bool is_of_mean() const { return after != &Timing::seconds; }
 };
 
-std::vector<TimeTest> tests_for(const Timing& before, const Timing& after, bool paired) {
+std::vector<TimeTest> tests_for(const Timing& before, const Timing& after, bool paired,
+                                double least) {
   // On a busy machine the mean lap is some 4% above the usual one, and the waits vary far more.
   constexpr double uneven_laps = 1.1;
   constexpr double uneven_waits = 1.25;
@@ -41,7 +42,7 @@ std::vector<TimeTest> tests_for(const Timing& before, const Timing& after, bool 
     tests.push_back({was, now, false, leeway, doubt});
   };
   if (before.means.empty() || before.means_hold_waits != after.means_hold_waits) {
-    add(&Timing::computing, &Timing::means, uneven_laps,
+    add(&Timing::computing, &Timing::means, after.stalls(least) ? 1 : uneven_laps,
         "an earlier release kept no such mean for one side, which may have been as high; measure "
         "the baseline again");
     add(&Timing::means, &Timing::computing, uneven_laps, nullptr);
@@ -76,12 +77,14 @@ struct TimeTrial {
   Estimate change(const TimeTest& test) const {
     const Estimate was = level_of(before, test.before, test.trimmed);
     const Estimate now = level_of(after, test.after, test.trimmed);
-    Estimate rise = test.trimmed ? bisect::difference(was, now) : bisect::pooled_difference(was, now);
+    Estimate rise =
+        test.trimmed ? bisect::difference(was, now) : bisect::pooled_difference(was, now);
     if (paired) {
       // Base and head are interleaved, so the machine's drift cancels in each pair.
       std::vector<double> rises((after.*test.after).size());
-      std::ranges::transform(after.*test.after, before.*test.before, rises.begin(),
-                             [&](double a, double b) { return test.trimmed ? std::log(a / b) : a - b; });
+      std::ranges::transform(
+          after.*test.after, before.*test.before, rises.begin(),
+          [&](double a, double b) { return test.trimmed ? std::log(a / b) : a - b; });
       rise = bisect::estimate_mean(rises, test.trimmed ? trim : 0);
     }
     if (test.trimmed) return rise;
@@ -106,7 +109,8 @@ struct TimeTrial {
     const double now = was * (1 + share(rise.size));
     // The waits in the base's mean can hide as much in the head's.
     const double hidden = test.before == &Timing::means
-                              ? bisect::mean(before.means) / bisect::mean(before.computing) : 1;
+                              ? bisect::mean(before.means) / bisect::mean(before.computing)
+                              : 1;
     Comparison result{.kind = "speed",
                       .state = state_of(decision.outcome),
                       .before = was,
@@ -118,20 +122,22 @@ struct TimeTrial {
         rise.freedom > 0 ? fmt::format(" +/- {:.1f}%", 100 * share(rise.margin(0.025))) : "");
     if (result.state == State::passed) return result;
     if (rise.freedom == 0) {
-      result.details = {"one time a side says nothing of the noise; use --benchmark_repetitions=10"};
+      result.details = {
+          "one time a side says nothing of the noise; use --benchmark_repetitions=10"};
     } else if (test.doubt) {
       result.state = State::not_judged;
       result.details = {test.doubt};
     } else if (result.state == State::not_judged) {
-      result.details = {test.trimmed ? "the times vary too much to tell"
-                                     : "too few runs are slow to rule out chance; take more a side"};
+      result.details = {test.trimmed
+                            ? "the times vary too much to tell"
+                            : "too few runs are slow to rule out chance; take more a side"};
     }
     return result;
   }
 
   /// The first of the tests with the worst result, and the largest change that any could miss.
   Comparison judge_all(double alarm, double pace) const {
-    const std::vector<TimeTest> tests = tests_for(before, after, paired);
+    const std::vector<TimeTest> tests = tests_for(before, after, paired, least);
     Comparison worst = judge(tests[0], alarm / 2, pace);
     for (size_t i = 1; i < tests.size(); ++i) {
       const Comparison next = judge(tests[i], alarm / 2 / double(tests.size() - 1), pace);
@@ -172,7 +178,10 @@ std::optional<Comparison> objection(const std::string& name, const Timing& befor
                       after.is_left_out() ? "declined or skipped" : "the base has no time for it"};
   }
   if (!after.error.empty() || after.is_left_out()) {
-    return Comparison{"coverage", name, State::failed, "it is no longer timed",
+    return Comparison{"coverage",
+                      name,
+                      State::failed,
+                      "it is no longer timed",
                       {after.error.empty() ? "it is gone, declined or skipped" : after.error}};
   }
   if (before.label == after.label && before.threads == after.threads) return std::nullopt;
@@ -196,8 +205,10 @@ Comparison judge_times(const std::string& name, const Timing& before, const Timi
   const double pace = bisect::median(after.calibration) / bisect::median(before.calibration);
   if (result.state != State::not_judged && trial.judge_all(alarm, pace).state != result.state) {
     result.state = State::not_judged;
-    result.details = {fmt::format("the calibration loop's time has changed by {:+.1f}% too; --base "
-                                  "REV would time both sides in turns", 100 * (pace - 1))};
+    result.details = {
+        fmt::format("the calibration loop's time has changed by {:+.1f}% too; --base "
+                    "REV would time both sides in turns",
+                    100 * (pace - 1))};
   }
   return result;
 }

@@ -28,6 +28,7 @@ void add_time(Timing& timing, const Timing& run) {
   timing.means_hold_waits = run.means_hold_waits;
   timing.iterations = std::max(timing.iterations, run.iterations);
   if (!run.calibration.empty()) timing.calibration.push_back(bisect::median(run.calibration));
+  if (!run.stall_shares.empty()) timing.stall_shares.push_back(bisect::median(run.stall_shares));
   timing.label = run.label;
   timing.calls = run.calls;
 }
@@ -91,12 +92,13 @@ void fit_run_length(Side& side, const std::string& name, const Settings& setting
     const Timing first = side.runnable().time(timing);
     if (first.seconds.empty() || first.iterations >= long_run_calls) return;
     Timing longer = timing;
-    longer.run_seconds = std::clamp(long_run_calls * first.seconds[0], timing.run_seconds, longest_run);
+    longer.run_seconds =
+        std::clamp(long_run_calls * first.seconds[0], timing.run_seconds, longest_run);
     // The program's own stalls recur, and the machine's seldom do.
     for (int trial = 0; trial < 2; ++trial) {
       const Timing run = side.runnable().time(longer);
       timing.iterations = run.iterations;
-      if (run.stall_share < 0.7 * settings.min_slowdown) return;
+      if (!run.stalls(settings.min_slowdown)) return;
     }
     timing.run_seconds = longer.run_seconds;
   } catch (const RunFailure& failure) {
@@ -157,7 +159,8 @@ Comparisons compare_times(Side& base, Side& head, const std::vector<std::string>
       each = judge_times(each.name, timing_of(base, each.name), timing_of(head, each.name),
                          base.program.has_value(), settings.min_slowdown,
                          alarm / double(rounds.size()));
-      // A few runs can prove a slowdown, but not rule out a rare one. Long steps cannot afford more.
+      // A few runs can prove a slowdown, but not rule out a rare one. Long steps cannot afford
+      // more.
       constexpr double long_step = 0.5;
       const bool early = look < std::min(enough_runs, rounds.back()) && each.before < long_step;
       if (early && each.state == State::passed) each.state = State::not_judged;

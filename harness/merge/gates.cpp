@@ -36,7 +36,8 @@ gate::Side side_of(const Shards& run, const std::vector<gate::Report>& reports,
 
 void judge_seeds(const Part& first, gate::Side& base, gate::Side& head, gate::Comparisons& all) {
   const gate::Share share = gate::read_share(first.document);
-  const gate::Settings settings{.min_accuracy_drop = first.document["selection"].at("min_accuracy_drop")};
+  const gate::Settings settings{.min_accuracy_drop =
+                                    first.document["selection"].at("min_accuracy_drop")};
   for (const auto& [name, plan] : share.trainings) {
     // A shard has already said why it could not train.
     if (std::ranges::count(all, name, &gate::Comparison::name) > 0) continue;

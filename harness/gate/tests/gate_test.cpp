@@ -1,10 +1,13 @@
 // No test here depends on how long anything takes: the times that are judged are made up.
 
-#include <nlohmann/json.hpp>
+#include <lockstep/plugin.h>
 
 #include "bisect/tests/scratch_repository.hpp"
-#include "harness/cases/catalog.hpp"
-#include "harness/gate/program.hpp"
+#include "engine/backends/backends.hpp"
+#include "engine/plugin/plugin.hpp"
+#include "harness/bench/kernel_call.hpp"
+#include "harness/gate/sections.hpp"
+#include "harness/run/call_check.hpp"
 #include "harness/tests/support.hpp"
 
 namespace lockstep {
@@ -99,35 +102,139 @@ TEST(GateFiles, RefusesAnotherMachinesTimes) {
   EXPECT_EQ(gate_files(here, replaced(there, "cpus\": 2", "cpus\": 8"), {"--any-host"}).exit, 3);
 }
 
-TEST(GateFiles, ABenchmarkThatVanishesOrBreaksIsLostCoverage) {
-  const std::string before = benchmarks({{"x", steady}, {"y", steady}});
-  EXPECT_EQ(gate_files(before, benchmarks({{"x", steady}})).changes(), Words{"coverage: y"});
-  const std::string broken =
-      replaced(before, R"("name": "y")", R"("error_occurred": true, "name": "y")");
-  EXPECT_EQ(gate_files(before, broken).changes(), Words{"coverage: y"});
+TEST(GateFiles, EachBenchmarkOfEitherSideIsAnItem) {
+  const std::string absent = benchmarks({{"x", steady}});
+  const std::string timed = benchmarks({{"x", steady}, {"y", steady}});
+  const auto with = [&](const std::string& key) {
+    return replaced(timed, R"("name": "y")", fmt::format(R"("{}": true, "name": "y")", key));
+  };
+  const std::string broken = with("error_occurred");
+  const std::string skipped = with("skipped");
+  for (const std::string& after : {absent, broken, skipped}) {
+    EXPECT_EQ(gate_files(timed, after).changes(), Words{"coverage: y"});
+  }
+  for (const std::string& before : {absent, skipped}) {
+    EXPECT_EQ(gate_files(before, broken).changes(), Words{"speed: y"});
+    EXPECT_EQ(gate_files(before, timed).exit, 0);
+    EXPECT_EQ(gate_files(before, skipped).document["waived"][0]["name"], "y");
+  }
+  EXPECT_EQ(gate_files(skipped, skipped, {"x", "y"}).exit, 3) << "a filter came to nothing";
 }
 
-TEST(GateFiles, ABenchmarkThatBothSidesSkipIsLeftOut) {
-  const std::string timed = benchmarks({{"x", steady}, {"y", {1}}});
-  const std::string skipped = replaced(timed, R"("name": "y")", R"("skipped": true, "name": "y")");
-  EXPECT_EQ(gate_files(skipped, skipped).exit, 0);
-  EXPECT_EQ(gate_files(timed, skipped).changes(), Words{"coverage: y"});
+/// A file of 100 runs, of which every `period`th has the keys of `slow`.
+std::string runs(const Json& usual, const Json& slow = Json::object(), int period = 1) {
+  Json all;
+  for (int i = 0; i < 100; ++i) {
+    Json run = usual;
+    if (i % period == 0) run.update(slow);
+    run.update(
+        {{"name", "x"}, {"real_time", run["real_time"].get<double>() * steady[i % 8] / 100}});
+    all.push_back(run);
+  }
+  return Json{{"benchmarks", all}}.dump();
 }
 
-TEST(GateFiles, ReadsAggregatesAndFilesAsWindowsSavesThem) {
+TEST(GateFiles, SeesASlowdownOfFewRunsOrCalls) {
+  const Json plain{{"real_time", 1}, {"cpu_time", 1}};
+  const Json slow{{"real_time", 20}, {"cpu_time", 20}};
+  const Json earlier{{"real_time", 2}, {"cpu_time", 1}, {"steady_share", 0.5}};
+  const Json own{
+      {"real_time", 2}, {"steady_share", 0.5}, {"steady_time", 1}, {"steady_mean_time", 1}};
+  const std::string released = R"({"format": "lockstep-baseline", "schema": 1, "commit": "",
+    "environment": {}, "trainings": {}, "goldens": {}, "checks": [],
+    "scope": {"filters": [], "backends": [], "sections": ["speed"], "suite": "", "data": ""},
+    "timings": {"x": {"benchmark": "", "backend": "", "dtype": "f32", "threads": 0, "label": "",
+      "wait_policy": "", "seconds": [1e-9, 1.01e-9, 0.99e-9], "yardstick": [], "calls": []}}})";
+  const Json waits{{"real_time", 8}, {"steady_share", 0.125}};
+  for (const auto& [what, before, after, exit] :
+       std::vector<std::tuple<std::string, std::string, std::string, int>>{
+           {"one run in five", runs(plain), runs(plain, slow, 5), 1},
+           {"one run, which may be chance", runs(plain), runs(plain, slow, 100), 3},
+           {"as the base", runs(plain, slow, 5), runs(plain, slow, 5), 0},
+           {"waits or sleeps", runs(plain), runs(plain, {{"real_time", 20}}, 5), 3},
+           {"slow calls", runs(own), runs(own, {{"steady_mean_time", 1.1}}), 1},
+           {"a busy machine", runs(own), runs(own, waits), 0},
+           {"an earlier bench's slow calls", runs(earlier), runs(earlier, {{"cpu_time", 1.5}}), 1},
+           {"its waits or sleeps", runs(earlier), runs(earlier, waits), 3},
+           {"more than all its time", runs(earlier), runs(own, {{"steady_mean_time", 5}}), 1},
+           {"no mean in the base", released, runs(own, {{"steady_mean_time", 1.3}}), 3},
+           {"stalls", released, runs(own, {{"steady_mean_time", 1.08}, {"stall_share", 0.07}}), 3},
+           {"ordinary unevenness", released, runs(own, {{"steady_mean_time", 1.08}}), 0}}) {
+    const Gated gated = gate_files(before, after);
+    EXPECT_EQ(gated.exit, exit) << what << '\n' << gated.out << gated.err;
+  }
+}
+
+/// A side whose `lockstep` is a script that answers with this JSON.
+gate::Side answering(const Scratch& scratch, const std::string& setup, const std::string& json) {
+  const std::string script = scratch.write(
+      "lockstep",
+      fmt::format("#!/bin/sh\n{}\nfor last; do :; done\ncat >$last <<E\n{}\nE", setup, json));
+  std::filesystem::permissions(script, std::filesystem::perms::owner_all);
+  return {.program = gate::Program{script}};
+}
+
+TEST(GateRuns, GrowLongOnlyForStallsThatShortOnesMiss) {
+  for (const double stalls : {0.01, 0.1}) {
+    const Scratch scratch;
+    gate::Side side = answering(
+        scratch, fmt::format(R"(case "$*" in *"seconds 0.10"*) s=0;; *) s={};; esac)", stalls),
+        R"({"verdict": "pass", "benchmarks": [{"name": "x", "real_time": 1e7, "stall_share": $s}]})");
+    side.record.timings["x"] = {"x"};
+    gate::fit_run_length(side, "x", {});
+    EXPECT_NEAR(side.record.timings["x"].run_seconds, stalls > 0.05 ? 2.2 : 0.1, 1e-9);
+  }
+}
+
+TEST(GateChecks, PassOverNothingThatCheckDidNotPass) {
+  const auto state = [](const std::string& keys) {
+    const Scratch scratch;
+    const gate::Side side = answering(scratch, "", fmt::format(R"({{"errors": [], {}}})", keys));
+    return gate::failed_checks(side.runnable().check({}, {}, "quick")).at(0).state;
+  };
+  EXPECT_EQ(state(R"("verdict": "pass", "results": [
+    {"case": "a", "backend": "b", "kernel": "c", "op": "d", "status": "melted"}])"),
+            State::failed);
+  EXPECT_EQ(state(R"("verdict": "inconclusive", "results": [])"), State::not_judged);
+  EXPECT_EQ(state(R"("verdict": "pass", "results": [],
+    "not_judged": [{"kind": "backend", "name": "cuda", "details": ["idle"]}])"),
+            State::not_judged);
+}
+
+TEST(GateSeeds, AFewSpoiltOnesFailAndOtherRandomNumbersDoNot) {
+  const auto side = [](uint64_t draws, const std::vector<int>& spoilt) {
+    Random random(draws, 0);
+    gate::Training training{.epochs = 1};
+    for (int seed = 0; seed < 20; ++seed) {
+      const double accuracy =
+          random.uniform(0.99, 1) - 0.25 * double(std::ranges::count(spoilt, seed));
+      training.curves.push_back({{random.uniform(0.1, 0.2)}, {accuracy}});
+    }
+    return gate::Side{{.trainings = {{"t", training}}}};
+  };
+  const auto state = [](gate::Side base, gate::Side head) {
+    return gate::compare_curves(base, head, "t", {}, 0.003)[0].state;
+  };
+  EXPECT_EQ(state(side(1, {}), side(1, {12, 15, 19})), State::failed);
+  EXPECT_EQ(state(side(1, {}), side(2, {12, 15, 19})), State::failed);
+  EXPECT_EQ(state(side(1, {0}), side(1, {0, 12, 15, 19})), State::failed);
+  EXPECT_EQ(state(side(1, {0, 1, 2}), side(2, {12, 15, 19})), State::not_judged);
+  EXPECT_EQ(state(side(1, {}), side(2, {7})), State::passed);
+  EXPECT_EQ(state(side(1, {}), side(1, {7})), State::not_judged);
+}
+
+TEST(GateFiles, ReadsAggregates) {
   const std::string aggregates = R"({"benchmarks": [
     {"name": "x_mean", "run_name": "x", "aggregate_name": "mean", "repetitions": 10, "real_time": 120},
     {"name": "x_stddev", "run_name": "x", "aggregate_name": "stddev", "repetitions": 10, "real_time": 1},
     {"name": "x_cv", "run_name": "x", "aggregate_name": "cv", "real_time": 0.01, "items": NaN}]})";
-  std::string utf16 = "\xFF\xFE";
-  for (const char c : benchmarks({{"x", steady}})) utf16 += {c, '\0'};
-  EXPECT_EQ(gate_files(utf16, aggregates).changes(), Words{"speed: x"});
+  EXPECT_EQ(gate_files(benchmarks({{"x", steady}}), aggregates).changes(), Words{"speed: x"});
 }
 
 TEST(GateFiles, NamesWhatIsWrongWithAFile) {
   const std::string good = benchmarks({{"x", steady}});
   for (const auto& [text, cause] : std::map<std::string, std::string>{
-           {good.substr(0, 60), "parse error"},
+           {good.substr(0, 60), "not JSON in UTF-8: parse error"},
            {"[1]", "neither a baseline nor"},
            {replaced(good, "100.0", "\"fast\""), "benchmarks[0]: its real_time is \"fast\""},
            {R"({"format": "lockstep-baseline", "schema": 2})", "version 2"}}) {
@@ -168,6 +275,17 @@ TEST_F(GateRepository, RunsAnotherProjectsBenchmarksOnUncommittedWork) {
   std::filesystem::remove(path() / "time");
   EXPECT_EQ(gate(base, commands).changes(), Words{"build: this revision"});
   EXPECT_THAT(gate(base, {}).err, HasSubstr("nothing of this repository would be measured"));
+}
+
+TEST_F(GateRepository, DoesNotPassBeforeARareSlowRunCouldShow) {
+  const std::string base = commit({{"built", "100"}, {"bench", bench_script}});
+  const std::string count = shell_word(beside("runs").string());
+  write_file(
+      path() / "bench",
+      fmt::format(
+          "echo >>{0}; n=$(wc -l <{0}); echo $((n > 12 && n % 4 == 0 ? 900 : 100)) >built\n{1}",
+          count, bench_script));
+  EXPECT_EQ(gate(base, {"--bench", "sh bench"}).changes(), Words{"speed: x"});
 }
 
 TEST_F(GateRepository, NoOldOutputHidesAChangeThatTheBuildDoesNotTrack) {
@@ -284,6 +402,10 @@ TEST(GateBaseline, ReportsEachKindOfDriftFromWhatWasAccepted) {
   EXPECT_EQ(lockstep(accept).exit, 1) << "there are no goldens yet";
   EXPECT_FALSE(std::filesystem::exists(file));
   ASSERT_EQ(lockstep({"golden", "update", "--cases", scratch / "cases"}).exit, 0);
+  Words idle = accept;
+  idle.insert(idle.end(), {"--only", "busy", "--backend", "cpu"});
+  EXPECT_THAT(lockstep(idle).out, HasSubstr("OPEN  coverage: --only busy"));
+  EXPECT_FALSE(std::filesystem::exists(file));
   ASSERT_EQ(lockstep(accept).exit, 0);
   const Gated same = run(gate);
   EXPECT_EQ(same.exit, 0) << same.out;
@@ -299,9 +421,9 @@ TEST(GateBaseline, ReportsEachKindOfDriftFromWhatWasAccepted) {
   EXPECT_EQ(with({"--data", scratch / "nowhere"}).exit, 2);
 
   Json baseline = Json::parse(read_file(file));
-  for (Json& row : baseline["checks"]) {
-    row[6] = 0.0;
-    if (row[4] == "relu1") row[2] = "cpu/faster";
+  for (Json& check : baseline["checks"]) {
+    check[6] = 0.0;
+    if (check[4] == "relu1") check[2] = "cpu/faster";
   }
   baseline["checks"].push_back({"softmax/gone", "cpu", "cpu/simd", "softmax", "", "pass", 0});
   baseline["goldens"]["network/xor.batch32"] = "0";
@@ -313,7 +435,7 @@ TEST(GateBaseline, ReportsEachKindOfDriftFromWhatWasAccepted) {
   EXPECT_THAT(with({"network/xor.batch32/free"}).changes(), testing::Contains("golden: goldens"));
 
   write_file(file, "notes");
-  EXPECT_THAT(lockstep(accept).err, HasSubstr("it is not a baseline, so it is not replaced"));
+  EXPECT_THAT(lockstep(accept).err, HasSubstr("it is not a baseline, so it is not overwritten"));
 }
 
 TEST(Bench, WritesGoogleBenchmarksFormatAndGateReadsIt) {
@@ -350,6 +472,35 @@ TEST(Bench, AWrongKernelGetsNoTime) {
   EXPECT_EQ(timed, (std::map<std::string, bool>{{"kernel/relu/planted/simd", false},
                                                 {"kernel/relu_grad/planted/simd", true},
                                                 {"train_step/xor/planted", false}}));
+}
+
+TEST(Bench, VerifiesByTheToleranceOfCheck) {
+  const auto cpu = open_backend("cpu");
+  const Call call = parse_call("matmul(f32[8,2000], f32[2000,8])");
+  Inputs inputs;
+  for (const TensorType& type : call.inputs)
+    std::ranges::fill(inputs.emplace_back(type).values, double(0.1F));
+  const Kernel& kernel = *std::ranges::find(cpu->kernels(), "matmul", &Kernel::op);
+  KernelCall timed(*cpu, kernel, call, inputs, std::get<Plan>(cpu->prepare(kernel, call)));
+  EXPECT_LT(timed.verify().used, check_call(*cpu, kernel, make_trial(call, inputs)).used);
+}
+
+TEST(Bench, BorrowedKernelsVouchForNothing) {
+  static const LockstepKernel kernel{
+      .op = "layer_norm", .op_version = 1, .name = "unused", .run = [](const LockstepRun*) {
+        return "not called";
+      }};
+  static const LockstepBackend table{.version = LOCKSTEP_PLUGIN_VERSION,
+                                     .name = "borrower",
+                                     .kernels = &kernel,
+                                     .kernel_count = 1};
+  add_plugin(table);
+  const Gated bench = run(
+      {"bench", "train_step/xor", "--backend", "cpu", "--backend", "borrower", "--seconds", "0"});
+  EXPECT_EQ(bench.exit, 3);
+  EXPECT_EQ(bench.document["not_judged"][0]["name"], "borrower");
+  const gate::Timing stored{.backend = "borrower", .calls = {{"hidden", "linear", "cpu/openblas"}}};
+  EXPECT_EQ(gate::judge_times("", stored, stored, false, 0.05, 0.01).state, State::waived);
 }
 
 TEST(CiReport, ShowsAFailureAsXmlAndAsAnAnnotation) {
