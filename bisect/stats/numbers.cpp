@@ -6,12 +6,6 @@
 
 namespace lockstep::bisect {
 
-double median(std::vector<double> values) {
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
-}
-
 double upward_only(double either_way, double z) {
   constexpr double certain = 5;
   if (z > certain) return either_way + std::numbers::ln2;

@@ -4,6 +4,8 @@
 #include <limits>
 #include <vector>
 
+#include "engine/base/median.hpp"
+
 namespace lockstep::bisect {
 
 constexpr double log_zero = -std::numeric_limits<double>::infinity();
@@ -21,7 +23,6 @@ inline double log_sum(double a, double b) {
 double upward_only(double either_way, double z);
 
 double mean(const std::vector<double>& values);
-double median(std::vector<double> values);
 /// The standard deviation of the bulk of the values, whatever their outliers.
 double usual_deviation(std::vector<double> values);
 

@@ -111,7 +111,7 @@ double Timer::time(const std::string& name, Backend& backend, Workload& workload
       ->Iterations(pace.runs_per_lap * pace.laps)
       ->Repetitions(settings_.repetitions);
   collector_->run_registered();
-  return bisect::median(means);
+  return median(means);
 }
 
 void Timer::refuse(const std::string& name, const std::string& reason) {

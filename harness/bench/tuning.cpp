@@ -82,7 +82,7 @@ void follow_plan(const std::string& file, Backend& backend, Executor& executor, 
   const size_t known = kernels.size();
   for (const Node& node : executor.graph().nodes()) {
     const std::string call = to_string(node.call);
-    if (!node.call.op.starts_with("conv2d") || kernels.contains(call)) continue;
+    if (!find_op(node.call.op).convolution || kernels.contains(call)) continue;
     const std::string path = fastest_kernel(backend, node.call, executor.graph().precision());
     if (!path.empty()) kernels[call] = path;
   }

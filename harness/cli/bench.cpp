@@ -20,12 +20,12 @@ struct BenchCommand {
   bool only_list = false;
 
   /// Reading every op's cases would take longer than timing a step.
-  Catalog load(Console& console) const {
+  Catalog load() const {
     const std::vector<std::string>& filters = catalog_options.filters;
     const auto is_step = [](const std::string& filter) { return filter.starts_with("train_step"); };
     const bool steps_only = !filters.empty() && std::ranges::all_of(filters, is_step);
-    if (steps_only) return catalog_options.load(console, {"network"});
-    return catalog_options.load(console);
+    if (steps_only) return catalog_options.load({"network"});
+    return catalog_options.load();
   }
 
   std::vector<Subject> select(std::vector<Subject> subjects) const {
@@ -62,7 +62,7 @@ struct BenchCommand {
   }
 
   void run(Console& console, Json& document, Checklist& list) {
-    const Catalog catalog = load(console);
+    const Catalog catalog = load();
     const bool plugged = !catalog_options.plugins.libraries.empty();
     std::vector<std::string> backends = bench.backends;
     if (backends.empty()) backends = plugged ? backend_names() : timed_backend_names();

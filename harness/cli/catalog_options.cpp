@@ -12,7 +12,7 @@ void PluginOptions::declare(Options& options) {
   options.texts("--plugin", libraries, "A library of your own kernels, to run in place of ours");
 }
 
-std::vector<std::string> PluginOptions::load(Console&) const {
+std::vector<std::string> PluginOptions::load() const {
   std::vector<std::string> names;
   for (const std::string& library : libraries) {
     const LoadedPlugin loaded = load_plugin(library);
@@ -35,8 +35,8 @@ void CatalogOptions::declare(Options& options) {
   plugins.declare(options);
 }
 
-Catalog CatalogOptions::load(Console& console, const std::vector<std::string>& ops) const {
-  plugins.load(console);
+Catalog CatalogOptions::load(const std::vector<std::string>& ops) const {
+  plugins.load();
   return read(ops);
 }
 

@@ -11,7 +11,7 @@ struct PluginOptions {
 
   void declare(Options& options);
   /// Returns the plug-ins' backends, which then are what `backend_names` gives.
-  std::vector<std::string> load(Console& console) const;
+  std::vector<std::string> load() const;
   /// The flags as given, to repeat in a command that is printed.
   std::string flags() const;
 };
@@ -27,7 +27,7 @@ struct CatalogOptions {
 
   void declare(Options& options);
   /// Loads the plug-ins too. See `load_catalog` for `ops`.
-  Catalog load(Console& console, const std::vector<std::string>& ops = {}) const;
+  Catalog load(const std::vector<std::string>& ops = {}) const;
   /// The same, for a command that has already loaded the plug-ins.
   Catalog read(const std::vector<std::string>& ops) const;
   /// The folder and plug-in flags as given.

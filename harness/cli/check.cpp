@@ -113,7 +113,7 @@ struct CheckCommand {
     catalog_options.suite = selection.suite;
     catalog_options.with_inputs = false;  // whoever runs a case reads its file again
     selection.guard_zones = !exact_buffers;
-    catalog_options.plugins.load(console);
+    catalog_options.plugins.load();
     name_backends(backends, selection);
     selection.named_ops = ops;
     backends.insert(backends.end(), selection.required.begin(), selection.required.end());

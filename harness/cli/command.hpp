@@ -11,9 +11,6 @@
 
 namespace lockstep::cli {
 
-// Until every command fills in its checklist.
-enum class Exit : uint8_t { good, mismatch, bad_input, no_verdict };
-
 /// Declares a command's arguments. It keeps the parser's heavy header out of the commands' files.
 /// A name without dashes is positional. A variable's value on entry is its default.
 class Options {
@@ -43,18 +40,7 @@ using Action = std::function<void(Console&, Json&, Checklist&)>;
 /// The action that calls a command's `run`.
 template <class AnyCommand>
 Action action_of(std::shared_ptr<AnyCommand> command) {
-  return [command](Console& console, Json& document, Checklist& list) {
-    if constexpr (requires { command->run(console, document, list); }) {
-      command->run(console, document, list);
-    } else {
-      const Exit exit = command->run(console, document);
-      if (exit == Exit::bad_input) list.add_error("see above");
-      Item& item = list.add("run", "all");
-      item.reported = true;
-      if (exit == Exit::good) item.pass();
-      if (exit == Exit::mismatch) item.fail({});
-    }
-  };
+  return std::bind_front(&AnyCommand::run, std::move(command));
 }
 
 struct Command {

@@ -1,4 +1,3 @@
-#include "harness/cli/check_output.hpp"
 #include "engine/io/hdf5.hpp"
 #include "harness/cli/command.hpp"
 #include "harness/eval/evaluation.hpp"
@@ -10,7 +9,7 @@ namespace {
 /// The earliest fault is the headline, and the others follow it.
 Wording wording_of(const Evaluation& result, const Checklist& list) {
   const Checkpoint& checkpoint = result.checkpoint;
-  std::vector<std::string> lines = details_with_cause(result.replay);
+  std::vector<std::string> lines = result.replay.details;
   for (const Item& item : list.items()) {
     if (item.state() != State::failed || item.details() == result.replay.details) continue;
     lines.insert(lines.end(), item.details().begin(), item.details().end());

@@ -27,8 +27,8 @@ struct KernelOptions {
     workers.declare(options);
   }
 
-  WorkerPool start(Console& console) {
-    catalog.plugins.load(console);
+  WorkerPool start() {
+    catalog.plugins.load();
     name_backends(backends, selection);
     std::erase(backends, "ref");
     if (backends.empty()) fail<Unavailable>("ref is the judge, so there is nothing to check");
@@ -66,7 +66,7 @@ struct FuzzCommand {
 
   void run(Console& console, Json& document, Checklist& list) {
     complete_plan();
-    WorkerPool pool = kernels.start(console);
+    WorkerPool pool = kernels.start();
     const Selection& selection = plan.selection = kernels.selection;
     CheckReport report =
         fuzz(kernels.catalog.read(selection.ops), plan, pool, progress_on(console));
@@ -108,7 +108,7 @@ struct ReplayCommand {
 
   void run(Console& console, Json& document, Checklist& list) {
     const SavedCall saved = load_call(file);
-    WorkerPool pool = kernels.start(console);
+    WorkerPool pool = kernels.start();
     CheckReport report =
         replay(saved, kernels.catalog.read({saved.call.op}), kernels.selection, pool);
     for (Result& result : report.results) kernels.add_rerun(console, file, result);

@@ -26,7 +26,7 @@ struct GoldenCommand {
   CatalogOptions catalog_options;
 
   void run(Console& console, Json& document, Checklist& list) const {
-    const Catalog catalog = catalog_options.load(console);
+    const Catalog catalog = catalog_options.load();
     const std::vector<std::string>& filters = catalog_options.filters;
     for (const std::string& filter : filters) {
       if (!golden_ids(catalog, {filter}).empty()) continue;

@@ -119,7 +119,7 @@ struct ModelCommand {
 
   void run(Console& console, Json& document, Checklist& list) const {
     add_to_json(document, model::ModelReport(), list);  // so that an error leaves the same keys
-    plugins.load(console);
+    plugins.load();
     const model::ModelReport report = model::check_model(settings(), list, progress_on(console));
     print_model(console, report, list, all_nodes);
     add_to_json(document, report, list);

@@ -86,7 +86,7 @@ struct SelftestCommand {
     document["honest"] = Json::array();
     std::vector<std::string>& libraries = catalog_options.plugins.libraries;
     if (libraries.empty()) libraries.push_back(library_folder() / "lockstep-faults.so");
-    const Catalog catalog = catalog_options.load(console);
+    const Catalog catalog = catalog_options.load();
     std::vector<PlantedKernel> planted_kernels =
         select_planted(planted_kernels_of(backend_names()), filters);
     Extent extent{suite == "quick" ? Suite::quick : Suite::full};

@@ -40,13 +40,6 @@ std::string Sample::extent() const {
                      evidence.wrong == 1 ? "differs" : "differ");
 }
 
-double median(std::vector<double> values) {
-  if (values.empty()) return 0;
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
-}
-
 }  // namespace signatures
 
 namespace {

@@ -5,6 +5,8 @@
 
 #include "harness/compare/diagnose.hpp"
 
+#include "engine/base/median.hpp"
+
 namespace lockstep::signatures {
 
 /// The elements that explanations are held against: all of a small tensor's, or else runs spread
@@ -40,8 +42,5 @@ Finding common_scale_or_offset(const Sample& sample);
 Finding channel_scale_or_offset(const Sample& sample);
 Finding downcast_values(const Sample& sample);
 Finding rounding_noise(const Sample& sample);
-
-/// It is 0 if there are no values.
-double median(std::vector<double> values);
 
 }  // namespace lockstep::signatures

@@ -86,7 +86,7 @@ void complete(Timing& timing) {
   if (!timing.seconds.empty()) {
     timing.summary.reset();
     // Each run's processor time leaves out other threads and devices, but the usual time has those.
-    const double usual = bisect::median(timing.seconds);
+    const double usual = median(timing.seconds);
     for (size_t i = 0; i < timing.means.size(); ++i) {
       timing.computing[i] = std::min(timing.means[i], std::max(timing.computing[i], usual));
     }

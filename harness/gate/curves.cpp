@@ -41,7 +41,7 @@ struct Badness {
       }
       unsteadiness.push_back(relapse);
     }
-    const double usual = bisect::median(error_rate);
+    const double usual = median(error_rate);
     for (size_t seed = 0; seed < error_rate.size(); ++seed) {
       unsteadiness[seed] += std::abs(error_rate[seed] - usual);
     }
@@ -76,7 +76,7 @@ bool draws_alike(const Badness& before, const Badness& after) {
   Values moves(before.log_loss.size());
   std::ranges::transform(after.log_loss, before.log_loss, moves.begin(),
                          [](double now, double was) { return std::abs(now - was); });
-  return bisect::median(moves) <= 0.1 * bisect::usual_deviation(before.log_loss);
+  return median(moves) <= 0.1 * bisect::usual_deviation(before.log_loss);
 }
 
 /// A few ruined seeds are too few for a test of the mean. With the same random numbers, each seed

@@ -10,6 +10,7 @@
 #include "engine/base/text.hpp"
 #include "harness/gate/benchmark_json.hpp"
 #include "harness/gate/sections.hpp"
+#include "harness/results/check_report.hpp"
 
 namespace lockstep::gate {
 namespace {
@@ -115,17 +116,21 @@ Checks Program::check(const Arguments& filters, const Arguments& backends,
   } catch (const RunFailure& failure) {
     return {.errors = {failure.what()}};
   }
-  Checks checks{.errors = document.at("errors")};
-  for (const Json& result : document.at("results")) {
-    Checked& checked = checks.results.emplace_back(Checked{
-        result.at("case"), result.at("backend"), result.at("kernel"), result.at("op"),
-        result.value("layer", ""), result.at("status"), number_in(result.value("used", Json(0)))});
-    if (checked.failed()) checked.details = result.value("details", Arguments());
+  const CheckReport report = lockstep::read_report(document);
+  Checks checks{.errors = report.errors};
+  for (const Result& result : report.results) {
+    const Judgement& judgement = result.judgement;
+    checks.results.push_back({result.case_id, result.backend, result.kernel, result.op,
+                              result.layer, std::string(to_string(judgement.status)),
+                              judgement.used,
+                              judgement.failed() ? judgement.details : Arguments()});
   }
-  for (const Json& item : document.value("not_judged", Json::array())) {
-    checks.not_judged.push_back(fmt::format("{} {}: {}", item.value("kind", ""),
-                                            item.value("name", ""),
-                                            join(item.at("details"), "; ")));
+  Checklist list;
+  list_items(report, list);
+  for (const Item& item : list.items()) {
+    if (item.state() != State::not_judged) continue;
+    checks.not_judged.push_back(
+        fmt::format("{} {}: {}", item.kind, item.name, join(item.details(), "; ")));
   }
   if (document.at("verdict") != "pass" && failed_checks(checks).empty()) {
     checks.not_judged = {"its verdict is " + document.at("verdict").dump()};

@@ -26,8 +26,7 @@ struct Checked {
   double used = 0;
   std::vector<std::string> details;
 
-  /// A status that this program does not know is no pass.
-  bool failed() const { return ran() && status != "pass" && status != "known"; }
+  bool failed() const { return Judgement{status_named(status)}.failed(); }
   bool ran() const { return status != "declined" && status != "unavailable"; }
 };
 
@@ -84,7 +83,7 @@ struct Timing {
   bool is_busy_time() const { return benchmark.starts_with("util/"); }
   /// Whether most runs have stalls that could add up to the `least` slowdown.
   bool stalls(double least) const {
-    return !stall_shares.empty() && bisect::median(stall_shares) > 0.7 * least;
+    return !stall_shares.empty() && median(stall_shares) > 0.7 * least;
   }
   /// A step that only borrows cpu's kernels says nothing of its backend.
   bool is_left_out() const {

@@ -202,7 +202,7 @@ Comparison judge_times(const std::string& name, const Timing& before, const Timi
   if (paired || before.calibration.empty() || after.calibration.empty()) return result;
 
   // The machine may have changed pace since. The answer must hold whether or not that is to blame.
-  const double pace = bisect::median(after.calibration) / bisect::median(before.calibration);
+  const double pace = median(after.calibration) / median(before.calibration);
   if (result.state != State::not_judged && trial.judge_all(alarm, pace).state != result.state) {
     result.state = State::not_judged;
     result.details = {

@@ -27,8 +27,8 @@ void add_time(Timing& timing, const Timing& run) {
   timing.computing.push_back(bisect::mean(run.computing));
   timing.means_hold_waits = run.means_hold_waits;
   timing.iterations = std::max(timing.iterations, run.iterations);
-  if (!run.calibration.empty()) timing.calibration.push_back(bisect::median(run.calibration));
-  if (!run.stall_shares.empty()) timing.stall_shares.push_back(bisect::median(run.stall_shares));
+  if (!run.calibration.empty()) timing.calibration.push_back(median(run.calibration));
+  if (!run.stall_shares.empty()) timing.stall_shares.push_back(median(run.stall_shares));
   timing.label = run.label;
   timing.calls = run.calls;
 }
