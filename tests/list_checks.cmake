@@ -50,7 +50,7 @@ add_test(check/coverage ${lockstep} check --backend ref)
 set_tests_properties(check/coverage PROPERTIES LABELS "check;ref")
 
 foreach(script oclgrind hdf5_tools gpu_bundle check_op cuda_architectures released)
-  add_test(${script} bash ${source_dir}/harness/tests/${script}_test.sh ${source_dir} ${binary_dir})
+  add_test(${script} bash ${source_dir}/tests/${script}_test.sh ${source_dir} ${binary_dir})
   set_tests_properties(${script} PROPERTIES LABELS tools SKIP_RETURN_CODE 77)
 endforeach()
 # Packing builds the cuda module for other machines.

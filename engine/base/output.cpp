@@ -29,8 +29,7 @@ bool is_of_kind(const fs::path& file, const FileKind& kind) {
 void require_own(const fs::path& file, const FileKind& kind) {
   std::error_code absent;
   if (is_stream(file) || !fs::is_regular_file(file, absent)) return;
-  const auto is_it = [&](const fs::path& input) { return same_file(input, file); };
-  if (!kind.updated_in_place && std::ranges::any_of(run_inputs(), is_it)) {
+  if (!kind.updated_in_place && is_input(file)) {
     fail<ForeignFile>("{}: this run reads it, so it is not overwritten", file.string());
   }
   if (!is_of_kind(file, kind)) {
@@ -55,6 +54,11 @@ void write_or_discard(const fs::path& file, const FileKind& kind,
 }  // namespace
 
 void protect_inputs(std::vector<fs::path> files) { run_inputs() = std::move(files); }
+
+bool is_input(const fs::path& file) {
+  return std::ranges::any_of(run_inputs(),
+                             [&](const auto& input) { return same_file(input, file); });
+}
 
 void require_replaceable(const fs::path& file, const FileKind& kind) {
   write_or_discard(file, kind, [&] { require_writable(file); });

@@ -29,6 +29,8 @@ struct FileKind {
 /// Names the files that this run reads, in place of those of an earlier call.
 void protect_inputs(std::vector<std::filesystem::path> files);
 
+bool is_input(const std::filesystem::path& file);
+
 /// Throws what `write_output` is bound to, so that it need not come after hours of work.
 void require_replaceable(const std::filesystem::path& file, const FileKind& kind);
 

@@ -140,7 +140,7 @@ TEST(Hdf5, NoAlteredByteIsEverMisread) {
   EXPECT_GT(refused, 300);
 }
 
-TEST(Hdf5, ReplacesOnlyAFileOfTheSameFormatAndVersion) {
+TEST(Hdf5, ReplacesOnlyAFileOfTheSameFormatAndNoLaterVersion) {
   const Scratch scratch;
   const auto bytes_of = [&](const Group& root) {
     std::filesystem::remove(scratch / "new");
@@ -162,7 +162,10 @@ TEST(Hdf5, ReplacesOnlyAFileOfTheSameFormatAndVersion) {
                                  Format{"checkpoint", "1"}.empty_root(),
                                  {.tensors = sample_group().tensors}};
   for (const Group& root : roots) {
-    for (const Group& old : roots) EXPECT_EQ(replaces(root, bytes_of(old)), &root == &old);
+    for (const Group& old : roots) {
+      const bool upgrades = &root == &roots[1] && &old == roots.data();
+      EXPECT_EQ(replaces(root, bytes_of(old)), &root == &old || upgrades);
+    }
     EXPECT_FALSE(replaces(root, "notes"));
     EXPECT_FALSE(replaces(root, bytes_of({})));
     EXPECT_FALSE(replaces(root, bytes_of({.groups = sample_group().groups})));

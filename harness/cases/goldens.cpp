@@ -101,7 +101,8 @@ GoldenReport verify_goldens(const Catalog& catalog, const std::vector<std::strin
       for (const Pin& pin : pins) {
         progress(pin.id, done++, report.cases);
         const Judgement judgement = pin.judge(golden);
-        Item& item = list.add("golden", pin.id).pass();
+        Item& item = list.add("golden", pin.id);
+        judgement.judged() ? item.pass() : item.waive("its outputs are all NaN");
         if (!judgement.failed()) continue;
         item.fail(judgement.details);
         report.findings.push_back({Kind::moved, file.golden, pin.id, judgement.details});

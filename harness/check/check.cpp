@@ -33,8 +33,12 @@ class Checker {
   /// Throws InputError if its golden cannot be used.
   std::vector<Result> check(const CheckJob& job) {
     results_.clear();
-    if (job.op) check_op(*job.file, *job.op);
+    if (job.op) check_op(*job.file, *job.op, job.deviating_kernels);
     if (job.network) check_network(job, *job.network);
+    // A kernel has failed a saved call, so it is a test that can fail.
+    for (Result& result : results_) {
+      if (job.file->golden.empty()) result.judgement.vacuous = false;
+    }
     return std::move(results_);
   }
 
@@ -59,7 +63,9 @@ class Checker {
     // A kernel that cannot even be planned is for the checks to report.
     bool idle = false;
     guarded([&] {
-      const auto borrowed = [&](const Kernel* kernel) { return is_borrowed(*target.backend, *kernel); };
+      const auto borrowed = [&](const Kernel* kernel) {
+        return is_borrowed(*target.backend, *kernel);
+      };
       idle = !uses_own_kernel(*target.backend, test) &&
              (mode != NetworkCheckMode::checkpoint ||
               std::ranges::all_of(kernels_used_by_sample(*target.backend, test), borrowed));
@@ -69,15 +75,18 @@ class Checker {
   }
 
   static bool uses_own_kernel(Backend& backend, const NetworkCase& test) {
-    return std::ranges::any_of(kernels_used(backend, test),
-                               [&](const Kernel* kernel) { return !is_borrowed(backend, *kernel); });
+    return std::ranges::any_of(kernels_used(backend, test), [&](const Kernel* kernel) {
+      return !is_borrowed(backend, *kernel);
+    });
   }
 
   static Judgement not_reached() {
     return {.status = Status::declined, .details = {"it accepts none of the network's calls"}};
   }
 
-  std::string kernel_name() const { return selection_.kernel.empty() ? "default" : selection_.kernel; }
+  std::string kernel_name() const {
+    return selection_.kernel.empty() ? "default" : selection_.kernel;
+  }
 
   bool wants(const Target& target) const {
     return selection_.kernel.empty() || selection_.kernel.starts_with(target.name + "/");
@@ -120,7 +129,8 @@ class Checker {
     add(id, op, Target{.name = "ref"}, "ref/float64", std::move(judgement));
   }
 
-  void check_op(const CaseFile& file, const OpCase& test) {
+  void check_op(const CaseFile& file, const OpCase& test,
+                const std::vector<std::string>& deviating) {
     const std::vector<const Target*> present = begin_case(test.id, test.call.op);
     Trial trial{.call = test.call};
     if (test.pinned) {
@@ -132,6 +142,7 @@ class Checker {
     } else if (std::ranges::any_of(present, [&](auto* t) { return computes(*t, test.call.op); })) {
       trial = live_trial(test);
     }
+    trial.deviating_kernels = deviating;
     for (const Target* target : present) check_kernels(*target, test, trial);
   }
 

@@ -30,6 +30,8 @@ struct Selection {
   /// Backends that the user named, or gave as plug-ins. One that checks nothing is not judged.
   std::vector<std::string> named;
   bool chose_backends = false;  ///< With --backend.
+  /// The backends of each plug-in that was given.
+  std::map<std::string, std::vector<std::string>> plugins;
   /// Backends that fail instead.
   std::vector<std::string> required;
   bool guard_zones = true;

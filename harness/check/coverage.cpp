@@ -89,17 +89,22 @@ bool demands_every_kernel(const Catalog& catalog, const Selection& selection) {
 /// A flag that leaves out some of an op's cases may leave out all that a kernel takes.
 void add_idle_plugin_kernels(const Catalog& catalog, const Selection& selection,
                              const std::vector<Target>& targets, CheckReport& report) {
-  std::map<std::string, std::pair<int64_t, int64_t>> selected_of_all;
+  std::map<std::pair<std::string, DType>, std::pair<int64_t, int64_t>> selected_of_all;
   for (const CaseFile& file : catalog.files) {
     for (const OpCase& test : file.ops) {
-      auto& [selected, all] = selected_of_all[test.call.op];
+      auto& [selected, all] = selected_of_all[{test.call.op, test.call.storage}];
       all += int(test.suite <= selection.suite);
       selected += int(selects(selection, test.id, test.call.op, test.suite, {test.call.storage}));
     }
   }
   for (const auto& [target, kernel] : idle_kernels(targets, report)) {
     if (!is_plugin(target->name)) continue;
-    const auto [selected, all] = selected_of_all[kernel->op];
+    int64_t selected = 0;
+    int64_t all = 0;
+    for (const DType type : kernel->types) {
+      selected += selected_of_all[{kernel->op, type}].first;
+      all += selected_of_all[{kernel->op, type}].second;
+    }
     Item item("kernel", fmt::format("{} ({})", kernel->path, kernel->op));
     if (selected == 0 || selected < all || !selection.kernel.empty()) {
       if (selection.shard.count == 1)
@@ -152,18 +157,23 @@ void add_idle(Item item, std::vector<std::string> details, const Shard& shard,
 
 void add_unchecked_backends(const Selection& selection, const std::vector<Target>& targets,
                             CheckReport& report) {
+  for (const auto& [library, backends] : selection.plugins) {
+    const auto is_its = [&own = backends](const Target& target) { return has(own, target.name); };
+    if (std::ranges::any_of(targets, is_its)) continue;
+    report.unchecked.emplace_back("plug-in", library)
+        .cannot_judge({"it is given but not run; add --backend " + backends[0]});
+  }
   for (const Target& target : targets) {
     const bool left_out =
         !selection.kernel.empty() && !selection.kernel.starts_with(target.name + "/");
     if (left_out || target.name == "ref" || was_judged(target.name, report)) continue;
-    // A machine may lack a GPU, but cpu runs anywhere.
     const bool wanted = has(selection.named, target.name) || !selection.kernel.empty();
     Item item("backend", target.name);
     if (target.backend) {
       if (!wanted) continue;
       add_idle(item, {"none of its own kernels was judged on the selected calls"}, selection.shard,
                report);
-    } else if (wanted || target.name == "cpu") {
+    } else if (wanted || target.name == "cpu") {  // a machine may lack a GPU, but cpu runs anywhere
       report.unchecked.push_back(item.cannot_judge(
           {target.reason, "try: mend that, or name only the others with --backend"}));
     } else {
@@ -179,7 +189,8 @@ void add_unchecked(const Catalog& catalog, const Selection& selection,
   add_idle_plugin_kernels(catalog, selection, targets, report);
   const auto ask = [&](const char* kind, const std::string& name, const auto& includes) {
     if (std::ranges::any_of(checked, includes)) return;
-    add_idle({kind, name}, {"no backend ran a case of it that could have failed"}, selection.shard, report);
+    add_idle({kind, name}, {"no backend ran a case of it that could have failed"}, selection.shard,
+             report);
   };
   for (const std::string& filter : selection.filters) {
     ask("filter", filter, [&](const CheckJob* job) { return matches(job->id, {filter}); });

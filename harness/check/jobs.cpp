@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <set>
 
+#include "engine/backends/backends.hpp"
 #include "harness/run/saved_call.hpp"
 
 namespace lockstep {
@@ -37,7 +39,8 @@ int64_t cost_of(const CheckJob& job) {
 }
 
 /// Deals the jobs, the most costly first, each to the shard that has least.
-std::vector<CheckJob> share_of(const std::vector<CheckJob>& jobs, const Shard& shard) {
+std::vector<CheckJob> share_of(const std::vector<CheckJob>& jobs, const Shard& shard,
+                               const std::set<std::string>& undivided) {
   std::vector<int64_t> costs(jobs.size());
   std::ranges::transform(jobs, costs.begin(), cost_of);
   std::vector<size_t> order(jobs.size());
@@ -45,8 +48,12 @@ std::vector<CheckJob> share_of(const std::vector<CheckJob>& jobs, const Shard& s
   std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return costs[i]; });
   std::vector<int64_t> loads(std::min(shard.count, std::ssize(jobs)));
   std::vector<size_t> own;
+  std::map<std::string, int64_t> shard_of;
   for (const size_t i : order) {
-    const auto least = std::ranges::min_element(loads);
+    auto least = std::ranges::min_element(loads);
+    const std::string op = jobs[i].op_name();
+    if (undivided.contains(op))
+      least = loads.begin() + shard_of.try_emplace(op, least - loads.begin()).first->second;
     *least += costs[i];
     if (least - loads.begin() + 1 == shard.index) own.push_back(i);
   }
@@ -67,11 +74,26 @@ bool selects(const Selection& selection, std::string_view id, std::string_view o
 }
 
 std::vector<CheckJob> selected_jobs(const Catalog& catalog, const Selection& selection) {
+  std::map<std::string, std::vector<std::string>> deviating;
+  std::set<std::string> undivided;
+  for (const KnownDeviation& known : catalog.known) {
+    for (const std::string& path : known.kernels) {
+      const std::string backend = path.substr(0, path.find('/'));
+      const auto& backends = selection.chose_backends ? selection.named : backend_names();
+      if (std::ranges::count(backends, backend) == 0) continue;
+      for (const std::string& op : known.ops) deviating[op].push_back(path);
+      // Whether it excuses other cases depends on its own, so one shard must see them all.
+      if (known.any_case) undivided.insert(known.ops.begin(), known.ops.end());
+    }
+  }
   std::vector<CheckJob> jobs;
   for (const CaseFile& file : catalog.files) {
     for (const OpCase& test : file.ops) {
       if (selects(selection, test.id, test.call.op, test.suite, {test.call.storage})) {
-        jobs.push_back({test.id, &file, &test});
+        jobs.push_back({.id = test.id,
+                        .file = &file,
+                        .op = &test,
+                        .deviating_kernels = deviating[test.call.op]});
       }
     }
     for (const NetworkCase& test : file.networks) {
@@ -80,7 +102,7 @@ std::vector<CheckJob> selected_jobs(const Catalog& catalog, const Selection& sel
       }
     }
   }
-  return selection.shard.count == 1 ? jobs : share_of(jobs, selection.shard);
+  return selection.shard.count == 1 ? jobs : share_of(jobs, selection.shard, undivided);
 }
 
 std::vector<std::string> selected_ids(const Catalog& catalog, const Selection& selection) {
@@ -95,7 +117,7 @@ CheckJobFinder::CheckJobFinder(Selection selection) : selection_(std::move(selec
 
 Packet CheckJobFinder::request_for(const CheckJob& job) {
   Packet request;
-  request.put(job.id, job.file->source.native(), job.file->golden.native());
+  request.put(job.id, job.file->source.native(), job.file->golden.native(), job.deviating_kernels);
   return request;
 }
 
@@ -115,6 +137,7 @@ const CheckJob& CheckJobFinder::find(Packet& request) {
   }
   const auto found = jobs_.find(id);
   require(found != jobs_.end(), "{}: it changed during the run", source);
+  request.get(found->second.deviating_kernels);
   return found->second;
 }
 

@@ -16,6 +16,7 @@ struct CheckJob {
   const OpCase* op = nullptr;
   const NetworkCase* network = nullptr;
   NetworkCheckMode mode = NetworkCheckMode::isolated;
+  std::vector<std::string> deviating_kernels;
 
   std::string op_name() const { return op ? op->call.op : std::string(whole_network); }
 };

@@ -16,10 +16,19 @@ std::vector<std::string> PluginOptions::load() const {
   std::vector<std::string> names;
   for (const std::string& library : libraries) {
     const LoadedPlugin loaded = load_plugin(library);
+    backends[library] = loaded.backends;
     names.insert(names.end(), loaded.backends.begin(), loaded.backends.end());
   }
   choose_backends(names);
   return names;
+}
+
+PluginOptions PluginOptions::having(const std::vector<std::string>& names) const {
+  PluginOptions some;
+  for (const auto& [library, own] : backends) {
+    if (std::ranges::find_first_of(own, names) != own.end()) some.libraries.push_back(library);
+  }
+  return some;
 }
 
 std::string PluginOptions::flags() const {

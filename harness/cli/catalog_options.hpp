@@ -8,10 +8,14 @@ namespace lockstep::cli {
 /// --plugin, for any command that runs kernels.
 struct PluginOptions {
   std::vector<std::string> libraries;
+  mutable std::map<std::string, std::vector<std::string>>
+      backends;  ///< Of each, once it is loaded.
 
   void declare(Options& options);
   /// Returns the plug-ins' backends, which then are what `backend_names` gives.
   std::vector<std::string> load() const;
+  /// Those that have one of these backends. One that is given but not run would spoil a rerun.
+  PluginOptions having(const std::vector<std::string>& names) const;
   /// The flags as given, to repeat in a command that is printed.
   std::string flags() const;
 };

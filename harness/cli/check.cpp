@@ -73,8 +73,7 @@ struct CheckCommand {
     if (!gap && !kernel.empty()) command += " --kernel " + shell_word(kernel);
     if (suite != usual_suite()) command += " --suite " + suite;
     CatalogOptions options = catalog_options;
-    // A plug-in that is given but not run would fail the rerun.
-    if (!is_plugin(result.backend) && !is_plugin(result.saved_on)) options.plugins = {};
+    options.plugins = options.plugins.having({result.backend, result.saved_on});
     return command + options.flags() + workers.flags();
   }
 
@@ -116,6 +115,7 @@ struct CheckCommand {
     catalog_options.plugins.load();
     name_backends(backends, selection);
     selection.named_ops = ops;
+    selection.plugins = catalog_options.plugins.backends;
     backends.insert(backends.end(), selection.required.begin(), selection.required.end());
     selection.ops = ops_to_load();
     if (is_worker()) start_pool();

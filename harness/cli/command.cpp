@@ -88,9 +88,7 @@ class Session {
       });
     };
     const auto save_json = [&] {
-      FileKind kind = invocation_.own_result();
-      if (std::exchange(json_is_ours_, true)) kind.holds = [](const auto&) { return true; };
-      save_in(invocation_.json_file, kind, [&] { return text_of(document_); });
+      save_in(invocation_.json_file, invocation_.own_result(), [&] { return text_of(document_); });
     };
     save_json();
     const size_t errors = list_.errors().size();
@@ -106,7 +104,6 @@ class Session {
   Console& console_;
   Json document_;
   Checklist list_;
-  bool json_is_ours_ = false;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -52,6 +53,8 @@ struct Command {
   bool annotates = false;  ///< It marks its failures in a job of GitHub Actions.
   /// Which earlier files --json may replace, if not the result of any command.
   FileKind (*own_result)() = result_file;
+  /// Its other outputs that state a verdict, by their flags. Each run first empties them.
+  std::map<std::string, FileKind> (*pages)() = nullptr;
 };
 
 /// The whole program. `arguments` leaves out its name.

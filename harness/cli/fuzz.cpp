@@ -30,17 +30,19 @@ struct KernelOptions {
   WorkerPool start() {
     catalog.plugins.load();
     name_backends(backends, selection);
+    selection.plugins = catalog.plugins.backends;
     std::erase(backends, "ref");
     if (backends.empty()) fail<Unavailable>("ref is the judge, so there is nothing to check");
     return {backends, workers.pool(), check_sent_call};
   }
 
   void add_rerun(const Console& console, const std::string& file, Result& result) const {
-    result.rerun =
-        fmt::format("{} replay {}{}{}{}{}", shell_word(console.program), shell_word(file),
-                    result.backend.empty() ? "" : " --backend " + result.backend,
-                    result.kernel.empty() ? "" : " --kernel " + result.kernel, catalog.flags(),
-                    workers.flags());
+    CatalogOptions needed = catalog;
+    needed.plugins = catalog.plugins.having({result.backend});
+    result.rerun = fmt::format(
+        "{} replay {}{}{}{}{}", shell_word(console.program), shell_word(file),
+        result.backend.empty() ? "" : " --backend " + result.backend,
+        result.kernel.empty() ? "" : " --kernel " + result.kernel, needed.flags(), workers.flags());
   }
 };
 

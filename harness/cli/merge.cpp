@@ -42,9 +42,14 @@ struct MergeCommand {
 FileKind merged_file() {
   const auto holds = [](const std::filesystem::path& file) {
     const Json top = top_level_of(file);
-    return top.contains("shards") || (top.contains("command") && top["command"] == "merge");
+    if (!top.contains("shards")) return top.contains("command") && top["command"] == "merge";
+    // A merged file may be an input too, and its failure is lost unless this run merges it anew.
+    const Json shards = top.value("verdict", Json()) == "pass" ? Json() : read_json(file)["shards"];
+    return shards.is_null() || std::any_of(shards.begin(), shards.end(), [](const Json& shard) {
+             return is_input(shard.value("file", ""));
+           });
   };
-  return {.name = "a result of `merge`", .holds = holds, .states_verdict = true};
+  return {.name = "a merge of these files", .holds = holds, .states_verdict = true};
 }
 
 Action define_merge(Options& options) {

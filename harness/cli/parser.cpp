@@ -15,6 +15,11 @@
 namespace lockstep::cli {
 namespace {
 
+/// An empty shell variable leaves an option to take the next flag for its value.
+void require_value(const std::string& name, const std::string& given) {
+  require(!given.starts_with("--"), "{} has no value: {} follows it", name, given);
+}
+
 struct NamedFiles {
   std::vector<std::filesystem::path> inputs;
   std::vector<std::pair<std::string, std::string>> outputs;  ///< Each flag, and its file.
@@ -35,6 +40,7 @@ class ParserOptions final : public Options {
             const std::vector<std::string>& choices) override {
     const auto store = [=, &value](const std::string& given) {
       require(!given.empty(), "{} is empty", name);
+      require_value(name, given);
       if (!choices.empty() && std::ranges::count(choices, given) == 0) {
         throw InputError(unknown_name("value of " + name, given, choices));
       }
@@ -63,6 +69,8 @@ class ParserOptions final : public Options {
     // An option takes one value each time, or it would swallow the filters that follow it.
     CLI::Option* option = app_.add_option(name, values, help);
     option->allow_extra_args(!name.starts_with('-'));
+    if (name.starts_with('-'))
+      option->each([=](const std::string& given) { require_value(name, given); });
     if (name == "FILE") protect(option);
   }
 
@@ -233,6 +241,11 @@ std::optional<Invocation> parse(const std::vector<std::string>& arguments, Conso
     if (command.name != invocation->command) continue;
     invocation->annotates = command.annotates;
     invocation->own_result = command.own_result;
+    for (const auto& [flag, kind] :
+         command.pages ? command.pages() : std::map<std::string, FileKind>()) {
+      std::error_code unwritable;  // the command will say so
+      std::filesystem::resize_file(earlier_result(arguments, flag, kind.holds), 0, unwritable);
+    }
   }
   if (!invocation->usage_error.empty()) {
     invocation->json_file = earlier_result(arguments, "--json", invocation->own_result().holds);

@@ -146,7 +146,10 @@ Action define_report(Options& options) {
 const Register<Command> report_command(Command{
     "report", "Draw results as one HTML page; the exit code is that of the worst of them",
     "lockstep report check.json gate.json --html report.html --markdown summary.md", define_report,
-    false, report_result});
+    false, report_result, [] {
+      return std::map<std::string, FileKind>{{"--html", page_file()},
+                                             {"--markdown", summary_file()}};
+    }});
 
 }  // namespace
 }  // namespace lockstep::cli

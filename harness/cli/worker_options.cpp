@@ -60,8 +60,9 @@ void save_calls(std::vector<Result>& results, const std::string& folder,
     saved.finding = result.judgement.details[0];
     try {
       const std::string file = save_call(folder, saved);
-      result.judgement.details.push_back(fmt::format(
-          "saved: {} replay {}{}", shell_word(console.program), shell_word(file), plugins.flags()));
+      result.judgement.details.push_back(fmt::format("saved: {} replay {}{}",
+                                                     shell_word(console.program), shell_word(file),
+                                                     plugins.having({result.backend}).flags()));
       if (result.fuzzed) result.fuzzed->file = file;
     } catch (const InputError& error) {
       console.warning(error.what());  // the verdict matters more

@@ -86,18 +86,38 @@ class Fuzzer {
     }
     std::ranges::copy(pool_.false_starts(), std::back_inserter(report.results));
     add_unchecked_backends(plan_.selection, pool_.targets(), report);
-    add_unreached_plugin_kernels(report);
+    add_unreached(report);
     return report;
   }
 
  private:
-  void add_unreached_plugin_kernels(CheckReport& report) const {
-    for (const std::string& op : plan_.selection.ops) {
-      for (const std::string& path : kernels_of(pool_, op, plan_.selection.kernel)) {
-        if (reached_.contains({op, path}) || !is_plugin(path.substr(0, path.find('/')))) continue;
-        add_idle({"kernel", fmt::format("{} ({})", path, op)},
-                 {"it declined every call", "try: more --calls, or choose another with --kernel"},
-                 plan_.selection.shard, report);
+  void add_unreached(CheckReport& report) {
+    const Shard& shard = plan_.selection.shard;
+    for (const DType type : plan_.types) {
+      if (reached_types_.contains(type)) continue;
+      add_idle({"dtype", std::string(info(type).name)}, {"no kernel ran a call of it"}, shard,
+               report);
+    }
+    for (const Target& target : pool_.targets()) {
+      if (!target.backend || !is_plugin(target.name)) continue;
+      for (const Kernel& kernel : target.backend->kernels()) {
+        if (!paths_.contains(kernel.op) || reached_.contains({kernel.op, kernel.path})) continue;
+        if (std::ranges::count(paths_.at(kernel.op), kernel.path) == 0) continue;
+        if (is_borrowed(*target.backend, kernel)) continue;
+        // A short search of every op cannot be expected to reach each kernel.
+        constexpr size_t fair_chance = 100;
+        const bool asked = !plan_.selection.ops.empty() || offered_[kernel.op] >= fair_chance;
+        const bool has_type =
+            plan_.types.empty() ||
+            std::ranges::find_first_of(kernel.types, plan_.types) != kernel.types.end();
+        Item item("kernel", fmt::format("{} ({})", kernel.path, kernel.op));
+        if (asked && has_type) {
+          add_idle(item,
+                   {"it declined every call", "try: more --calls, or choose another with --kernel"},
+                   shard, report);
+        } else if (shard.count == 1) {
+          report.unchecked.push_back(item.waive("the search drew no call that it accepts"));
+        }
       }
     }
   }
@@ -138,11 +158,13 @@ class Fuzzer {
   void record(const Job& job, JobOutcome outcome) {
     const Draw draw = std::move(under_way_.extract(job.ticket).mapped());
     apply_known_deviations(catalog_.known, outcome.results);
+    ++offered_[job.op];
     std::set<std::string> busy;
     for (Result& result : outcome.results) {
       const Status status = result.judgement.status;
       if (!result.judgement.ran()) continue;
       reached_.emplace(job.op, result.kernel);
+      reached_types_.insert(draw.saved.call.storage);
       FuzzTotals::Tally& tally = totals_.backends[result.backend];
       tally.calls += int(busy.insert(result.backend).second);
       tally.checks += 1;
@@ -219,6 +241,8 @@ class Fuzzer {
   std::map<std::pair<std::string, std::string>, std::pair<Draw, Result>> found_;
   FuzzTotals totals_{.seed = plan_.seed, .named_ops = plan_.selection.ops};
   std::set<std::pair<std::string, std::string>> reached_;
+  std::set<DType> reached_types_;
+  std::map<std::string, size_t> offered_;  ///< Calls of each op.
 };
 
 }  // namespace
@@ -253,6 +277,8 @@ CheckReport replay(const SavedCall& saved, const Catalog& catalog, const Selecti
   require(outcome.error.empty(), "the saved call is refused: {}", outcome.error);
   CheckReport report{.cases = 1, .results = pool.false_starts()};
   std::ranges::move(outcome.results, std::back_inserter(report.results));
+  // A kernel has failed this call, so it is a test that can fail, whatever its outputs are.
+  for (Result& result : report.results) result.judgement.vacuous = false;
   apply_known_deviations(catalog.known, report.results);
   add_unchecked_backends(selection, pool.targets(), report);
   // Other kernels passing says nothing of the one that failed.

@@ -112,7 +112,8 @@ void list_result(const Result& result, Checklist& list) {
   item.type = to_string(judgement.status);
   item.reported = true;
   if (judgement.status == Status::pass) {
-    judgement.judged() ? item.pass() : item.waive("its outputs are all NaN, or lost in their tolerance");
+    judgement.judged() ? item.pass()
+                       : item.waive("its outputs are all NaN, or lost in their tolerance");
   } else if (judgement.failed()) {
     Lines lines = judgement.details;
     lines.push_back("rerun: " + result.rerun);
@@ -182,7 +183,8 @@ void write_report(const CheckReport& report, Json& document) {
 }
 
 CheckReport read_report(const Json& document) {
-  CheckReport report{.errors = document.at("errors"), .warnings = document.at("warnings")};
+  CheckReport report{.errors = document.at("errors"),
+                     .warnings = document.value("warnings", Lines())};
   for (const Json& entry : document.at("results").get_ref<const Json::array_t&>()) {
     report.results.push_back(result_in(entry));
   }

@@ -59,8 +59,10 @@ class CallCheck {
     judge(trial_, outputs, "");
     judge_repeat(first_, runner.run_on(inputs_, Garbage::large, judgement_), "");
 
+    // A failure that may yet be excused must not hide another.
+    const bool excusable = std::ranges::count(trial_.deviating_kernels, kernel_.path) > 0;
     const auto further = [&](bool wanted) {
-      return wanted && guard_zones_ && !judgement_.failed();
+      return wanted && guard_zones_ && (excusable || !judgement_.failed());
     };
     const bool on_host = dynamic_cast<HostBackend*>(&backend_) != nullptr;
     if (further(trial_.stress.reuse)) check_after_other_inputs();
@@ -160,7 +162,8 @@ class CallCheck {
       }
     });
     const auto start = std::chrono::steady_clock::now();
-    for (int meetings = 0; !judgement_.failed();) {
+    const size_t findings = judgement_.findings.size();
+    for (int meetings = 0; judgement_.findings.size() == findings;) {
       const auto limit = meetings < enough_meetings ? trial_.stress.second_caller : 1ms;
       if (std::chrono::steady_clock::now() - start > limit) break;
       own->load(inputs_, Garbage::nan);

@@ -25,6 +25,7 @@ struct Trial {
   Outputs expected;
   Regime regime = Regime::independent;
 
+  std::vector<std::string> deviating_kernels;  ///< Those with a known deviation in this op.
   // None, until `with_stress_checks` fills them in.
   Stress stress{false, false, {}, {}, 0};
   /// The same inputs with one attribute changed, each to be run straight after this call.
@@ -39,10 +40,10 @@ Trial with_recurring_errors(Trial trial);
 /// In all of its tensors.
 int64_t elements_of(const Call& call);
 
-/// Runs one kernel twice, on outputs and workspace full of garbage. Beside the values it checks that
-/// the inputs are unchanged and that a deterministic kernel repeats its bits. With `guard_zones` it
-/// checks that nothing is written outside a buffer, and makes the trial's further checks, which a
-/// memory checker would only be slowed by.
+/// Runs one kernel twice, on outputs and workspace full of garbage. Beside the values it checks
+/// that the inputs are unchanged and that a deterministic kernel repeats its bits. With
+/// `guard_zones` it checks that nothing is written outside a buffer, and makes the trial's further
+/// checks, which a memory checker would only be slowed by.
 Judgement check_call(Backend& backend, const Kernel& kernel, const Trial& trial,
                      bool guard_zones = true);
 

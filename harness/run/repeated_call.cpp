@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "harness/run/guarded_call.hpp"
+#include "harness/run/stress.hpp"
 
 namespace lockstep {
 namespace {
@@ -17,6 +18,20 @@ Call repeated(const Call& call, int64_t copies) {
     if (!input.shape.empty() && !y.empty() && input.shape[0] == y[0]) input.shape[0] *= copies;
   }
   return make_call(call.op, inputs, call.attributes, call.storage);
+}
+
+/// The oracle's results for two copies, of which the later one has the `second` inputs.
+Outputs evaluate_pair(const Trial& trial, const Inputs& second) {
+  const Call twice = repeated(trial.call, 2);
+  Inputs inputs;
+  for (size_t i = 0; i < twice.inputs.size(); ++i) {
+    std::vector<double> values = trial.inputs[i].values;
+    if (twice.inputs[i] != trial.call.inputs[i]) {
+      values.insert(values.end(), second[i].values.begin(), second[i].values.end());
+    }
+    inputs.emplace_back(twice.inputs[i], std::move(values));
+  }
+  return evaluate(twice, inputs);
 }
 
 size_t available_memory() {
@@ -61,7 +76,8 @@ void judge_copies(std::span<const std::byte> all, const Kernel& kernel, const Tr
   // Comparing bytes is far quicker than judging, and few copies differ from all earlier ones.
   constexpr size_t remembered = 64;
   std::vector<const std::byte*> passed;
-  for (size_t at = 0; at < all.size() && !judgement.failed(); at += size) {
+  const size_t most_findings = judgement.findings.size() + (judgement.failed() ? remembered : 1);
+  for (size_t at = 0; at < all.size() && judgement.findings.size() < most_findings; at += size) {
     const auto same = [&](const std::byte* other) {
       return std::memcmp(other, &all[at], size) == 0;
     };
@@ -77,42 +93,36 @@ void judge_copies(std::span<const std::byte> all, const Kernel& kernel, const Tr
 }  // namespace
 
 int64_t copies_to_exceed(const Call& call, int64_t elements) {
-  Call twice;
   try {
-    twice = repeated(call, 2);
+    const Call twice = repeated(call, 2);
+    int64_t largest = call.outputs[0].count();
+    for (size_t i = 0; i < call.inputs.size(); ++i) {
+      if (twice.inputs[i] != call.inputs[i]) largest = std::max(largest, call.inputs[i].count());
+    }
+    const int64_t copies = elements / largest + 2;
+    const auto grows = [&](int64_t times) {
+      return repeated(call, times).outputs[0].count() == times * call.outputs[0].count();
+    };
+    return grows(2) && grows(copies) ? copies : 1;
   } catch (const InputError&) {
     return 1;  // an attribute fixes the size
   }
-  if (twice.outputs[0].count() != 2 * call.outputs[0].count()) return 1;
-  int64_t largest = call.outputs[0].count();
-  for (size_t i = 0; i < call.inputs.size(); ++i) {
-    if (twice.inputs[i] != call.inputs[i]) largest = std::max(largest, call.inputs[i].count());
-  }
-  return elements / largest + 2;
 }
 
 bool copies_are_independent(const Trial& trial) {
-  const Call twice = repeated(trial.call, 2);
-  Inputs inputs;
-  for (size_t i = 0; i < twice.inputs.size(); ++i) {
-    const std::vector<double>& once = trial.inputs[i].values;
-    std::vector<double> values = once;
-    if (twice.inputs[i] != trial.call.inputs[i]) {
-      values.insert(values.end(), once.begin(), once.end());
-    }
-    inputs.emplace_back(twice.inputs[i], std::move(values));
-  }
-  const Outputs outputs = evaluate(twice, inputs);
-  for (size_t port = 0; port < outputs.size(); ++port) {
+  const Outputs equal = evaluate_pair(trial, trial.inputs);
+  // Equal copies leave a mean or a variance as it was, though it is then a far longer sum.
+  const Outputs unequal = evaluate_pair(trial, other_inputs(trial));
+  for (size_t port = 0; port < equal.size(); ++port) {
     const Expected& alone = trial.expected[port];
-    if (outputs[port].count() == alone.count()) continue;
-    for (int64_t i = 0; i < outputs[port].count(); ++i) {
-      const Approx& copy = outputs[port][i];
+    if (equal[port].count() == alone.count()) continue;
+    for (int64_t i = 0; i < equal[port].count(); ++i) {
+      const Approx& copy = equal[port][i];
       const Approx& original = alone[i % alone.count()];
+      if (i < alone.count() && !same_number(unequal[port][i].value, original.value)) return false;
       // A scale may be estimated from a sample, which moves with the size.
-      const bool same =
-          copy.value == original.value || (std::isnan(copy.value) && std::isnan(original.value));
-      if (!same || copy.variance > 1.5 * original.variance) return false;
+      if (!same_number(copy.value, original.value) || copy.variance > 1.5 * original.variance)
+        return false;
     }
   }
   return true;
@@ -124,7 +134,7 @@ void check_repeated(Backend& backend, const Kernel& kernel, const Trial& trial,
   const Prepared prepared = backend.prepare(kernel, call);
   if (const auto* declined = std::get_if<Declined>(&prepared)) {
     // A case beyond 32 bits is there for its size alone. Any other has been judged as it is.
-    if (trial.stress.repeat_beyond > INT32_MAX)
+    if (trial.stress.repeat_beyond > INT32_MAX && !judgement.failed())
       judgement = {Status::declined, 0, {declined->reason}};
     return;
   }
@@ -136,6 +146,7 @@ void check_repeated(Backend& backend, const Kernel& kernel, const Trial& trial,
     if (op.updated_input(i) < 0) needed += call.outputs[i].bytes();
   }
   if (const size_t available = available_memory(); needed > available / 10 * 9) {
+    if (judgement.failed()) return;
     judgement = {
         Status::unavailable,
         0,

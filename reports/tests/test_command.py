@@ -34,7 +34,9 @@ def test_every_output_has_the_verdict(results, tmp_path, name, exit_code, verdic
 
 def test_an_unreadable_file_replaces_an_earlier_page(results, tmp_path):
     page = tmp_path / "lockstep-report.html"
-    page.write_text("<title>PASS")
+    assert lockstep(tmp_path, "report", results.bench).returncode == 0
+    assert lockstep(tmp_path, "report", "--html", page, "--mistyped").returncode == 2
+    assert page.read_text() == ""
     done = lockstep(tmp_path, "report", "/dev/stdin", "gone.json", stdin=results.bench.read_bytes())
     assert done.returncode == 2
     assert done.stderr == "lockstep: gone.json: cannot read it: No such file or directory\n"
@@ -55,7 +57,7 @@ def test_results_are_never_overwritten(results, tmp_path, arguments):
     shutil.copy(results.failing, tmp_path / "a.json")
     done = lockstep(tmp_path, "report", *arguments)
     assert done.returncode == 2
-    assert "would overwrite" in done.stderr
+    assert "overwrit" in done.stderr
     assert (tmp_path / "a.json").read_bytes() == results.failing.read_bytes()
 
 

@@ -48,7 +48,7 @@ def test_a_pass_must_be_borne_out(results, tmp_path, change, verdict):
 def test_a_bare_pass_is_none(tmp_path, command):
     path = tmp_path / "a.json"
     path.write_text(json.dumps({"schema": 1, "command": command, "verdict": "pass"}))
-    assert verdict_of(path).exit_code in (2, 3)
+    assert verdict_of(path) in (Verdict.ERROR, Verdict.NONE, Verdict.DATA)
 
 
 def test_a_run_that_could_not_start_keeps_its_verdict_and_message(results):

@@ -2,6 +2,8 @@
 
 #include "engine/core/machine.hpp"
 #include "engine/plugin/plugin.hpp"
+#include "harness/cases/op_golden.hpp"
+#include "harness/run/repeated_call.hpp"
 #include "harness/run/saved_call.hpp"
 #include "harness/tests/support.hpp"
 #include "lockstep/plugin.h"
@@ -29,6 +31,7 @@ TEST_F(Unchecked, ABackendAFilterAnOpOrATypeThatGotNoCheck) {
   for (const auto& [line, item] : std::map<std::string, std::string>{
            {"check relu/small --op relu --backend ref --backend unplugged", "backend unplugged"},
            {"fuzz relu --calls 2 --backend cpu --backend unplugged", "backend unplugged"},
+           {"fuzz relu --calls 1 --backend cpu --dtype f16 --dtype bf16", "dtype"},
            {"check relu/small --op relu --op tanh --backend cpu", "op tanh"},
            {"check relu/small --op relu --dtype f32 --dtype tf32 --backend cpu", "dtype tf32"},
            {"check xor.batch32/free tf32/free --op network --suite full --backend cpu --backend "
@@ -61,12 +64,15 @@ TEST_F(Unchecked, APluginsKernelThatDeclinesEveryCaseOfItsOp) {
   write_case("abs", "golden = false");
   EXPECT_THAT(own("check --backend two"), Ends(3, "kernel two/picky (abs): it declined every"));
   EXPECT_THAT(own("fuzz abs --calls 3 --backend two"), Ends(3, "kernel two/picky"));
+  EXPECT_THAT(own("check --backend two --dtype f32 --suite full"), Ends(3, "kernel two/picky"));
+  EXPECT_THAT(own("fuzz --calls 100 --backend two"), Ends(3, "kernel two/picky"));
   EXPECT_EQ(own("check --backend two --kernel two/plain").exit, 0);
   EXPECT_THAT(lockstep_line("check abs/small --op abs --backend two"), Ends(0, "waived: kernel"));
 }
 
 TEST_F(Unchecked, ACaseWhoseOutputsAreAllNaN) {
-  scratch.write("cases/a.toml", "op = 'exp'\n[[case]]\nname = 'a'\ninputs.x = { shape = [9], values = [nan] }");
+  scratch.write("cases/a.toml",
+                "op = 'exp'\n[[case]]\nname = 'a'\ninputs.x = { shape = [9], values = [nan] }");
   ASSERT_EQ(own("golden update").exit, 0);
   EXPECT_THAT(own("check --backend cpu"), Ends(3, "backend cpu"));
 }
@@ -106,6 +112,44 @@ TEST_F(Unchecked, StressChecksComeInEveryTypeUnlessACaseDeclinesThem) {
       EXPECT_EQ(own("check --backend planted --suite full --threads 2").exit, exit) << keys;
     }
   }
+}
+
+TEST_F(Unchecked, AKnownDeviationHidesNoStressCheckAndNoShardEscapesItsEnd) {
+  write_case("abs", "golden = false\n[[case]]\nname = 'b'\ninputs.x = [2]\ngolden = false");
+  scratch.write(
+      "cases/known.toml",
+      "[[deviation]]\nop = 'abs'\nkernel = 'planted/map'\ncase = 'abs/a'\nany_case = true\n"
+      "absolute = 1\nreason = 'r'\nseen_with = 'v'");
+  plant("abs", [](const Call&, const Arguments& a, const Plan& correct) {
+    correct.run(a);
+    a.out(0)[0] += thread_count() == 8 ? 9.0F : 0.5F;
+  });
+  EXPECT_THAT(own("check --backend planted --threads 2"), Ends(1, "not known: y on 8 threads"));
+  plant("abs", [](const Call& call, const Arguments& a, const Plan& correct) {
+    correct.run(a);
+    if (call.inputs[0].count() == 2) a.out(0)[0] += 0.5F;
+  });
+  EXPECT_EQ(own("check --backend planted --shard 1/2").exit, 1);
+}
+
+TEST_F(Unchecked, ACallWhoseCopiesShareAStatisticIsNotRepeated) {
+  scratch.write("cases/a.toml",
+                "op = 'layer_norm'\n[[case]]\nname = 'a'\ngolden = false\n"
+                "inputs = { x = [7], scale = [7], bias = [7] }");
+  EXPECT_EQ(own("check --backend cpu").exit, 0);
+}
+
+TEST_F(Unchecked, NoShippedCaseBeyond32BitsLosesItsCopies) {
+  int repeated = 0;
+  for (const CaseFile& file : load_catalog(shipped("cases"), shipped("golden")).files) {
+    for (const OpCase& test : file.ops) {
+      if (test.stress->repeat_beyond <= INT32_MAX) continue;
+      const int64_t copies = live_trial(test).copies;
+      EXPECT_EQ(copies, copies_to_exceed(test.call, test.stress->repeat_beyond)) << test.id;
+      repeated += int(copies > 1);
+    }
+  }
+  EXPECT_GT(repeated, 14);
 }
 
 }  // namespace

@@ -74,8 +74,8 @@ TEST_F(Cli, AFilterThatMatchesNothingIsNoPass) {
   document({"golden", "verify", "zzzzzz"}, 3);
 }
 
-TEST_F(Cli, AnAbsentBackendIsNamedAndFailsOnlyIfRequired) {
-  const auto json = document({"check", "relu/small", "--backend", "cpu", "--backend", "absent"});
+TEST_F(Cli, AnAbsentBackendIsNotJudgedIfNamedAndFailsIfRequired) {
+  const auto json = document({"check", "relu/small", "--backend", "cpu", "--backend", "absent"}, 3);
   EXPECT_EQ(json["results"][0]["status"], "unavailable");
   EXPECT_THAT(outcome.out, HasSubstr("absent  skipped: there is no such device"));
   document({"check", "relu/small", "--backend", "absent"}, 3);
@@ -87,6 +87,7 @@ TEST_F(Cli, AnAbsentBackendIsNamedAndFailsOnlyIfRequired) {
 TEST_F(Cli, BadUsageExitsWithTwoAndSaysWhy) {
   const std::vector<std::pair<std::vector<std::string>, std::string>> mistakes{
       {{}, "a command is needed"},
+      {{"check", "--backend", "--list"}, "--backend has no value"},
       {{"chek"}, "did you mean 'check'?"},
       {{"check", "--backend", "cuad"}, "did you mean 'cuda'?"},
       {{"check", "--suite", "all"}, "quick, full, huge"},

@@ -107,6 +107,13 @@ TEST_F(Merge, WhatNoShardJudgedIsNotJudged) {
   expect_like_one_check(relu + Words{"relu/small.f16", "relu/small.bf16"}, 2, 0);
 }
 
+TEST_F(Merge, AFailingMergeIsReplacedOnlyByAMergeOfItsFiles) {
+  const std::string failed = saved(relu + Words{"--require", "unplugged"});
+  const std::string all = saved({"merge", failed});
+  EXPECT_THAT(lockstep({"merge", "--json", all, saved(relu)}), Ends(2, "not overwritten"));
+  EXPECT_EQ(lockstep({"merge", "--json", all, failed}).exit, 1);
+}
+
 TEST_F(Merge, RefusesAShardThatIsMissingRepeatedOrUnfinished) {
   const Words all = shards(relu, 3);
   expect_refusal({}, "name the files");

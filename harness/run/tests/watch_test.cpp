@@ -166,6 +166,7 @@ TEST_F(Children, ADaemonEndsWithItsCommandAndGetsItsGrace) {
 
 TEST_F(Children, ACrashQuotesOnlyItsOwnJobsOutput) {
   scratch.write("cases/relu.toml", R"(op = "relu"
+stress = false
 [[case]]
 name = "sizes"
 inputs = { x = ["n"] }

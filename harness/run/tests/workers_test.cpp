@@ -158,7 +158,7 @@ TEST_F(Fuzz, SurvivesACrashAndShrinksIt) {
 
 TEST_F(Fuzz, AnOpThatRanNothingIsNoPass) {
   troubled("", {"fuzz", "relu", "tanh", "--calls", "5"}, 3);
-  EXPECT_THAT(out, HasSubstr("no call ran of tanh"));
+  EXPECT_THAT(out, HasSubstr("op tanh: no call of it ran"));
   troubled("", {"fuzz", "rleu"}, 2);
 }
 
