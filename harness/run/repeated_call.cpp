@@ -110,6 +110,8 @@ int64_t copies_to_exceed(const Call& call, int64_t elements) {
 }
 
 bool copies_are_independent(const Trial& trial) {
+  // Random numbers go by position, though two small copies may draw the same by chance.
+  if (std::ranges::count(find_op(trial.call.op).inputs, "seed", &Port::name) > 0) return false;
   const Outputs equal = evaluate_pair(trial, trial.inputs);
   // Equal copies leave a mean or a variance as it was, though it is then a far longer sum.
   const Outputs unequal = evaluate_pair(trial, other_inputs(trial));
