@@ -47,6 +47,13 @@ Wording pass_wording(const DiffReport& report) {
   const TensorResult& closest = *std::ranges::max_element(report.tensors, {}, used);
   const std::string agree =
       counted(report.count(TensorStatus::pass), "tensor agrees", "tensors agree");
+  const int64_t faint = std::ranges::count_if(report.tensors, [](const TensorResult& result) {
+    return result.verdict.agreement == Agreement::within_tolerance_of_zero;
+  });
+  if (faint > 0) {
+    return {fmt::format("{}, and {} too faint to judge", agree,
+                        counted(faint, "inner one is", "inner ones are"))};
+  }
   if (used(closest) == 0) return {agree + " exactly"};
   return {fmt::format("{}; the closest, {}, used {:.2g}% of its tolerance", agree,
                       shown_name(*closest.expected), std::min(99.0, 100 * used(closest)))};

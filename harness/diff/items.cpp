@@ -7,6 +7,7 @@
 
 #include "harness/diff/roles.hpp"
 #include "harness/tensors/formats.hpp"
+#include "harness/tensors/other_files.hpp"
 #include "harness/tensors/tensor_reader.hpp"
 
 namespace lockstep {
@@ -70,7 +71,7 @@ class ItemRules {
       item.waive(by_common);
     } else if (tensor.attribute) {
       weigh_lone_attribute(item, tensor);
-    } else if (tensor.count() == 0 || names_what_is_fed(tensor.name)) {
+    } else if (tensor.count() == 0 || (names_what_is_fed(tensor.name) && !holds_nan(tensor))) {
       item.waive("only in actual, and empty or an input");
     } else if (is_behind_a_pass(tensor) && !holds_nan(tensor)) {
       item.waive("only in actual, but a later layer or the output agrees");
@@ -86,18 +87,18 @@ class ItemRules {
       Item& item = list_.add("entry", fmt::format("{} in {}", entry.name, dump.path));
       const std::string both = fmt::format("{} or {}", item.name, other.path);
       const SkippedEntry* twin = others[entry.name];
-      if (!entry.may_hold_numbers) {
+      const bool alone = !twin || twin->origin == entry.origin;
+      if (!entry.may_hold_results || (alone && !entry.counts_alone)) {
         item.waive(entry.reason);
       } else if (report_.matching.leaves_out(entry.name)) {
         item.waive(by_map);
       } else if (!twin && only_common_) {
         item.waive(by_common);
-      } else if (twin && twin->origin != entry.origin &&
-                 formats::at_place(both, [&] { return same_bytes(entry, *twin); })) {
+      } else if (!alone && formats::at_place(both, [&] { return same_bytes(entry, *twin); })) {
         item.waive("not read as a tensor, but the same bytes on both sides");  // they may be NaN
       } else {
-        item.cannot_judge(
-            {entry.reason, "it may hold results, so save them as arrays", or_leave_out});
+        item.cannot_judge({entry.reason + (alone || !entry.open ? "" : "; the two sides differ"),
+                           "it may hold results, so save them as arrays of numbers", or_leave_out});
       }
     }
   }
@@ -126,14 +127,17 @@ class ItemRules {
       item.cannot_judge({from_one_file, "name the dumps of two runs, and check any links in them"});
     } else if (agreement == Agreement::minus_infinity && is_mask(result)) {
       item.waive("a mask that is -inf throughout on both sides");
+    } else if (agreement == Agreement::within_tolerance_of_zero && leads_to_a_pass(result)) {
+      item.waive("too faint for --rtol and --atol to judge, but a later layer agrees");
     } else if (agreement == Agreement::within_tolerance_of_zero) {
-      item.waive("--rtol and --atol are as large as its values, so zeros would pass too");
+      item.cannot_judge({"--rtol and --atol are as large as its values, so zeros would pass too",
+                         "lower them, or give neither", or_leave_out});
     } else if (agreement != Agreement::numbers) {
       item.cannot_judge({"NaN or infinite nearly throughout, on both sides",
                          "find where both runs broke down", or_leave_out});
     } else {
       item.pass().reported = true;
-      if (tensor.attribute || result.actual->attribute || is_fed(result)) return;
+      if (!is_computed(result)) return;
       last_computed_ = std::max(last_computed_, result.actual, std::less());
       output_agrees_ = output_agrees_ || names_the_output(tensor.name);
     }
@@ -154,16 +158,31 @@ class ItemRules {
            (first && ends_in_input(name) && name.find("input") != std::string::npos);
   }
 
-  /// By its name, or since later layers have numbers all the same.
+  bool is_computed(const TensorResult& result) const {
+    const DumpTensor& tensor = *result.expected;
+    return !tensor.attribute && !result.actual->attribute && tensor.count() > 0 &&
+           !is_fed(result) && !may_be_fed(tensor.name, tensor.count() == 1);
+  }
+
+  /// Whether it is an inner tensor, with one after it that agrees in earnest.
+  bool leads_to_a_pass(const TensorResult& inner) const {
+    const std::string& name = inner.expected->name;
+    if (names_the_output(name) || bare_name(name).starts_with("output")) return false;
+    return std::ranges::any_of(report_.tensors, [&](const TensorResult& other) {
+      return other.verdict.passed && other.verdict.agreement == Agreement::numbers &&
+             is_computed(other) &&
+             (report_.matching.order_is_guess ? names_the_output(other.expected->name)
+                                              : &other > &inner);
+    });
+  }
+
+  /// By its name, or since later layers have numbers all the same. A layer's parameter is none.
   bool is_mask(const TensorResult& result) const {
     const std::string name = bare_name(result.expected->name);
-    if (name.find("mask") != std::string::npos || name.ends_with("bias")) return true;
-    const auto has_numbers = [](const TensorResult& later) {
-      return later.verdict.passed && later.verdict.agreement == Agreement::numbers &&
-             !later.expected->attribute && later.expected->count() > 0;
-    };
-    return !report_.matching.order_is_guess &&
-           std::any_of(&result, std::to_address(report_.tensors.cend()), has_numbers);
+    if (name.ends_with("attn/bias") || name.ends_with("attention/bias")) return true;
+    if (name.ends_with("bias") || name.ends_with("weight")) return false;
+    return (name.find("mask") != std::string::npos && !formats::names_a_result(name)) ||
+           leads_to_a_pass(result);
   }
 
   /// Whether a fault in it would have shown in a tensor that passed. One in an output would not.

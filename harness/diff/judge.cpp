@@ -103,14 +103,14 @@ class Scan {
     }
   }
 
-  PairVerdict conclude(const Tolerance& tolerance) const {
+  PairVerdict conclude(const Tolerance& tolerance, const Tolerances& tolerances) const {
     const Sums sums = sums_.total().count > 0 ? sums_.total() : sums_.with_fillers();
     PairVerdict verdict{.same_shape = true,
                         .tolerance = tolerance,
                         .used = worst_.used,
                         .error = sums.relative_error(),
                         .wrong = wrong_.offered(),
-                        .agreement = agreement(tolerance)};
+                        .agreement = agreement(tolerance, tolerances)};
     if (tolerance.norm && sums.count > 0) {
       const double norm = *tolerance.norm + underflow(tolerance) / sums.scale();
       // Rounding errors mostly cancel in a common factor, so that is held to less.
@@ -145,14 +145,16 @@ class Scan {
   ErrorMap map() const { return mapper_ ? mapper_->map() : ErrorMap(); }
 
  private:
-  Agreement agreement(const Tolerance& tolerance) const {
+  Agreement agreement(const Tolerance& tolerance, const Tolerances& tolerances) const {
     if (sums_.minus_infinities() == count_) return Agreement::minus_infinity;
-    // NaN may pad a tensor. What is left of one that broke down is a few values, or a mask's zeros.
     const auto values = int64_t(sums_.with_fillers().count);
-    if (!sums_.any_finite() || sums_.nans() > 9 * values) return Agreement::not_numbers;
+    if (!sums_.any_finite() || is_mostly_lost(sums_.lost(), values)) return Agreement::not_numbers;
     const bool lax = tolerance.absolute > 0 || (!tolerance.norm && tolerance.element > 0);
-    return lax && zeros_pass_ && values > 0 && worst_.used > 0 ? Agreement::within_tolerance_of_zero
-                                                               : Agreement::numbers;
+    if (!lax || !zeros_pass_ || values == 0) return Agreement::numbers;
+    // Its type's own tolerance is a test that it could have failed.
+    const double own = is_float(narrower_) ? tolerances.derived(narrower_).norm.value_or(0) : 0;
+    return sums_.with_fillers().relative_error() <= own ? Agreement::numbers
+                                                        : Agreement::within_tolerance_of_zero;
   }
 
   void load(int64_t first) {
@@ -260,7 +262,7 @@ PairVerdict judge_pair(const DumpTensor& expected, const DumpTensor& actual, Tol
     scan.first_pass(fixed, progress);
     const Tolerance tolerance = fixed ? *fixed : scan.derive(tolerances);
     if (!fixed) scan.second_pass(tolerance);
-    if (same_shape) verdict = scan.conclude(tolerance);
+    if (same_shape) verdict = scan.conclude(tolerance, tolerances);
     if (verdict.passed) tolerances.record_pass(tolerance, scan.errors());
     scan.add_to(evidence);
     map = scan.map();

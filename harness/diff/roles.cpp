@@ -3,6 +3,7 @@
 #include <set>
 
 #include "harness/diff/matching.hpp"
+#include "harness/tensors/other_files.hpp"
 
 namespace lockstep {
 
@@ -32,8 +33,27 @@ bool names_what_is_fed(std::string_view name) {
   return (names_the_input(name) && bare_name(name) != "data") || beside.contains(bare_name(name));
 }
 
+bool may_be_fed(std::string_view name, bool scalar) {
+  using formats::has_word;
+  const std::string bare = bare_name(name);
+  const std::string last = bare.substr(bare.rfind('/') + 1);
+  if (names_what_is_fed(name)) return true;
+  if (formats::names_a_result(bare) || has_word(bare, "grad grads gradient")) return false;
+  if (has_word(bare.substr(0, bare.find('/')), "input inputs")) {
+    return !has_word(last, "layer norm layernorm ln proj projection conv linear fc weight bias");
+  }
+  return has_word(last,
+                  "mask masks label labels target targets ids img imgs image images prompt "
+                  "lengths positions gt true truth") ||
+         (scalar && has_word(last,
+                             "step steps timestep t epoch iter iteration idx index seed lr "
+                             "rate size time temperature"));
+}
+
 bool names_the_output(std::string_view name) {
-  static const std::set<std::string> usual{"output", "outputs", "out", "y", "logits", "loss"};
+  static const std::set<std::string> usual{"output", "outputs",    "out",        "y",
+                                           "logits", "loss",       "probs",      "pred",
+                                           "preds",  "prediction", "predictions"};
   return name.empty() || usual.contains(bare_name(name));
 }
 

@@ -14,6 +14,8 @@ bool names_the_input(std::string_view name);
 bool ends_in_input(std::string_view name);
 /// An input, or what is given beside one. "data" is too common a name for any array to count.
 bool names_what_is_fed(std::string_view name);
+/// A wider guess, which takes in masks, labels and counters. It may deny a pass, but never waive.
+bool may_be_fed(std::string_view name, bool scalar);
 /// That of the whole model, which PyTorch names "".
 bool names_the_output(std::string_view name);
 

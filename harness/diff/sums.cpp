@@ -137,7 +137,7 @@ double PairSums::add_carefully(std::span<const double> expected, std::span<const
   for (size_t i = 0; i < expected.size(); ++i) {
     if (!std::isfinite(expected[i]) || !std::isfinite(actual[i])) {
       if (!same_number(expected[i], actual[i])) largest_error = HUGE_VAL;
-      nans_ += std::isnan(expected[i]);
+      lost_ += std::isnan(expected[i]) || expected[i] == HUGE_VAL;
       minus_infinities_ += expected[i] == -HUGE_VAL;
       continue;
     }

@@ -45,7 +45,7 @@ class PairSums {
   /// Among the elements that are too small to be fillers.
   double largest_ordinary_error() const { return bands_[0].largest_error; }
   bool any_finite() const { return any_finite_; }
-  int64_t nans() const { return nans_; }
+  int64_t lost() const { return lost_; }  ///< To NaN or +inf.
   int64_t minus_infinities() const { return minus_infinities_; }
 
  private:
@@ -53,7 +53,7 @@ class PairSums {
 
   std::array<Band, 6> bands_;  ///< The ordinary values, then ever larger ones.
   bool any_finite_ = false;
-  int64_t nans_ = 0;
+  int64_t lost_ = 0;
   int64_t minus_infinities_ = 0;
 };
 

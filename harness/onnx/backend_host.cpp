@@ -56,7 +56,8 @@ class HostLoop {
   void choose(Packet& request, Packet& reply) {
     call_ = parse_call(request.take<std::string>());
     const lockstep::Node node{.layer = request.take<std::string>(), .call = call_};
-    std::tie(kernel_, plan_) = choose_kernel(*backend_, node, request.take<bool>(), "");
+    const auto tf32 = request.take<bool>();
+    std::tie(kernel_, plan_) = choose_kernel(*backend_, node, tf32, request.take<std::string>());
     reply.put(kernel_->path, kernel_->numerics, is_borrowed(*backend_, *kernel_));
   }
 
@@ -131,13 +132,15 @@ std::map<std::string, std::string> BackendHost::open(const std::string& backend)
   std::map<std::string, std::string> description;
   for (const auto& fact : reply.take<Pairs>()) description[fact[0]] = fact[1];
   for (const auto& kernel : reply.take<Pairs>()) kernels_of_op_[kernel[0]].push_back(kernel[1]);
+  if (is_plugin(backend)) plugin_kernels_ = kernels_of_op_;
   return description;
 }
 
-ChosenKernel BackendHost::choose(const Call& call, const std::string& node, bool tf32) {
+ChosenKernel BackendHost::choose(const Call& call, const std::string& node, bool tf32,
+                                 const std::string& preferred) {
   const std::vector<std::string>& own = kernels_of_op_[call.op];
   ChosenKernel kernel;
-  ask(Packet().put(HostRequest::choose, to_string(call), node, tf32),
+  ask(Packet().put(HostRequest::choose, to_string(call), node, tf32, preferred),
       "preparing " + (own.empty() ? call.op : join(own, " or ")))
       .get(kernel.path, kernel.numerics, kernel.borrowed);
   chosen_ = kernel.path;

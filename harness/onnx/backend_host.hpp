@@ -34,8 +34,14 @@ class BackendHost {
 
   /// Returns the backend's description.
   std::map<std::string, std::string> open(const std::string& backend);
-  /// The kernel that a network would get.
-  ChosenKernel choose(const Call& call, const std::string& node, bool tf32);
+  /// The paths of a plug-in's own kernels, by op. Other backends have none.
+  const std::map<std::string, std::vector<std::string>>& plugin_kernels() const {
+    return plugin_kernels_;
+  }
+  /// The kernel at the `preferred` path if it accepts the call, or else the one that a network
+  /// gets.
+  ChosenKernel choose(const Call& call, const std::string& node, bool tf32,
+                      const std::string& preferred = "");
   /// Runs that kernel twice, between guard zones and on two kinds of garbage.
   CallOutcome run(const std::vector<std::string>& inputs);
   /// Returns a program's exit code, and its output or else how it ended.
@@ -49,6 +55,7 @@ class BackendHost {
   std::unique_ptr<Worker> worker_;
   std::function<std::string(std::string)> answer_;  ///< If there is no worker.
   std::map<std::string, std::vector<std::string>> kernels_of_op_;
+  std::map<std::string, std::vector<std::string>> plugin_kernels_;
   std::string chosen_;
 };
 

@@ -20,16 +20,32 @@ class JudgedMachine final : public Machine {
     // The oracle goes first, since kernels trust their indices.
     const auto step = oracle_.step(calls_++, call, inputs);
     const ChosenKernel kernel = host_.choose(call, result_.node->name, tf32_);
-    result_.placement =
-        std::min(result_.placement, kernel.borrowed ? Placement::borrowed : Placement::backend);
-    result_.kernels.push_back(fmt::format("{} on {}", call.op, kernel.path));
     std::vector<std::string> encoded;
     encoded.reserve(inputs.size());
     for (const Value& value : inputs) encoded.push_back(to_onnx("", value).bytes);
-    const CallOutcome outcome = host_.run(encoded);
+    std::vector<Value> outputs = run_chosen(*step, kernel, encoded);
 
+    // The user asked about all of a plug-in's kernels, though only the first feeds the next node.
+    const auto others = host_.plugin_kernels().find(call.op);
+    if (others == host_.plugin_kernels().end()) return outputs;
+    for (const std::string& path : others->second) {
+      if (path == kernel.path) continue;
+      const ChosenKernel other = host_.choose(call, result_.node->name, tf32_, path);
+      if (other.path == path) run_chosen(*step, other, encoded);
+    }
+    return outputs;
+  }
+
+ private:
+  std::vector<Value> run_chosen(const Step& step, const ChosenKernel& kernel,
+                                const std::vector<std::string>& inputs) {
+    const Call& call = step.call;
+    result_.placement =
+        std::min(result_.placement, kernel.borrowed ? Placement::borrowed : Placement::backend);
+    result_.kernels.push_back(fmt::format("{} on {}", call.op, kernel.path));
+    const CallOutcome outcome = host_.run(inputs);
     std::vector<Value> outputs;
-    for (const Stored& stored : outcome.outputs) outputs = judge(*step, kernel, stored);
+    for (const Stored& stored : outcome.outputs) outputs = judge(step, kernel, stored);
     result_.vouches |= !kernel.borrowed && std::ranges::any_of(outputs, has_numbers);
     std::optional<Finding>& failure = result_.grade.failure;
     for (const std::string& fault : outcome.faults) {
@@ -39,7 +55,6 @@ class JudgedMachine final : public Machine {
     return outputs;
   }
 
- private:
   std::vector<Value> judge(const Step& step, const ChosenKernel& kernel, const Stored& stored) {
     Grade& grade = result_.grade;
     std::vector<Value> outputs;
@@ -109,7 +124,7 @@ Values judge_nodes(const Baseline& baseline, const NodeJudge& judge, BackendRun&
     }
     // Infinity alone may be a mask.
     result.lost_numbers = !node.fixed && std::ranges::any_of(outputs, [](const Value& y) {
-      return !has_numbers(y) && count_nans(y) > 0;
+      return has_broken_down(y) && count_nans(y) > 0;
     });
     run.nodes.push_back(std::move(result));
     store_outputs(node, outputs, values);

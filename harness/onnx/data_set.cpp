@@ -9,6 +9,7 @@
 #include "engine/base/file.hpp"
 #include "engine/base/text.hpp"
 #include "harness/tensors/dump.hpp"
+#include "harness/tensors/other_files.hpp"
 
 namespace lockstep::model {
 namespace {
@@ -121,16 +122,28 @@ bool holds_tensors(const fs::path& file) {
                   {".pb", ".np", ".safetensors", ".h5", ".hdf5", ".pt", ".mat", ".bin", ".raw"});
 }
 
-/// Beside a model lie its weights too, so there only a name can show that a tensor is a test's.
-bool is_test_data(const fs::path& entry, int depth = 2) {
-  if (!fs::is_directory(entry)) {
-    return (holds_tensors(entry) && mentions(entry, {"output", "expected", "test_data"})) ||
-           (entry.extension() == ".pb" && mentions(entry, {"input"}));
+/// Beside a model lie checkpoints too, so in their formats only a name shows a test's tensors.
+bool is_test_data(const Model& model, const fs::path& folder, const fs::path& entry,
+                  int depth = 2) {
+  if (fs::is_directory(entry)) {
+    if (mentions(entry, {"test_data"})) return true;
+    return depth > 0 && access(entry.c_str(), R_OK) == 0 &&
+           std::ranges::any_of(entries_of(entry, "", ""), [&](const fs::path& file) {
+             return is_test_data(model, folder, file, depth - 1);
+           });
   }
-  if (mentions(entry, {"test_data"})) return true;
-  return depth > 0 && access(entry.c_str(), R_OK) == 0 &&
-         std::ranges::any_of(entries_of(entry, "", ""),
-                             [&](const fs::path& file) { return is_test_data(file, depth - 1); });
+  std::error_code broken_link;
+  if (!holds_tensors(entry) || model.data_files.contains(fs::canonical(entry, broken_link))) {
+    return false;
+  }
+  if (mentions(entry, {"output", "expected", "test_data"})) return true;
+  if (mentions(entry, {"input"})) return entry.extension() == ".pb";
+  using formats::has_word;
+  const std::string name = entry.filename();
+  if (has_word(name, "weight weights params checkpoint ckpt mean std anchors vocab")) return false;
+  return formats::names_a_result(name) ||
+         has_word(entry.lexically_relative(folder), "golden goldens ref reference expected test") ||
+         (has_word(entry.extension(), "npy npz pb mat raw") && !has_word(name, "model"));
 }
 
 /// A file that a typing mistake keeps out of the run may be the one that would fail it.
@@ -192,12 +205,13 @@ std::vector<DataSet> read_test_data(const Model& model, const fs::path& folder, 
       require(fs::is_directory(entry), "{}: not a folder of .pb files", entry.string());
       sets.push_back(read_data_set(model, entry));
       list_unused_in_set(entry, list);
-    } else if (is_test_data(entry)) {
+    } else if (is_test_data(model, folder, entry)) {
       list.add("file", entry.filename())
           .cannot_judge({"only folders named test_data_set_N are read; put its tensors in one, or "
                          "name the model's file in place of its folder"});
-    } else if (holds_tensors(entry) && mentions(entry, {"input"})) {
-      list.add("file", entry.filename()).waive("not given as --inputs");
+    } else if (holds_tensors(entry)) {
+      list.add("file", entry.filename())
+          .waive(mentions(entry, {"input"}) ? "not given as --inputs" : "taken for weights");
     }
   }
   return sets;

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <variant>
 
 #include "harness/onnx/value.hpp"
@@ -44,6 +45,7 @@ struct GraphInput {
 
 struct Model {
   std::filesystem::path file;
+  std::set<std::filesystem::path> data_files;  ///< Those of its external weights, canonical.
   int64_t opset = 0;
   /// Each comes after those that it reads from.
   std::vector<Node> nodes;

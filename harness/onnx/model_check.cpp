@@ -63,6 +63,7 @@ class Checker {
     }
     if (!report_.refusals.empty()) return;
     for (const Subject& backend : backends_) {
+      if (backend.host) list_idle_kernels(*backend.host);
       for (Item* item : {backend.item, backend.plugin}) {
         if (!item) continue;
         explain_if_open(*item, "no kernel of its own gave a finite number for this model");
@@ -109,6 +110,20 @@ class Checker {
     Item& item = list_.add("plug-in", library);
     for (Subject* backend : own) backend->plugin = &item;
     if (own.empty()) item.cannot_judge({"given but not run; add --backend " + names[0]});
+  }
+
+  /// Those that ran are judged with their nodes.
+  void list_idle_kernels(const BackendHost& host) {
+    std::set<std::string> ran;
+    for (const BackendRun& run : report_.runs) {
+      for (const NodeResult& node : run.nodes) ran.insert(node.kernels.begin(), node.kernels.end());
+    }
+    for (const auto& [op, paths] : host.plugin_kernels()) {
+      for (const std::string& path : paths) {
+        const std::string name = fmt::format("{} on {}", op, path);
+        if (!ran.contains(name)) list_.add("kernel", name).waive("this model has no call for it");
+      }
+    }
   }
 
   void open(Subject& backend, BackendState& state) {
@@ -159,7 +174,7 @@ class Checker {
                              : run_on_onnxruntime(
                                    baseline, check_.provider, *host,
                                    [&] { add_envelopes(baseline); }, state.description, progress_);
-        record_coverage(run, item);
+        record_coverage(run, baseline, item);
         record(std::move(run), backends_[i]);
       } catch (const Unavailable& error) {
         note_absence(backends_[i], state, error.what());
@@ -208,14 +223,12 @@ class Checker {
   }
 
   /// What a run says about its data set and the model's outputs.
-  void record_coverage(const BackendRun& run, Item& set) {
+  void record_coverage(const BackendRun& run, const Baseline& baseline, Item& set) {
     if (run.vouches()) set.pass();
     if (run.failed()) set.fail({describe_failure(run).headline});
-    // A later node, such as an ArgMax, may turn NaN into numbers that agree.
-    const auto lost = std::ranges::find_if(run.nodes, &NodeResult::lost_numbers);
-    if (lost != run.nodes.end()) {
+    if (const NodeResult* lost = run.first_lost(model_, baseline.trace)) {
       set.cannot_judge(
-          {fmt::format("node {} gives only NaN or infinity on {}, which proves nothing",
+          {fmt::format("node {} gives NaN nearly throughout on {}, which proves nothing",
                        lost->node->title(), run.backend),
            "look at its weights, or give other --inputs"});
     }
@@ -236,9 +249,9 @@ class Checker {
       const Value y = look_up(model_, baseline.trace, name);
       if (y.count() == 0) item->waive("empty");
       const int64_t nans = count_nans(y);
-      if (y.count() > 0 && !has_numbers(y)) {
-        item->cannot_judge(
-            {fmt::format("with {}, the oracle gives only NaN or infinity", baseline.data)});
+      if (has_broken_down(y)) {
+        item->cannot_judge({fmt::format(
+            "with {}, the oracle gives NaN or infinity nearly throughout", baseline.data)});
       } else if (nans > 0) {
         report_.warnings.push_back(
             fmt::format("with {}, the oracle's '{}' is NaN in {} of {} elements", baseline.data,
@@ -260,8 +273,9 @@ class Checker {
       double variance = 0;
       double squares = 0;
       for (const Approx& element : baseline.envelopes[t].expected.values) {
+        if (!std::isfinite(element.value)) continue;
         variance += element.variance;
-        squares += std::isfinite(element.value) ? element.value * element.value : 0;
+        squares += element.value * element.value;
       }
       const double width =
           envelope_limit * unit_roundoff(DType::f32) * std::sqrt(variance / squares);

@@ -46,6 +46,8 @@ class ExternalData {
     return data;
   }
 
+  const std::map<fs::path, size_t>& bytes_taken() const { return taken_; }
+
  private:
   static size_t number(const std::string& text, size_t fallback) {
     if (text.empty()) return fallback;
@@ -162,6 +164,7 @@ void read_into(Model& model, std::string bytes) {
   for (onnx::NodeProto& node : *graph.mutable_node()) {
     model.nodes.push_back(node_from(node, external));
   }
+  for (const auto& [file, taken] : external.bytes_taken()) model.data_files.insert(file);
   for (const auto& input : graph.input()) model.inputs.push_back(input_from(input));
   for (const auto& output : graph.output()) model.outputs.push_back(output.name());
   require(!model.outputs.empty(), "its graph has no output");

@@ -66,8 +66,9 @@ std::optional<BackendRun> judge_stored(const Baseline& baseline, const DataSet& 
     } else if (finding) {
       run.outputs.fail(*finding);
       for (Item* each : {&item, outputs.at(name), &set}) each->fail(finding->details);
-    } else if (!run.has_envelope || (oracle.count() > 0 && !has_numbers(oracle))) {
-      item.cannot_judge({run.has_envelope ? "only NaN or infinity" : "no envelope to judge it by"});
+    } else if (!run.has_envelope || has_broken_down(oracle)) {
+      item.cannot_judge(
+          {run.has_envelope ? "NaN or infinite nearly throughout" : "no envelope to judge it by"});
     } else if (oracle.count() == 0 && !asks_for_a_shape(baseline.model, data, name)) {
       item.waive("empty");
     } else {

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "harness/compare/correlation.hpp"
+#include "harness/tensors/dump.hpp"
 
 namespace lockstep::model {
 namespace {
@@ -106,6 +107,27 @@ const NodeResult* BackendRun::first_guilty() const {
   return guilty == nodes.end() ? nullptr : &*guilty;
 }
 
+const NodeResult* BackendRun::first_lost(const Model& model, const Values& trace) const {
+  static const std::set<std::string> selections{"Where", "Slice", "Gather", "GatherElements",
+                                                "GatherND"};
+  std::set<std::string> needed(model.outputs.begin(), model.outputs.end());
+  const auto is_needed = [&](const std::string& name) {
+    return !name.empty() && needed.contains(name);
+  };
+  const NodeResult* first = nullptr;
+  for (size_t i = nodes.size(); i-- > 0;) {
+    const Node& node = *nodes[i].node;
+    if (node.fixed || (nodes[i].lost_numbers && std::ranges::none_of(node.outputs, is_needed)))
+      continue;
+    if (nodes[i].lost_numbers) first = &nodes[i];
+    // A selection that gives no NaN has left it out. An ArgMax turns it into numbers that agree.
+    if (selections.contains(node.op) && count_nans(look_up(model, trace, node.outputs[0])) == 0)
+      continue;
+    needed.insert(node.inputs.begin(), node.inputs.end());
+  }
+  return first;
+}
+
 const Finding& BackendRun::first_finding() const {
   const NodeResult* guilty = first_guilty();
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): a run that failed has one or the other
@@ -131,6 +153,15 @@ bool has_numbers(const Value& value) {
     if (std::isfinite(value.number(i))) return true;
   }
   return false;
+}
+
+bool has_broken_down(const Value& value) {
+  if (!value.real() || value.count() == 0) return false;
+  const int64_t lost =
+      std::ranges::count_if(*value.floats, [](double x) { return !(x < HUGE_VAL); });
+  const auto counts = [](double x) { return std::isfinite(x) && x != 0; };
+  return !has_numbers(value) ||
+         (lost > 0 && is_mostly_lost(lost, std::ranges::count_if(*value.floats, counts)));
 }
 
 int64_t count_nans(const Value& value) {

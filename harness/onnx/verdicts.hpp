@@ -49,7 +49,7 @@ struct NodeResult {
   double inherited = 0;
   /// A kernel of the backend's own gave a finite number, which could have been wrong.
   bool vouches = false;
-  /// An output that depends on the inputs holds NaN, and no finite number.
+  /// An output that depends on the inputs has broken down, with NaN in it.
   bool lost_numbers = false;
 
   bool failed() const { return grade.failure.has_value(); }
@@ -79,6 +79,8 @@ struct BackendRun {
 
   /// Null if no node is at fault.
   const NodeResult* first_guilty() const;
+  /// The first node whose lost numbers count towards an output, or null.
+  const NodeResult* first_lost(const Model& model, const Values& trace) const;
   bool failed() const { return first_guilty() || outputs.failure; }
   bool vouches() const { return std::ranges::any_of(nodes, &NodeResult::vouches); }
   /// Of a run that failed.
@@ -100,6 +102,8 @@ struct Baseline {
 
 /// Whether any element is finite. Without one, a comparison proves nothing.
 bool has_numbers(const Value& value);
+/// Whether it has elements, but is NaN or infinite nearly throughout. `diff` has the same rule.
+bool has_broken_down(const Value& value);
 int64_t count_nans(const Value& value);
 
 /// Whether it has a NaN or an infinity where the oracle has a number that `range` can hold.

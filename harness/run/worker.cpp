@@ -180,7 +180,7 @@ Worker::Worker(const Patience& patience, bool shares_cores) {
 
 void Worker::send(const std::string& request) {
   outbox_.erase(0, std::exchange(sent_, 0));
-  outbox_ += Packet().put(request).bytes();
+  outbox_.append(Packet().put(request.size()).bytes()).append(request);
   if (unanswered_++ > 0) return;
   last_words_.clear();
   watchdog_->progress();

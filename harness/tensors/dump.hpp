@@ -41,10 +41,11 @@ struct DumpTensor {
 struct SkippedEntry {
   std::string name;
   std::string reason;
-  bool may_hold_numbers = true;
+  bool may_hold_results = true;
   OpenBytes open;  ///< Null unless it is a run of `size` bytes.
   int64_t size = 0;
   std::string origin;
+  bool counts_alone = true;  ///< If not, only a difference from its twin suggests a result.
 };
 
 struct Dump {
@@ -60,6 +61,12 @@ struct Dump {
 /// Recognises the format by content. Throws InputError, naming the file, the place and the cause,
 /// if it is damaged, is a pickle or holds no tensor.
 Dump open_dump(const std::filesystem::path& path);
+
+/// NaN or +inf may pad a tensor. What is left of one that broke down is a few values, or a mask's
+/// zeros, so `numbers` counts those that are finite and not zero. -inf is how masks are written.
+inline bool is_mostly_lost(int64_t nan_or_plus_infinity, int64_t numbers) {
+  return nan_or_plus_infinity > 9 * numbers;
+}
 
 /// Runs of digits compare as numbers, so "layer2" comes before "layer10".
 bool naturally_before(std::string_view a, std::string_view b);

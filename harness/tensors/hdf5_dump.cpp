@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <cstring>
 #include <set>
 #include <utility>
 
@@ -250,14 +251,14 @@ class Walk {
                });
   }
 
-  /// Text, such as our own `crc32`, is too common to be worth listing.
+  /// Text, such as our own `crc32`, is too common to be worth listing, unless it names a result.
   void add_attributes(const Id& owner, const std::string& prefix) {
     for (const std::string& own_name : attribute_names(owner)) {
       const Id attribute(H5Aopen(owner, own_name.c_str(), H5P_DEFAULT));
       const Id stored(H5Aget_type(attribute));
       const Id space(H5Aget_space(attribute));
       const auto count = size_t(checked(H5Sget_simple_extent_npoints(space)));
-      if (H5Tget_class(stored) == H5T_STRING || count == 0) continue;
+      if (count == 0 || (H5Tget_class(stored) == H5T_STRING && !names_a_result(own_name))) continue;
       const std::string name = fmt::format("{}@{}", prefix, own_name);
       if (is_bookkeeping(own_name)) {
         add(dump_, without_numbers(name, "bookkeeping of the file or the run"));
@@ -287,9 +288,8 @@ class Walk {
       return add(dump_, std::move(tensor));
     }
     const H5T_class_t kind = H5Tget_class(stored);
-    if (kind == H5T_STRING || kind == H5T_REFERENCE) {
-      return add(dump_, without_numbers(tensor.name, kind == H5T_STRING ? "text" : "references"));
-    }
+    if (kind == H5T_STRING) return add_strings(tensor, stored, opener);
+    if (kind == H5T_REFERENCE) return add(dump_, without_numbers(tensor.name, "references"));
     if (kind != H5T_COMPOUND) return add(dump_, SkippedEntry{tensor.name, "not plain numbers"});
     for (unsigned i = 0; i < unsigned(checked(H5Tget_nmembers(stored))); ++i) {
       const std::string name = field_name(stored, i);
@@ -302,6 +302,22 @@ class Walk {
         return opener(alone);
       });
     }
+  }
+
+  void add_strings(const DumpTensor& tensor, const Id& stored, const Opener& opener) {
+    const auto width = int64_t(H5Tget_size(stored));
+    require_plausible(unpacked_ += double(tensor.count()) * double(width), path_);
+    const std::string bytes = opener(stored)()->read_string(0, tensor.count() * width);
+    const bool pointers = H5Tis_variable_str(stored) > 0;
+    std::string text;
+    for (int64_t at = 0; at < std::ssize(bytes); at += width) {
+      char* own = nullptr;
+      if (pointers) std::memcpy(static_cast<void*>(&own), &bytes[at], sizeof own);
+      if (!pointers) text.append(&bytes[at], strnlen(&bytes[at], width));
+      text.append(own ? own : "").push_back('\0');
+      H5free_memory(own);
+    }
+    add(dump_, strings(tensor.name, std::move(text)));
   }
 
   Dump& dump_;

@@ -1,11 +1,16 @@
 // NumPy's .npy: a magic string, a version, a length, a Python dictionary, and the elements.
 
+#include <unistr.h>
+
+#include <array>
 #include <bit>
 #include <charconv>
+#include <cstdlib>
 #include <map>
 #include <utility>
 
 #include "harness/tensors/formats.hpp"
+#include "harness/tensors/other_files.hpp"
 
 namespace lockstep::formats {
 namespace {
@@ -130,6 +135,24 @@ ElementType type_of(std::string_view code, std::string_view descr) {
   return found->second;
 }
 
+/// NumPy pads each string with zeros to the width in its `code`. "U" is UTF-32, and "S" is bytes.
+std::string text_of(const std::string& bytes, const std::string& code, bool big_endian) {
+  const size_t unit = code[0] == 'U' ? 4 : 1;
+  const size_t width = std::max(1UL, std::strtoul(code.c_str() + 1, nullptr, 10));
+  std::string text;
+  for (size_t i = 0; i < bytes.size() / unit; ++i) {
+    ucs4_t letter = 0;
+    for (size_t b = 0; b < unit; ++b) {
+      letter = letter << 8 | uint8_t(bytes[i * unit + (big_endian ? b : unit - 1 - b)]);
+    }
+    std::array<uint8_t, 6> utf8{uint8_t(letter)};
+    const int length = unit == 1 ? 1 : u8_uctomb(utf8.data(), letter, utf8.size());
+    if (letter != 0) text.append(utf8.begin(), utf8.begin() + std::max(length, 1));
+    if ((i + 1) % width == 0) text += '\0';
+  }
+  return text;
+}
+
 }  // namespace
 
 void add_npy(Dump& dump, const std::string& name, const OpenBytes& open, int64_t size) {
@@ -150,7 +173,10 @@ void add_npy(Dump& dump, const std::string& name, const OpenBytes& open, int64_t
     const char* records = "a table of records; save each field as an array";
     return add(dump, SkippedEntry{name, descr.empty() ? records : pickle_advice, true, open, size});
   }
-  if (code.find_first_of("SU") == 0) return add(dump, without_numbers(name, "text"));
+  if (code.find_first_of("SU") == 0) {
+    const std::string bytes = source->read_string(data_start, size - data_start);
+    return add(dump, strings(name, text_of(bytes, code, descr[0] == '>')));
+  }
   if (code.find_first_of("Mm") == 0)
     return add(dump, without_numbers(name, "a date or a duration"));
 

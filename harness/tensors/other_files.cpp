@@ -10,12 +10,11 @@
 namespace lockstep::formats {
 namespace {
 
-/// Whether any word of a name, in lower case, is among the `words`, which spaces separate.
-bool has_word(std::string name, std::string_view words) {
-  for (char& c : name) c = c >= 'A' && c <= 'Z' ? char(c - 'A' + 'a') : c;
-  const std::vector<std::string> own = split(name, "_-. 0123456789");
-  return std::ranges::find_first_of(own, split(words, " ")) != own.end();
-}
+/// What says how a run was set up, and so differs between two correct ones.
+constexpr std::string_view setup_words =
+    "config configuration cfg meta metadata settings args options hparams params manifest info run "
+    "env environment requirements version versions device backend framework provider platform host "
+    "hostname dtype precision command cmd commit path date time timestamp created description";
 
 bool is_text(const std::string& start) {
   const auto* bytes = reinterpret_cast<const uint8_t*>(start.data());
@@ -25,35 +24,66 @@ bool is_text(const std::string& start) {
          std::ranges::none_of(start, [](uint8_t byte) { return byte < '\t'; });
 }
 
-/// It is mostly numbers, as from numpy.savetxt, or has fractions under a name that suits results.
-bool holds_results(const std::string& name, const std::string& text) {
-  const std::vector<std::string> words = split(text, " \t\r\n,;:=[](){}\"'");
-  size_t numbers = 0;
-  bool fractions = false;
-  for (const std::string& word : words) {
-    char* end = nullptr;
-    std::strtod(word.c_str(), &end);
-    if (*end != '\0') continue;
-    ++numbers;
-    fractions = fractions || word.find_first_not_of("+-0123456789") != std::string::npos;
-  }
-  const char* results = "json jsonl output outputs result results loss logits metrics";
-  return 2 * numbers > words.size() ||
-         (fractions && has_word(name, results) && !name.ends_with(".log"));
+bool is_number(const std::string& word) {
+  char* end = nullptr;
+  std::strtod(word.c_str(), &end);
+  return *end == '\0';
+}
+
+/// As in `"val_loss": 0.3`, but not `"loss": "mse"` or `"loss_scale": 128`.
+bool states_a_score(const std::string& key, const std::string& value) {
+  return is_number(value) &&
+         has_word(key.substr(key.rfind('_') + 1),
+                  "loss accuracy acc perplexity score scores logits predictions");
 }
 
 }  // namespace
+
+bool has_word(std::string name, std::string_view words) {
+  for (char& c : name) c = c >= 'A' && c <= 'Z' ? char(c - 'A' + 'a') : c;
+  const std::vector<std::string> own = split(name, "_-. /@0123456789");
+  return std::ranges::find_first_of(own, split(words, " ")) != own.end();
+}
+
+bool names_a_result(const std::string& name) {
+  return has_word(name,
+                  "out output outputs result results loss losses logits probs metrics score scores "
+                  "acc accuracy pred preds predicted prediction predictions generated decoded");
+}
 
 SkippedEntry other_file(const std::string& name, const OpenBytes& open, int64_t size) {
   if (size == 0) return without_numbers(name, "empty");
   const std::filesystem::path file = std::filesystem::path(name).filename();
   const std::string start = open()->read_string(0, std::min<int64_t>(size, 1 << 16));
-  const bool data = has_word(file.extension(), "bin raw dat csv tsv");
-  const bool settings = has_word(file, "config meta metadata settings");
-  const bool note = has_word(file, "readme notes license") ||
-                    (is_text(start) && (settings || !holds_results(file, start)));
-  if (note && !data) return without_numbers(name, "a note");
-  return {name, unknown_format, true, open, size};
+  const std::vector<std::string> words = split(start, " \t\r\n,;:=[](){}\"'");
+  const auto numbers = size_t(std::ranges::count_if(words, is_number));
+  const bool table = numbers > 3 && numbers > 9 * (words.size() - numbers);
+  const bool data = table || has_word(file.extension(), "bin raw dat csv tsv");
+  const std::string stem = file.stem();
+  const std::string ending = stem.substr(stem.find_last_of("_-") + 1) + file.extension().string();
+  const bool log =
+      is_text(start) && (has_word(ending, "log stdout stderr") || has_word(stem, "nohup slurm"));
+  const bool prose =
+      log || has_word(file, "readme notes license") || has_word(file.extension(), "md rst");
+  // "output.log" is what a program printed, but "loss.log" is a result.
+  const bool result = names_a_result(file) && !(log && has_word(file, "out output"));
+  const bool scores = !prose && std::ranges::adjacent_find(words, states_a_score) != words.end();
+  const bool note = prose || (is_text(start) && has_word(file, setup_words));
+  const bool script = has_word(file.extension(), "py sh ipynb");
+  if (script || (note && !data && !result && !scores)) return without_numbers(name, "a note");
+  const bool counts_alone =
+      data || result || scores || !is_text(start) || 2 * numbers > words.size();
+  return {name, unknown_format, true, open, size, "", counts_alone};
+}
+
+SkippedEntry strings(const std::string& name, std::string text) {
+  const std::string own = name.substr(name.rfind('/') + 1);
+  const bool result = names_a_result(own);
+  const bool setting = has_word(own.substr(own.rfind('_') + 1), "path dir name names");
+  if (setting || (!result && has_word(name, setup_words))) return without_numbers(name, "a note");
+  const int64_t size = std::ssize(text);
+  const OpenBytes open = [bytes = std::move(text)] { return memory_source(bytes); };
+  return {name, "text", true, open, size, "", result};
 }
 
 bool is_bookkeeping(const std::string& attribute) {

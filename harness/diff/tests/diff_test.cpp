@@ -257,16 +257,34 @@ TEST_F(Diff, AgreementWithoutNumbersEarnsNoPass) {
     return dumps(tensors, tensors);
   };
   for (const std::vector<double>& out :
-       {std::vector{nan, nan}, {nan, 0}, {HUGE_VAL, -HUGE_VAL}, {-HUGE_VAL}}) {
+       {std::vector{nan, nan}, {nan, 0}, {HUGE_VAL, -HUGE_VAL}, {-HUGE_VAL}, {HUGE_VAL, 0}}) {
     EXPECT_EQ(both({"fc", "out"}, out), "inconclusive") << out[0];
   }
   EXPECT_EQ(both({"fc", "out"}, {nan, nan, 0.5}), "pass");
   EXPECT_EQ(both({"fc", "mask"}, {-HUGE_VAL}), "pass");
+  EXPECT_EQ(both({"fc", "attn_bias"}, {-HUGE_VAL}), "pass");
+  EXPECT_EQ(both({"fc", "fc_bias", "out"}, {-HUGE_VAL}), "inconclusive");
+  EXPECT_EQ(both({"fc", "out"}, {-HUGE_VAL, 0}), "pass");
   EXPECT_EQ(both({"fc", "scores", "out"}, {-HUGE_VAL}), "pass");
   EXPECT_EQ(both({"input", "mask"}, {-HUGE_VAL}), "inconclusive");
   EXPECT_EQ(both({"fc", "boxes"}, {}), "pass");
   EXPECT_EQ(both({"input", "boxes"}, {}), "inconclusive");
   EXPECT_EQ(pair(normal(1), normal(2), {"--atol", "100"}), "inconclusive");
+}
+
+TEST_F(Diff, ATensorBelowAtolNeedsALaterOneOrItsTypesTolerance) {
+  const auto second_faint = [&](const Words& names, double gain) {
+    Named expected = named(names);
+    expected[1].tensor = normal(1, {50}, 1e-4);
+    Named actual = expected;
+    actual[1].tensor = as(DType::f32, actual[1].tensor, gain);
+    return dumps(expected, actual, {"--atol", "1e-3"});
+  };
+  EXPECT_EQ(second_faint({"fc", "head"}, 0), "inconclusive");
+  EXPECT_EQ(second_faint({"fc", "output", "aux"}, 0), "inconclusive");
+  EXPECT_EQ(second_faint({"fc", "output"}, 1 + 1e-6), "pass");
+  EXPECT_EQ(second_faint({"fc", "inner", "head"}, 0), "pass");
+  EXPECT_THAT(last.out, HasSubstr("2 tensors agree, and 1 inner one is too faint"));
 }
 
 TEST_F(Diff, TheInputsAloneEarnNoPassAndAnExtraTensorNeedsALaterOne) {
@@ -278,9 +296,15 @@ TEST_F(Diff, TheInputsAloneEarnNoPassAndAnExtraTensorNeedsALaterOne) {
     };
     return dumps(tensors(expected), tensors(actual), flags);
   };
-  for (const char* inputs : {"x", "input_ids attention_mask labels", "body/0_input"}) {
+  for (const char* inputs : {"x", "input_ids attention_mask labels", "body/0_input", "input label",
+                             "input_img mask", "input_embeds attn_mask"}) {
     EXPECT_EQ(verdict(inputs, inputs), "inconclusive") << inputs;
   }
+  for (const char* computed : {"x input_layernorm", "image pred_mask", "x step_1"}) {
+    EXPECT_EQ(verdict(computed, computed), "pass") << computed;
+  }
+  const Named counted{{"input", normal(1)}, {"step", {{DType::i32, {}}, {3}}}};
+  EXPECT_EQ(dumps(counted, counted), "inconclusive");
   EXPECT_EQ(verdict("input fc", "input", {"--common"}), "inconclusive");
   EXPECT_EQ(verdict("fc1/input fc2/input", "fc1/input fc2/input"), "pass");
   EXPECT_EQ(verdict("b", "input a b"), "pass");
@@ -317,14 +341,29 @@ TEST_F(Diff, ASkippedEntryThatMayHoldResultsIsNotJudged) {
                                    {"out", "\xCD\xCC\x8C\x3F"},
                                    {"out.pkl", "\x80\4\x95"},
                                    {"fc.txt", "1.5 nan\n2 3"},
+                                   {"meta_fc.txt", "1.5 nan\n2 3"},
+                                   {"scores.yaml", "loss: 0.3"},
+                                   {"classes.json", R"([{"id": "a", "is": 7}])"},
+                                   {"caption.txt", "a cat"},
                                    {"run.json", R"({"name": "a", "loss": 0.3})"}}) {
     EXPECT_EQ(beside(name, text, "1", {"--common"}), "inconclusive") << name;
     EXPECT_EQ(beside(name, text, text), "pass") << name;
     EXPECT_EQ(beside(name, text, "1", {"--map", scratch.write("map", name + " = -"s)}), "pass");
   }
   EXPECT_EQ(beside("README", "caf\xE9", "1"), "pass");
+  EXPECT_EQ(beside("output.log", "step 1 loss 0.3", "done"), "pass");
   EXPECT_EQ(beside("run.txt", "torch 2.1 on cpu", "the port"), "pass");
   EXPECT_EQ(beside("config.json", R"({"cfg": {"eps": 1e-5}})", "{}"), "pass");
+}
+
+TEST_F(Diff, StringsMustBeEqualUnlessTheyAreSettings) {
+  const auto against_cat = [&](const std::string& name, const std::string& other) {
+    return files(zip("a.npz", {{"fc.npy", npy(normal(1))}, {name, npy("|S4", "", "cat\0"s)}}),
+                 zip("b.npz", {{"fc.npy", npy(normal(1))}, {name, other}}));
+  };
+  EXPECT_EQ(against_cat("output.npy", npy("<U3", "", "c\0\0\0a\0\0\0t\0\0\0"s)), "pass");
+  EXPECT_EQ(against_cat("output.npy", npy("|S3", "", "dog")), "inconclusive");
+  EXPECT_EQ(against_cat("device.npy", npy("|S3", "", "dog")), "pass");
 }
 
 TEST_F(Diff, ComparesHdf5AttributesRecordsAndLinks) {

@@ -137,6 +137,13 @@ TEST_F(Model, APlugInPassesOnlyByAKernelOfItsOwn) {
   expect_outcome(outcome(with_relu, "cpu"), 3, "add --backend trial");
 }
 
+TEST_F(Model, EveryKernelOfAPlugInThatAcceptsACallIsRun) {
+  const Names flags{"--plugin", troubled_plugin, "--json", scratch / "report.json"};
+  expect_outcome(check_in_workers(two_layers().node("Relu", {"y"}, {"z"}), "TROUBLE=", flags), 0);
+  EXPECT_THAT(json(), HasSubstr(R"(["reluontrial/troubled","reluontrial/correct"])"));
+  expect_outcome(check_in_workers(two_layers(), "TROUBLE=", flags), 3, "relu on trial/correct");
+}
+
 TEST_F(Model, OnlyANamedBackendMustBeThere) {
   const std::string no_gpu = "CUDA_VISIBLE_DEVICES=";
   expect_outcome(check_in_workers(two_layers(), no_gpu, {}), 0, "waived: backend cuda");
@@ -148,8 +155,9 @@ TEST_F(Model, TestDataThatIsNotReadIsNoPass) {
   OnnxModel().input("x", {2}).node("Relu", {"x"}, {"y"}).save(scratch);
   store("input_0.pb", {2}, {1, 2});
   for (const char* file : {"model.safetensors", "test_data_set_0/README"}) scratch.write(file, "");
-  for (const char* file : {"test_data_set_0/output0.pb", "test_data_set_0/y.npy", "output_0.pb",
-                           "test_data_0/x.npy", "sets/first/output_0.pb"}) {
+  for (const char* file :
+       {"test_data_set_0/output0.pb", "test_data_set_0/y.npy", "output_0.pb", "test_data_0/x.npy",
+        "sets/first/output_0.pb", "golden.npz", "set_0/y.npy"}) {
     expect_outcome(check(scratch.path()), 0, "waived: file test_data_set_0/README");
     const fs::path path = scratch.write(file, "");
     expect_outcome(check(scratch.path()), 3, "OPEN +file .*: only .* are read");
@@ -163,8 +171,17 @@ TEST_F(Model, NothingCheckedIsNoPass) {
   expect_outcome(check(two_layers(), {"--backend", "ref"}), 3, "only the oracle computed it");
   OnnxModel all_nan;
   all_nan.input("x", {3}).weight("far", {}, {100}).node("Sub", {"x", "far"}, {"negative"});
-  expect_outcome(check(all_nan.node("Log", {"negative"}, {"y"})), 3, "output y: .* only NaN");
-  expect_outcome(check(all_nan.node("ArgMax", {"y"}, {"z"})), 3, "make_y .Log. gives only NaN");
+  expect_outcome(check(all_nan.node("Log", {"negative"}, {"y"})), 3, "output y: .* gives NaN");
+  expect_outcome(check(all_nan.node("ArgMax", {"y"}, {"z"})), 3, "make_y .Log. gives NaN");
+  all_nan.node("Greater", {"x", "far"}, {"chosen"}).node("Where", {"chosen", "y", "x"}, {"safe"});
+  expect_outcome(check(all_nan), 3, "make_y .Log. gives NaN");
+  all_nan.graph().mutable_node()->DeleteSubrange(2, 1);  // the ArgMax
+  expect_outcome(check(all_nan), 0);
+  std::vector<double> weights(50, NAN);
+  weights[0] = 1;
+  OnnxModel mostly_nan;
+  mostly_nan.input("x", {50}).weight("w", {50}, weights).node("Mul", {"x", "w"}, {"y"});
+  expect_outcome(check(mostly_nan), 3, "output y: .* nearly throughout");
 
   plant([](std::vector<Kernel>& kernels) {
     std::erase_if(kernels, [](const Kernel& kernel) { return kernel.op == "tanh"; });
@@ -319,6 +336,9 @@ TEST_F(Model, ExternalDataComesOnlyFromTheModelsFolder) {
   };
   EXPECT_EQ(*to_value(model::read_model(saved("weights/w.bin", "4")).weights["w"]).floats,
             (std::vector<double>{1, 2}));
+  scratch.write("model/output_weights.bin", bytes);
+  saved("output_weights.bin", "4");
+  expect_outcome(check(scratch / "model"), 0);
   for (const std::string& location : Names{"../outside.bin", scratch / "outside.bin", "link.bin"}) {
     EXPECT_THAT(check(saved(location, "0")).err, HasSubstr("outside the model's folder"));
   }
