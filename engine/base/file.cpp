@@ -31,6 +31,8 @@ bool write_all(const Stream& stream, std::string_view contents) {
 std::string read_file(const fs::path& file) {
   const Stream stream(std::fopen(file.c_str(), "rb"));
   std::string contents;
+  std::error_code no_size;  // as of a pipe
+  if (const auto size = fs::file_size(file, no_size); !no_size) contents.reserve(size);
   std::array<char, 1 << 16> block{};
   while (stream && !std::feof(stream.get()) && !std::ferror(stream.get())) {
     contents.append(block.data(), std::fread(block.data(), 1, block.size(), stream.get()));

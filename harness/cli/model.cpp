@@ -38,7 +38,7 @@ void print_run(Console& console, const model::BackendRun& run, bool all_nodes) {
   console.line("  {:<7} {}", run.backend, summary);
   for (const std::string& note : run.notes) console.line("          {}", note);
   for (const auto& [status, words] : {std::pair("declined", "declined"),
-                                      {"not-judged", "without a finite number"},
+                                      {"not-judged", "with NaN nearly throughout"},
                                       {"borrowed", "on kernels borrowed from cpu"},
                                       {"host", "on the host instead"}}) {
     if (counts[status] == 0) continue;
