@@ -20,6 +20,7 @@ std::optional<double> time_limit(std::optional<double> given, double longest, do
 CommitRunner::CommitRunner(const Request& request, const Repository& repository, const Range& range)
     : request_(request),
       range_(range),
+      working_tree_(repository.top()),
       metric_(Metric::parse(request.metric)),
       builds_(repository, request.work, request.build, range.commits[range.good].hash,
               request.launcher) {}
@@ -39,7 +40,7 @@ Entry CommitRunner::perform(const Step& step, int run_number, const OnActivity& 
   const bool is_first = is_end && files_opened_.try_emplace(step.commit).second;
   std::optional<FilesOpenedWatch> watch;
   // What another machine opens cannot be seen from here.
-  if (is_first && request_.launcher.empty()) watch.emplace(tree(step.commit));
+  if (is_first && request_.launcher.empty()) watch.emplace(tree(step.commit), working_tree_);
   run_in(tree(step.commit), run_number, on_activity, entry, [&] {
     if (watch) files_opened_[step.commit] = watch->finish();
   });

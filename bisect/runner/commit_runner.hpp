@@ -42,6 +42,7 @@ class CommitRunner {
 
   const Request& request_;
   const Range& range_;
+  fs::path working_tree_;
   std::unique_ptr<Metric> metric_;
   Builds builds_;
   double longest_build_ = 0;

@@ -1,11 +1,9 @@
 #include "bisect/runner/files_opened.hpp"
 
 #include <fmt/core.h>
-#include <sys/inotify.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <fstream>
 
 #include "engine/base/file.hpp"
@@ -27,17 +25,6 @@ size_t hash_of(const fs::path& file) {
 bool is_program(const fs::path& file) {
   std::error_code unreadable;
   return fs::is_regular_file(file, unreadable) && access(file.c_str(), X_OK) == 0;
-}
-
-/// Where a shell would find `word`, if that is the same place for every checkout.
-std::optional<fs::path> installed_program(const std::string& word) {
-  if (word.find('/') != std::string::npos && !word.starts_with('/')) return std::nullopt;
-  const char* path = std::getenv("PATH");
-  for (const std::string& folder : split(path != nullptr ? path : "/usr/bin", ":")) {
-    fs::path file = fs::path(folder) / word;
-    if (file.is_absolute() && is_program(file)) return file;
-  }
-  return std::nullopt;
 }
 
 std::vector<std::string> words_of(const std::string& commands) {
@@ -71,94 +58,151 @@ std::optional<std::string> foreign_module(const FilesOpened& files_opened,
   return std::nullopt;
 }
 
-}  // namespace
-
-FilesOpenedWatch::FilesOpenedWatch(fs::path tree) : tree_(std::move(tree)) {
-  std::vector<fs::path> folders{tree_};
-  for (const fs::directory_entry& entry :
-       fs::recursive_directory_iterator(tree_, fs::directory_options::skip_permission_denied)) {
-    if (entry.is_symlink()) continue;
-    if (entry.is_directory()) folders.push_back(entry.path());
-    if (is_program(entry.path())) programs_.push_back(entry.path());
-    const fs::path folder = entry.path().parent_path();
-    if (entry.path().filename() == "__init__.py") {
-      modules_.insert(folder.filename());
-    } else if (entry.path().extension() == ".py" && entry.is_regular_file()) {
-      modules_.insert(entry.path().stem());
-    }
+/// The imports that a script makes whenever it runs.
+std::string certain_imports(const std::string& script) {
+  std::string imports;
+  for (const std::string& line : split(script, "\n")) {
+    if (line.starts_with("import ") || line.starts_with("from ")) imports += line + '\n';
   }
-  const int descriptor = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-  if (descriptor < 0) return;
-  auto events = std::make_unique<File>(descriptor, "inotify");
-  for (const fs::path& folder : folders) {
-    const int watch =
-        inotify_add_watch(descriptor, folder.c_str(), IN_OPEN | IN_CLOSE_WRITE | IN_MOVED_TO);
-    if (watch < 0) return;
-    folders_[watch] = folder;
-  }
-  events_ = std::move(events);
+  return imports;
 }
 
-std::optional<FilesOpened> FilesOpenedWatch::finish() const {
-  if (!events_) return std::nullopt;
-  std::map<fs::path, uint32_t> touched;
-  alignas(inotify_event) std::array<char, 8192> buffer{};
-  for (ssize_t size = 0; (size = read(events_->descriptor(), buffer.data(), buffer.size())) > 0;) {
-    for (const char* next = buffer.data(); next < buffer.data() + size;) {
-      const auto* event = reinterpret_cast<const inotify_event*>(next);
-      next += sizeof(inotify_event) + event->len;
-      if ((event->mask & IN_Q_OVERFLOW) != 0) return std::nullopt;
-      if (event->len > 0) touched[folders_.at(event->wd) / event->name] |= event->mask;
-    }
-  }
-
-  FilesOpened files_opened{.unused_modules = modules_};
-  for (const fs::path& program : programs_) files_opened.unused_programs.insert(program.filename());
-  for (const auto& [file, events] : touched) {
-    files_opened.unused_programs.erase(file.filename());
-    const fs::path relative = file.lexically_relative(tree_);
-    // Python may open only a module's cached form, NAME.cpython-312.pyc.
-    for (const std::string part : relative) {
-      files_opened.unused_modules.erase(part.substr(0, part.find('.')));
-    }
-    if (events == IN_OPEN && fs::is_regular_file(file)) {
-      files_opened.inputs[relative] = hash_of(file);
-      files_opened.scripts += text_of_script(file);
-    }
-  }
-  return files_opened;
-}
-
+/// A program outside the checkout that `code` names, while the checkout's own went unused.
 std::optional<fs::path> installed_namesake(const FilesOpened& files_opened,
-                                           const std::string& command) {
+                                           const std::string& code) {
   // The shell does these itself, whatever is installed.
   static const std::set<std::string> built_in{"test",   "true", "false", "echo",
                                               "printf", "kill", "pwd"};
-  for (const std::string& word : words_of(command)) {
+  const char* path = std::getenv("PATH");
+  const std::vector<std::string> searched = split(path != nullptr ? path : "/usr/bin", ":");
+  std::vector<std::string> entered{""};  // the folders that `cd` may have been given
+  for (const std::string& word : words_of(code)) {
+    if (word.starts_with('/') && word != "/") entered.push_back(word);
     if (built_in.contains(word)) continue;
     if (!files_opened.unused_programs.contains(fs::path(word).filename())) continue;
-    if (std::optional<fs::path> installed = installed_program(word)) return installed;
+    for (const std::string& folder : word.find('/') == std::string::npos ? searched : entered) {
+      const fs::path file = fs::path(folder) / word;
+      if (file.is_absolute() && is_program(file)) return file.lexically_normal();
+    }
   }
   return std::nullopt;
+}
+
+bool differ_only_in(const fs::path& script, const FilesOpened& good, const FilesOpened& bad) {
+  std::map<fs::path, size_t> was = good.inputs;
+  std::map<fs::path, size_t> now = bad.inputs;
+  was.erase(script);
+  now.erase(script);
+  return was == now;
+}
+
+/// A file of the user's working tree that both runs took in place of their checkouts' work.
+std::optional<fs::path> borrowed_file(const FilesOpened& good, const FilesOpened& bad) {
+  static const std::set<fs::path> loaded{".so", ".py", ".js", ".jar", ".class"};
+  for (const fs::path& file : good.borrowed) {
+    // The watch also sees what other programs open, such as an editor.
+    if (!bad.borrowed.contains(file) || bad.inputs.contains(file)) continue;
+    fs::path whole = good.working_tree / file;
+    if (hash_of(good.tree / file) != hash_of(bad.tree / file)) return whole;
+    // What the checkouts lack may be fixed data or a driver, or else the user's own build.
+    const bool is_code = is_program(whole) || loaded.contains(file.extension());
+    if (is_code && good.inputs == bad.inputs && !fs::exists(bad.tree / file)) return whole;
+  }
+  return std::nullopt;
+}
+
+/// The folders of a checkout. Notes its programs, and the modules that `import NAME` could mean.
+std::vector<fs::path> survey(FilesOpened& checkout) {
+  std::vector<fs::path> folders{checkout.tree};
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(
+           checkout.tree, fs::directory_options::skip_permission_denied)) {
+    if (entry.is_symlink()) continue;
+    const fs::path& path = entry.path();
+    if (entry.is_directory()) folders.push_back(path);
+    if (is_program(path)) checkout.unused_programs.insert(path.filename());
+    if (path.extension() != ".py") continue;
+    const fs::path folder = path.parent_path();
+    if (path.filename() == "__init__.py") {
+      if (fs::exists(folder.parent_path() / "__init__.py")) continue;
+      checkout.unused_modules.insert(folder.filename());
+    } else if (folder == checkout.tree || folder == checkout.tree / "src") {
+      checkout.unused_modules.insert(path.stem());
+    }
+  }
+  return folders;
+}
+
+/// Less git's and other hidden folders, installed environments, and the `checkouts`.
+std::vector<fs::path> own_folders(const fs::path& working_tree, const fs::path& checkouts) {
+  std::vector<fs::path> folders{working_tree};
+  std::error_code gone;  // the user goes on working there
+  for (size_t i = 0; i < folders.size(); ++i) {
+    for (fs::directory_iterator entry(folders[i], gone), end; entry != end; entry.increment(gone)) {
+      const fs::path& path = entry->path();
+      if (entry->is_symlink(gone) || !entry->is_directory(gone) || path == checkouts) continue;
+      const bool installed = fs::exists(path / "pyvenv.cfg", gone) ||
+                             fs::exists(path / "conda-meta", gone) ||
+                             path.filename() == "node_modules";
+      if (!installed && !path.filename().string().starts_with('.')) folders.push_back(path);
+    }
+  }
+  return folders;
+}
+
+}  // namespace
+
+FilesOpenedWatch::FilesOpenedWatch(const fs::path& tree, const fs::path& working_tree)
+    : before_{.tree = tree, .working_tree = working_tree},
+      checkout_(survey(before_)),
+      working_tree_(own_folders(working_tree, tree.parent_path())) {}
+
+std::optional<FilesOpened> FilesOpenedWatch::finish() const {
+  const FolderWatch::Seen seen = checkout_.finish();
+  if (!seen.complete) return std::nullopt;
+  FilesOpened opened = before_;
+  for (const fs::path& file : seen.touched) {
+    opened.unused_programs.erase(file.filename());
+    const fs::path relative = file.lexically_relative(opened.tree);
+    for (const std::string part : relative) {
+      opened.unused_modules.erase(part.substr(0, part.find('.')));
+    }
+    if (!seen.read.contains(file)) continue;
+    opened.inputs[relative] = hash_of(file);
+    if (std::string text = text_of_script(file); !text.empty()) {
+      opened.scripts[relative] = std::move(text);
+    }
+  }
+  for (const fs::path& file : working_tree_.finish().read) {
+    opened.borrowed.insert(file.lexically_relative(opened.working_tree));
+  }
+  return opened;
 }
 
 std::optional<std::string> wrong_program(const FilesOpened& good, const FilesOpened& bad,
                                          const std::string& command) {
   for (const FilesOpened* end : {&good, &bad}) {
-    // A script may name what it never runs, so that counts only if nothing else tells the ends
-    // apart.
-    const std::string code = command + '\n' + (good.inputs == bad.inputs ? end->scripts : "");
+    std::string code = command + '\n';
+    std::string imports;
+    for (const auto& [script, text] : end->scripts) {
+      // A script may name what it never runs, so that counts only if nothing else tells the ends
+      // apart.
+      if (differ_only_in(script, good, bad)) code += text;
+      imports += certain_imports(text);
+    }
     if (const std::optional<fs::path> installed = installed_namesake(*end, code)) {
       return fmt::format("{} is installed, and the {} in the checkout is not used",
                          installed->string(), installed->filename().string());
     }
-    if (const std::optional<std::string> name = foreign_module(*end, code)) {
+    if (const std::optional<std::string> name = foreign_module(*end, code + imports)) {
       return fmt::format("the run imports {0}, but not the {0} in the checkout", *name);
     }
   }
-  if (!good.inputs.empty() && !bad.inputs.empty()) return std::nullopt;
-  return fmt::format("the run opens no file of the {} end's checkout",
-                     bad.inputs.empty() ? "bad" : "good");
+  if (const std::optional<fs::path> file = borrowed_file(good, bad)) {
+    return fmt::format("the run opens {}, which is your working tree's and not its checkout's",
+                       file->string());
+  }
+  if (good.inputs.empty() || bad.inputs.empty()) return "the run opens no file of its checkout";
+  return std::nullopt;
 }
 
 }  // namespace lockstep::bisect

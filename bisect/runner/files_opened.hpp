@@ -1,42 +1,35 @@
 #pragma once
 
-#include <map>
-#include <memory>
 #include <optional>
-#include <set>
-#include <vector>
 
-#include "engine/base/open_file.hpp"
+#include "bisect/runner/folder_watch.hpp"
 
 namespace lockstep::bisect {
 
-/// What a run took from its checkout.
+/// What a run took from its checkout. The files' paths are relative.
 struct FilesOpened {
-  std::map<fs::path, size_t> inputs;      ///< The files it only read or ran, with a hash of each.
-  std::set<std::string> unused_programs;  ///< The names of the executables that it never opened.
-  std::set<std::string> unused_modules;   ///< Likewise of Python's modules and packages.
-  std::string scripts;                    ///< The text of the small inputs.
+  fs::path tree;
+  std::map<fs::path, size_t> inputs;        ///< The files it only read or ran, with a hash of each.
+  std::set<std::string> unused_programs;    ///< The names of the executables that it never opened.
+  std::set<std::string> unused_modules;     ///< Likewise of Python's modules and packages.
+  std::map<fs::path, std::string> scripts;  ///< The text of the small inputs.
+  fs::path working_tree;                    ///< The user's own,
+  std::set<fs::path> borrowed;              ///< and what was read there.
 };
 
-/// Sees which files in a tree are opened while it lives, by whatever language or loader.
+/// Watches a checkout, and the user's own working tree, while it lives.
 class FilesOpenedWatch {
  public:
-  explicit FilesOpenedWatch(fs::path tree);
+  FilesOpenedWatch(const fs::path& tree, const fs::path& working_tree);
 
-  /// Nothing, if the system could not keep track of it all.
+  /// Nothing, if the system could not keep track of the checkout.
   std::optional<FilesOpened> finish() const;
 
  private:
-  fs::path tree_;
-  std::unique_ptr<File> events_;
-  std::map<int, fs::path> folders_;
-  std::vector<fs::path> programs_;
-  std::set<std::string> modules_;
+  FilesOpened before_;  ///< With every program and module unused.
+  FolderWatch checkout_;
+  FolderWatch working_tree_;
 };
-
-/// A program outside the checkout that `command` names, while the checkout's own went unused.
-std::optional<fs::path> installed_namesake(const FilesOpened& files_opened,
-                                           const std::string& command);
 
 /// Why `command` cannot have measured what the two checkouts hold, if that is so.
 std::optional<std::string> wrong_program(const FilesOpened& good, const FilesOpened& bad,

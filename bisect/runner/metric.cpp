@@ -53,33 +53,50 @@ class RegexMetric final : public Metric {
   }
 
  private:
+  struct Match {
+    std::string text;  ///< Its first group, or all of it.
+    size_t end = 0;
+  };
+
   Reading extract(const FinishedRun& run) const override {
     if (was_cut_short(run)) return no_value(run, "");
     constexpr size_t most_bytes = size_t(64) << 20;
-    std::optional<std::string> match = last_match(run.output.read(most_bytes));
-    if (!match) match = last_match(run.errors.read(most_bytes));
+    std::string printed = run.output.read(most_bytes);
+    std::optional<Match> match = last_match(printed);
+    if (!match) match = last_match(printed = run.errors.read(most_bytes));
     if (!match) return no_value(run, "the run printed nothing that matches the pattern");
 
-    std::string_view text = *match;
+    std::string_view text = match->text;
     text.remove_prefix(std::min(text.find_first_not_of(" \t+"), text.size()));
     text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
     double value = 0;
     const auto [stop, error] = std::from_chars(text.begin(), text.end(), value);
-    if (error == std::errc() && stop == text.end() && std::isfinite(value))
-      return {value, failure_of(run)};
-    return no_value(run, fmt::format("the pattern gave '{:.60}', which is not a finite number{}",
-                                     *match, groups() == 0 ? "; put the number in ( )" : ""));
+    if (error != std::errc() || stop != text.end() || !std::isfinite(value)) {
+      return no_value(
+          run, fmt::format("the pattern gave '{:.60}', which is not a finite number{}", match->text,
+                           groups() == 0 ? "; put the number in ( )" : ""));
+    }
+    if (ends_not_finite(printed, match->end, std::string(text))) {
+      return no_value(run, "the last value that the run printed is NaN or infinite");
+    }
+    return {value, failure_of(run)};
   }
 
-  /// Its first group, or all of it.
-  std::optional<std::string> last_match(const std::string& text) const {
-    std::optional<std::string> last;
+  /// A pattern for digits passes over `loss nan`. It would not if a `number` stood there.
+  bool ends_not_finite(const std::string& printed, size_t end, const std::string& number) const {
+    static const RE2 not_finite(R"([-+]?\b(?:nan|NaN|NAN|[iI]nf(?:inity)?)\b)");
+    std::string rest = printed.substr(end);
+    return RE2::GlobalReplace(&rest, not_finite, number) > 0 &&
+           last_match(printed.substr(0, end) + rest, end);
+  }
+
+  std::optional<Match> last_match(const std::string& text, size_t start = 0) const {
+    std::optional<Match> last;
     std::array<re2::StringPiece, 2> found;
-    size_t start = 0;
     while (start < text.size() &&
            regex_.Match(text, start, text.size(), RE2::UNANCHORED, found.data(), 1 + groups())) {
-      if (!found[groups()].empty()) last = std::string(found[groups()]);
       start = found[0].data() - text.data() + std::max<size_t>(found[0].size(), 1);
+      if (!found[groups()].empty()) last = Match{std::string(found[groups()]), start};
     }
     return last;
   }

@@ -57,6 +57,13 @@ TEST_F(Metrics, RegexDoesNotGuess) {
   EXPECT_THAT(problem("regex:loss (.*)", "echo loss 1; kill $$"), HasSubstr("died of SIGTERM"));
 }
 
+TEST_F(Metrics, RegexTakesNoEarlierValueForOneThatIsNotFinite) {
+  const std::string digits = R"(regex:loss (\d\.\d\d)\b)";
+  EXPECT_THAT(problem(digits, "echo loss 0.50; echo loss nan"), HasSubstr("NaN or infinite"));
+  EXPECT_THAT(problem(digits, "echo loss 0.50 loss -Infinity >&2"), HasSubstr("NaN or infinite"));
+  EXPECT_EQ(read(digits, "echo loss nan; echo loss 0.50; echo loss info, best inf").value, 0.5);
+}
+
 TEST_F(Metrics, JsonReadsOnlyWhatThisRunWrote) {
   const std::string write = R"(echo '{"a": [1, 0.5, true, "x"]}' >out.json)";
   EXPECT_EQ(read("json:out.json#/a/1", write).value, 0.5);

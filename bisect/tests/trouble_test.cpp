@@ -135,11 +135,24 @@ TEST_F(Trouble, GivesNoAllClearUnlessTheCommandUsesEachCheckout) {
 
 TEST_F(Trouble, GivesNoAllClearIfAScriptImportsAnotherCopyOfAModule) {
   request.good = repo.commit({{"run.py", "import model"}, {"model.py", "1"}});
-  repo.commit({{"model.py", "2"}});
+  repo.commit({{"run.py", "import model # changed"}, {"model.py", "2"}});
   request.run = "cat run.py";
   const Report report = hunt();
   EXPECT_EQ(report.findings.verdict, Verdict::inconclusive);
   EXPECT_THAT(report.warnings, ElementsAre(HasSubstr("not the model in the checkout")));
+}
+
+TEST_F(Trouble, GivesNoAllClearIfTheRunTakesTheUsersOwnFiles) {
+  repo.commit({{"value", "11"}});
+  File::create(repo.path() / "data").write("1");
+  fs::copy_file(repo.path() / "test", repo.path() / "built");
+  request.max_runs = 70;
+  for (const auto& [file, verdict] : {std::pair{"value", Verdict::inconclusive},
+                                      {"built", Verdict::inconclusive},
+                                      {"data", Verdict::no_regression}}) {
+    request.run = fmt::format("./test && cd '{}' && cat {}", repo.path().string(), file);
+    EXPECT_EQ(hunt().findings.verdict, verdict) << file;
+  }
 }
 
 TEST_F(Trouble, LooksForAFixAmongTheCommitsThatChangeTheSameFiles) {
@@ -193,11 +206,13 @@ TEST_F(StaleProgram, IsNamedEvenIfItsInputChanged) {
 
 TEST_F(StaleProgram, IsNoticedBehindAScript) {
   request.good = repo.commit({{"script", "tool; echo $$ >log"}});
-  repo.commit({{"test", "exit 1"}});
   request.run = "./script";
-  const Report report = hunt();
-  EXPECT_EQ(report.findings.verdict, Verdict::inconclusive);
-  EXPECT_THAT(report.warnings, ElementsAre(HasSubstr("bin/tool is installed")));
+  for (const char* script : {"tool; echo $$ >log", "tool # changed"}) {
+    repo.commit({{"test", "exit 1"}, {"script", script}});
+    const Report report = hunt();
+    EXPECT_EQ(report.findings.verdict, Verdict::inconclusive);
+    EXPECT_THAT(report.warnings, ElementsAre(HasSubstr("bin/tool is installed")));
+  }
 }
 
 }  // namespace

@@ -33,7 +33,6 @@ struct GateCommand {
   gate::Share share;
   std::optional<double> min_slowdown;
   std::optional<double> min_accuracy_drop;
-  std::optional<int> seeds;
   std::optional<int> rounds;
   std::optional<int> timeout;
   bool accept = false;
@@ -58,7 +57,7 @@ struct GateCommand {
     settings.scope = gate::complete_scope(settings, stored, !bench.empty() || !current.empty());
     settings.min_slowdown = min_slowdown.value_or(settings.min_slowdown);
     settings.min_accuracy_drop = min_accuracy_drop.value_or(settings.min_accuracy_drop);
-    settings.seeds = std::max(seeds.value_or(0), gate::least_seeds);
+    settings.seeds = std::max(settings.named_seeds.value_or(0), gate::least_seeds);
     settings.most_rounds = rounds.value_or(settings.most_rounds);
     settings.threads = thread_count();
     settings.on_activity = [this, &console](const std::string& now) {
@@ -89,9 +88,10 @@ struct GateCommand {
   void accept_baseline(Console& console, Json& document, Checklist& list) {
     require_replaceable(baseline, gate::baseline_file());
     const bool renews = fs::is_regular_file(baseline) && !fs::is_empty(baseline);
-    const gate::Scope stored = renews ? gate::read_record(baseline).scope : gate::Scope{};
-    complete_settings(stored, console);
-    if (renews) gate::require_no_loss(settings.scope, stored, baseline);
+    const gate::Record stored = renews ? gate::read_record(baseline) : gate::Record{};
+    complete_settings(stored.scope, console);
+    if (!settings.named_seeds) settings.seeds = std::max(settings.seeds, stored.seeds());
+    if (renews) gate::require_no_loss(settings, stored, baseline);
     gate::Side side{.program = own_program(console)};
     const gate::Comparisons objections = gate::measure(side, settings);
     const gate::Record& record = side.record;
@@ -150,6 +150,7 @@ struct GateCommand {
     } catch (const gate::RunFailure& failure) {
       return {.comparisons = {{"build", "this revision", State::failed, failure.what()}}};
     }
+    revisions.require_own_benchmarks(before.runnable(), after.runnable());
     return gate::compare(before, after, settings, share);
   }
 
@@ -220,7 +221,7 @@ Action define_gate(Options& options) {
                "The least that fails, as a share (default: 0.05)");
   options.real("--min-accuracy-drop", command->min_accuracy_drop, 1e-4, 1,
                "The least that fails (default: 0.01)");
-  options.number("--seeds", command->seeds, 2, "Trainings a side, if more than 20");
+  options.number("--seeds", command->settings.named_seeds, 2, "Trainings a side, if more than 20");
   options.number("--rounds", command->rounds, 2, "The most timed runs a side (default: 60)");
   options.number("--timeout", command->timeout, 1, "Seconds until a run has hung (default: 1800)");
   options.flag("--any-host", command->settings.any_host,

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <array>
@@ -45,8 +46,14 @@ Record Program::run_bench_command() const {
   }
   drain();
   if (fs::is_regular_file(result)) reports += read_file(result);  // moved into its place
-  return parse_benchmarks(reports.empty() ? output.read() : reports,
-                          fmt::format("the output of `{}`", bench_command));
+  Record record = parse_benchmarks(reports.empty() ? output.read() : reports,
+                                   fmt::format("the output of `{}`", bench_command));
+  // A baseline must know its machine, even if the command does not name it.
+  utsname host{};
+  if (!record.machine.contains("host_name") && uname(&host) == 0) {
+    record.machine["run_on"] = host.nodename;
+  }
+  return record;
 }
 
 }  // namespace lockstep::gate

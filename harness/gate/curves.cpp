@@ -195,6 +195,20 @@ void add_curves(Side& side, const std::string& name, int seeds, const Settings& 
   }
 }
 
+Comparison judge_new_training(const Side& head, const std::string& name, Training training,
+                              const Settings& settings) {
+  Side side{{.trainings = {{name, std::move(training)}}}, head.program, head.listing};
+  try {
+    add_curves(side, name, settings.seeds, settings);
+  } catch (const RunFailure& failure) {
+    return {"accuracy", name, State::failed, "a new network does not train", {failure.what()}};
+  }
+  const int lost = diverged(side.record.trainings.at(name));
+  if (lost == 0) return {"accuracy", name, State::waived, "it stays finite, and the base lacks it"};
+  return {"stability", name, State::failed,
+          fmt::format("a new network stops being finite for {} of {} seeds", lost, settings.seeds)};
+}
+
 Comparisons train_share(Side& base, Side& head, const std::string& name, const Settings& settings,
                         Share& share) {
   const Training& planned = base.record.trainings.at(name);

@@ -42,6 +42,19 @@ void plan_timings(Side& side, const Settings& settings) {
   }
 }
 
+std::map<std::string, Training> trainings_of(const Listing& listing) {
+  std::map<std::string, Training> trainings;
+  for (const ListedNetwork& network : listing.networks) {
+    for (const auto& [backend, is_host] : listing.backend_is_host) {
+      // Only the built-in backends train.
+      if (std::ranges::count(backend_names(), backend) == 0) continue;
+      trainings[fmt::format("train/{}/{}", network.name, backend)] =
+          short_training(network, backend);
+    }
+  }
+  return trainings;
+}
+
 /// Lists all that a side with a program could measure.
 void plan(Side& side, const Settings& settings) {
   side.record.scope = settings.scope;
@@ -52,16 +65,11 @@ void plan(Side& side, const Settings& settings) {
     return;
   }
   plan_timings(side, settings);
-  for (const ListedNetwork& network : side.listing.networks) {
-    for (const auto& [backend, is_host] : side.listing.backend_is_host) {
-      // Only the built-in backends train.
-      if (std::ranges::count(backend_names(), backend) == 0) continue;
-      side.record.trainings[fmt::format("train/{}/{}", network.name, backend)] =
-          short_training(network, backend);
-      if (is_host) continue;
-      const std::string name = fmt::format("util/{}/{}", network.name, backend);
-      side.record.timings[name] = {name, backend};
-    }
+  side.record.trainings = trainings_of(side.listing);
+  for (const auto& [unused, training] : side.record.trainings) {
+    if (side.listing.backend_is_host.at(training.backend)) continue;
+    const std::string name = fmt::format("util/{}/{}", training.network, training.backend);
+    side.record.timings[name] = {name, training.backend};
   }
 }
 
@@ -124,6 +132,20 @@ void add_new_benchmarks(const Record& base, const Side& head, const Settings& se
   }
 }
 
+/// The trainings that the base has nothing to compare with, or too little.
+void add_unmatched_trainings(const Side& base, const Side& head, const Settings& settings,
+                             Comparisons& all) {
+  for (const auto& [name, training] : trainings_of(head.listing)) {
+    if (base.record.trainings.contains(name) || !matches(name, settings.scope.filters)) continue;
+    all.push_back(judge_new_training(head, name, training, settings));
+  }
+  const int held = base.record.seeds();
+  const int asked = settings.named_seeds.value_or(0);
+  if (held == 0 || held >= asked) return;
+  all.push_back({"coverage", fmt::format("--seeds {}", asked), State::not_judged,
+                 fmt::format("the baseline holds only {}; --accept it with more", held)});
+}
+
 void prepare(Side& side, const Settings& settings, bool checks = true) {
   if (side.program) {
     list(side, settings);
@@ -155,6 +177,7 @@ Report compare(Side& base, Side& head, const Settings& settings, Share& share) {
     run_checks(head, settings);
     all = compare_checks(base, head, settings);
   }
+  if (checks && settings.wants("accuracy")) add_unmatched_trainings(base, head, settings, all);
   const Record& planned = base.record;
   const double alarm =
       false_alarm_rate /
@@ -184,7 +207,7 @@ Report compare(Side& base, Side& head, const Settings& settings, Share& share) {
     all.push_back({"speed",
                    "times",
                    State::not_judged,
-                   "they come from different machines, and are not compared",
+                   "they are not known to come from one machine, and are not compared",
                    {difference, "use --base REV, or accept a baseline on this machine"}});
     runs.clear();
   }

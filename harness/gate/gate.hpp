@@ -28,6 +28,7 @@ struct Settings {
   double min_slowdown = 0.05;
   double min_accuracy_drop = 0.01;
   int seeds = least_seeds;
+  std::optional<int> named_seeds;
   int most_rounds = 60;
   int threads = 1;
   /// Compare times although the host names differ, as those of identical CI runners do.

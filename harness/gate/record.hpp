@@ -114,6 +114,13 @@ struct Record {
   std::map<std::string, std::string> goldens;
   std::map<std::string, Training> trainings;
   std::map<std::string, Timing> timings;
+
+  /// The most that a training has.
+  int seeds() const {
+    size_t most = 0;
+    for (const auto& entry : trainings) most = std::max(most, entry.second.curves.size());
+    return int(most);
+  }
 };
 
 /// One thing that was compared.

@@ -5,30 +5,6 @@
 #include "bisect/runner/files_opened.hpp"
 
 namespace lockstep::gate {
-namespace {
-
-/// Otherwise both sides would time one program, such as a stale installed build, and always agree.
-void require_own_benchmarks(const Program& program) {
-  const bisect::FilesOpenedWatch watch(program.folder);
-  try {
-    program.run_bench_command();
-  } catch (const RunFailure&) {
-    return;  // the comparison reports it
-  }
-  const std::optional<bisect::FilesOpened> files_opened = watch.finish();
-  if (!files_opened) return;
-  if (const auto installed = bisect::installed_namesake(*files_opened, program.bench_command)) {
-    fail<Unavailable>("--bench runs {} for both revisions, and not their own; give a relative path",
-                      installed->string());
-  }
-  if (files_opened->inputs.empty()) {
-    fail<Unavailable>(
-        "--bench opens no file of a revision's checkout, so both would run the same program; give "
-        "a relative path");
-  }
-}
-
-}  // namespace
 
 Revisions::Revisions(const fs::path& repository, const fs::path& work, const std::string& build,
                      const Settings& settings, Program like)
@@ -64,8 +40,27 @@ Program Revisions::program_of(const std::string& revision, std::string_view role
   program.cases = in_tree(like_.cases, build.tree);
   program.golden = in_tree(like_.golden, build.tree);
   for (std::string& plugin : program.plugins) plugin = in_tree(plugin, build.tree);
-  if (!program.bench_command.empty()) require_own_benchmarks(program);
   return program;
+}
+
+void Revisions::require_own_benchmarks(const Program& base, const Program& head) const {
+  if (like_.bench_command.empty()) return;
+  const auto opened_by = [&](const Program& program) -> std::optional<bisect::FilesOpened> {
+    const bisect::FilesOpenedWatch watch(program.folder, repository_.top());
+    try {
+      program.run_bench_command();
+    } catch (const RunFailure&) {
+      return std::nullopt;  // the comparison reports it
+    }
+    return watch.finish();
+  };
+  const std::optional<bisect::FilesOpened> before = opened_by(base);
+  const std::optional<bisect::FilesOpened> after = opened_by(head);
+  if (!before || !after) return;
+  if (const auto wrong = bisect::wrong_program(*before, *after, like_.bench_command)) {
+    fail<Unavailable>("--bench: {}, so both would run the same program; use relative paths",
+                      *wrong);
+  }
 }
 
 std::string Revisions::identity_of(const std::string& revision, std::string_view role) const {

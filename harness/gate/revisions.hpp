@@ -17,6 +17,9 @@ class Revisions {
   /// An empty revision stands for the working tree. Throws RunFailure if it does not build.
   Program program_of(const std::string& revision, std::string_view role,
                      bisect::Untracked untracked = bisect::Untracked::included) const;
+  /// Otherwise both sides would time one program, such as a stale installed build, and always
+  /// agree.
+  void require_own_benchmarks(const Program& base, const Program& head) const;
   /// The commit of a revision, or a digest of the working tree's tracked files.
   std::string identity_of(const std::string& revision, std::string_view role) const;
 

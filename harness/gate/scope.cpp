@@ -53,7 +53,9 @@ void require_stored(const Scope& scope, const Scope& stored, const std::string& 
   require(lacking.empty(), "{}: it holds nothing of {}", baseline, lacking);
 }
 
-void require_no_loss(const Scope& scope, const Scope& stored, const std::string& baseline) {
+void require_no_loss(const Settings& settings, const Record& old, const std::string& baseline) {
+  const Scope& scope = settings.scope;
+  const Scope& stored = old.scope;
   const auto rank = [](const std::string& suite) {
     return std::ranges::find(suite_names(), suite);
   };
@@ -61,7 +63,7 @@ void require_no_loss(const Scope& scope, const Scope& stored, const std::string&
                        !first_missing(stored.backends, scope.backends).empty() ||
                        !first_missing(stored.filters, scope.filters).empty() ||
                        (stored.filters.empty() && !scope.filters.empty()) ||
-                       rank(scope.suite) < rank(stored.suite);
+                       rank(scope.suite) < rank(stored.suite) || settings.seeds < old.seeds();
   require(!narrows,
           "{}: it holds more than these options select, which would be lost; leave them out, or "
           "delete it first",

@@ -11,7 +11,7 @@ Scope complete_scope(const Settings& settings, const Scope& stored, bool only_ti
 /// A gate may ask for less than the baseline holds, and a new baseline for more. Both throw
 /// InputError.
 void require_stored(const Scope& scope, const Scope& stored, const std::string& baseline);
-void require_no_loss(const Scope& scope, const Scope& stored, const std::string& baseline);
+void require_no_loss(const Settings& settings, const Record& old, const std::string& baseline);
 
 /// Leaves open each filter, named section, named backend and plug-in of which the record holds
 /// nothing, and a record that holds nothing at all.

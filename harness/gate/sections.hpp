@@ -29,6 +29,9 @@ void add_curves(Side& side, const std::string& name, int seeds, const Settings& 
 int diverged(const Training& training);
 Comparisons compare_curves(Side& base, Side& head, const std::string& name,
                            const Settings& settings, double alarm);
+/// A network that only the head has cannot learn worse, but it can fail to train.
+Comparison judge_new_training(const Side& head, const std::string& name, Training training,
+                              const Settings& settings);
 constexpr int comparisons_per_training = 3;
 /// Leaves the share's curves in both records. Returns why it could not, if so.
 Comparisons train_share(Side& base, Side& head, const std::string& name, const Settings& settings,
@@ -49,9 +52,10 @@ std::string machine_difference(const Machine& base, const Machine& head, bool an
 /// What is to be said of a benchmark whose times cannot be compared, if they cannot.
 std::optional<Comparison> objection(const std::string& name, const Timing& before,
                                     const Timing& after);
-/// `paired` times were taken in turns. `least` is the smallest slowdown that fails.
+/// `paired` times were taken in turns. `least` is the smallest slowdown that fails. At the
+/// `last` look, no more runs can be had.
 Comparison judge_times(const std::string& name, const Timing& before, const Timing& after,
-                       bool paired, double least, double alarm);
+                       bool paired, double least, double alarm, bool last = false);
 /// The time of its usual call in its usual run.
 double usual_time(const Timing& timing);
 

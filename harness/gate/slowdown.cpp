@@ -16,6 +16,21 @@ using Series = std::vector<double> Timing::*;
 /// The share of the runs at each end that a trimmed test leaves out.
 constexpr double trim = 0.2;
 
+/// Other programs slow a repetition now and then. Where no more runs can be had to tell, so many
+/// strays of up to so many times the usual are put down to that, if they add no more to the mean.
+constexpr int most_strays = 2;
+constexpr double slowest_stray = 3;
+constexpr double most_from_strays = 0.2;
+
+/// What the slowest `count` add to the mean, or 0 if they are too slow to be strays.
+double added_by_strays(std::vector<double> values, int count) {
+  std::ranges::sort(values, std::greater());
+  if (values[0] > slowest_stray * median(values)) return 0;
+  double added = 0;
+  for (int i = 0; i < count; ++i) added += values[i] - values[count];
+  return added / double(values.size());
+}
+
 struct TimeTest {
   Series before = &Timing::seconds;
   Series after = &Timing::seconds;
@@ -72,6 +87,7 @@ struct TimeTrial {
   const Timing& after;
   bool paired;
   double least;
+  int strays;
 
   /// In logarithms if the test is trimmed, and otherwise as a share of the base's time.
   Estimate change(const TimeTest& test) const {
@@ -100,12 +116,14 @@ struct TimeTrial {
     net.size = test.trimmed ? rise.size - std::log(excused) : (1 + rise.size) / excused - 1;
     const double minimum = test.trimmed ? std::log1p(least) : least;
     bisect::Decision decision = bisect::decide(net, minimum, alarm, net.size > net.margin(alarm));
-    // One slow run makes a mean too noisy to rule much out, so its pass says how little it could.
-    if (test.is_of_mean() && net.size <= minimum) {
-      decision = {bisect::Outcome::pass, minimum + net.margin(0.01)};
-    }
     const double level = level_of(before, test.before, test.trimmed).size;
     const double was = test.trimmed ? std::exp(level) : level;
+    const double stray =
+        test.trimmed ? 0 : added_by_strays(after.*test.after, strays) / was / excused;
+    // One slow run makes a mean too noisy to rule much out, so its pass says how little it could.
+    if (test.is_of_mean() && net.size <= minimum + std::min(stray, most_from_strays)) {
+      decision = {bisect::Outcome::pass, std::max(minimum, net.size) + net.margin(0.01)};
+    }
     const double now = was * (1 + share(rise.size));
     // The waits in the base's mean can hide as much in the head's.
     const double hidden = test.before == &Timing::means
@@ -191,14 +209,22 @@ std::optional<Comparison> objection(const std::string& name, const Timing& befor
 }
 
 Comparison judge_times(const std::string& name, const Timing& before, const Timing& after,
-                       bool paired, double least, double alarm) {
+                       bool paired, double least, double alarm, bool last) {
   if (std::optional<Comparison> refusal = objection(name, before, after)) return *refusal;
   // Simulated noise that is not Gaussian passed the unpaired test's far tail 2.3 times too often.
   if (!paired) alarm /= 3;
-  const TimeTrial trial{before, after, paired, least};
+  const int strays =
+      last && !paired ? std::min(most_strays, int(trim * double(after.means.size()))) : 0;
+  const TimeTrial trial{before, after, paired, least, strays};
   Comparison result = trial.judge_all(alarm, 1);
   result.name = name;
-  if (result.state == State::passed) result.details = {rarest_seen(after)};
+  if (result.state == State::passed) {
+    result.details = {rarest_seen(after)};
+    if (strays > 0) {
+      result.details[0] +=
+          fmt::format(", or that makes {} of them up to {} times as slow", strays, slowest_stray);
+    }
+  }
   if (paired || before.calibration.empty() || after.calibration.empty()) return result;
 
   // The machine may have changed pace since. The answer must hold whether or not that is to blame.

@@ -158,7 +158,7 @@ Comparisons compare_times(Side& base, Side& head, const std::vector<std::string>
       if (each.state != State::not_judged) continue;
       each = judge_times(each.name, timing_of(base, each.name), timing_of(head, each.name),
                          base.program.has_value(), settings.min_slowdown,
-                         alarm / double(rounds.size()));
+                         alarm / double(rounds.size()), look == rounds.back());
       // A few runs can prove a slowdown, but not rule out a rare one. Long steps cannot afford
       // more.
       constexpr double long_step = 0.5;
@@ -171,15 +171,19 @@ Comparisons compare_times(Side& base, Side& head, const std::vector<std::string>
 }
 
 std::string machine_difference(const Machine& base, const Machine& head, bool any_host) {
+  constexpr const char* remedy = "; if the machines are alike, say so with --any-host";
   std::string advice;
+  if (base.contains("host_name") != head.contains("host_name")) {
+    advice = std::string("only one side names its machine") + remedy;
+  }
   for (const auto& [key, value] : base) {
     const auto other = head.find(key);
     if (other == head.end() || other->second == value) continue;
     const std::string text = fmt::format("{} was '{}', and is '{}'", key, value, other->second);
-    if (key != "host_name") return text;
-    if (!any_host) advice = text + "; if the machines are alike, say so with --any-host";
+    if (key != "host_name" && key != "run_on") return text;
+    advice = text + remedy;
   }
-  return advice;
+  return any_host ? "" : advice;
 }
 
 }  // namespace lockstep::gate

@@ -92,6 +92,19 @@ TEST(GateFiles, HoldsItsAlarmsOverManyBenchmarks) {
   EXPECT_THAT(gate_files(draw(), draw()).changes(), testing::IsEmpty());
 }
 
+TEST(GateFiles, PutsOnlyAFewMildStraysDownToChance) {
+  for (const auto& [slow, factor, exit] :
+       {std::tuple{1, 1.8, 0}, {2, 2, 0}, {3, 1.5, 3}, {2, 2.9, 3}, {1, 3.2, 3}, {1, 5, 3}}) {
+    std::vector<double> values = steady;
+    values.resize(10, 100);
+    const std::string before = benchmarks({{"x", values}});
+    std::fill_n(values.begin(), slow, 100 * factor);
+    const Gated gated = gate_files(before, benchmarks({{"x", values}}));
+    EXPECT_EQ(gated.exit, exit) << gated.out;
+    EXPECT_GT(gated.document["comparisons"][0]["detectable"], slow * (factor - 1) / 10);
+  }
+}
+
 TEST(GateFiles, RefusesAnotherMachinesTimes) {
   const std::string here = benchmarks({{"x", steady}});
   const std::string there = benchmarks({{"x", times(2)}}, "ns", "b");
@@ -100,6 +113,7 @@ TEST(GateFiles, RefusesAnotherMachinesTimes) {
   EXPECT_THAT(gated.out, HasSubstr("host_name was 'a', and is 'b'"));
   EXPECT_EQ(gate_files(here, there, {"--any-host"}).exit, 1);
   EXPECT_EQ(gate_files(here, replaced(there, "cpus\": 2", "cpus\": 8"), {"--any-host"}).exit, 3);
+  EXPECT_EQ(gate_files(replaced(here, "context", "other"), here).exit, 3);
 }
 
 TEST(GateFiles, EachBenchmarkOfEitherSideIsAnItem) {
@@ -228,7 +242,8 @@ TEST(GateFiles, ReadsAggregates) {
     {"name": "x_mean", "run_name": "x", "aggregate_name": "mean", "repetitions": 10, "real_time": 120},
     {"name": "x_stddev", "run_name": "x", "aggregate_name": "stddev", "repetitions": 10, "real_time": 1},
     {"name": "x_cv", "run_name": "x", "aggregate_name": "cv", "real_time": 0.01, "items": NaN}]})";
-  EXPECT_EQ(gate_files(benchmarks({{"x", steady}}), aggregates).changes(), Words{"speed: x"});
+  EXPECT_EQ(gate_files(benchmarks({{"x", steady}}), aggregates, {"--any-host"}).changes(),
+            Words{"speed: x"});
 }
 
 TEST(GateFiles, NamesWhatIsWrongWithAFile) {
@@ -328,9 +343,9 @@ TEST_F(GateRepository, JudgesEachOfSeveralProgramsAndOnlyTheRevisionsOwn) {
   write_file(path() / "a", "300");
   const Words both{"--build", "git describe --always", "--bench", "sh ./bench a && sh ./bench b"};
   EXPECT_EQ(gate(base, both).changes(), Words{"speed: a"});
-  const Gated stale = gate(base, {"--bench", fmt::format("sh '{}/bench' a", path().string())});
-  EXPECT_EQ(stale.exit, 3);
-  EXPECT_THAT(stale.out + stale.err, HasSubstr("both would run the same program"));
+  const std::string users = fmt::format("sh '{}/bench' a", path().string());
+  EXPECT_THAT(gate(base, {"--bench", users}).err, HasSubstr("both would run the same program"));
+  EXPECT_EQ(gate(base, {"--bench", "cat b >/dev/null; " + users}).exit, 3);
   write_file(path() / "bench", "exit 1");
   EXPECT_EQ(gate(base, both).changes(), Words{"coverage: this revision"});
 }
@@ -346,6 +361,26 @@ TEST_F(GateRepository, ATrainingThatIsNotFiniteFailsAndIsNoBaseline) {
   EXPECT_EQ(gate(commit(), options).exit, 3);
   options.insert(options.begin(), {"gate", "--baseline", beside("baseline.json"), "--accept"});
   EXPECT_EQ(lockstep(options).exit, 1);
+}
+
+TEST_F(GateRepository, TrainsANewNetworkAndKeepsToTheBaselinesSeeds) {
+  set_network();
+  const auto with = [&](Words more) {
+    more.insert(more.begin(), {"gate", "--baseline", beside("b.json"), "--cases", path() / "cases",
+                               "--only", "accuracy", "--backend", "cpu"});
+    return run(more);
+  };
+  ASSERT_EQ(with({"--accept", "--seeds", "21"}).exit, 0);
+  EXPECT_THAT(with({"--accept", "--seeds", "20"}).err, HasSubstr("would be lost"));
+  EXPECT_EQ(with({"--accept"}).exit, 0);
+  const std::string added = path() / "cases/networks/new.toml";
+  write_file(added, read_file(network_file()));
+  const Gated sound = with({"--seeds", "22"});
+  EXPECT_EQ(sound.exit, 3);
+  EXPECT_THAT(sound.out, HasSubstr("the baseline holds only 21"));
+  EXPECT_EQ(sound.document["waived"][0]["name"], "train/new/cpu");
+  write_file(added, replaced(read_file(added), "learning_rate = 0.1", "learning_rate = 1e30"));
+  EXPECT_EQ(with({}).changes(), Words{"stability: train/new/cpu"});
 }
 
 TEST_F(GateRepository, SeesWorseLearningBehindRewrittenGoldens) {

@@ -48,7 +48,7 @@ TEST_F(BisectCli, NoRegressionIsAnAnswerUnlessTheCheckoutsAreNotUsed) {
   EXPECT_EQ(hunt({"--good", "HEAD~3", "--run", "cat accuracy", "--worse", "higher"}, 0)["verdict"],
             "no-regression");
   EXPECT_EQ(hunt({"--good", "HEAD~3", "--run", "echo 1"}, 3)["warnings"].size(), 1);
-  EXPECT_THAT(outcome.err, HasSubstr("warning: the run opens no file of the bad end's checkout"));
+  EXPECT_THAT(outcome.err, HasSubstr("warning: the run opens no file of its checkout"));
 }
 
 TEST_F(BisectCli, LockstepsOwnTroubleSkipsACommit) {
