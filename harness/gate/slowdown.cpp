@@ -25,9 +25,10 @@ constexpr double most_from_strays = 0.2;
 /// What the slowest `count` add to the mean, or 0 if they are too slow to be strays.
 double added_by_strays(std::vector<double> values, int count) {
   std::ranges::sort(values, std::greater());
-  if (values[0] > slowest_stray * median(values)) return 0;
+  const double usual = median(values);
+  if (values[0] > slowest_stray * usual) return 0;
   double added = 0;
-  for (int i = 0; i < count; ++i) added += values[i] - values[count];
+  for (int i = 0; i < count; ++i) added += values[i] - usual;
   return added / double(values.size());
 }
 
