@@ -216,8 +216,8 @@ bool has_format(const std::filesystem::path& path, const std::string& format,
   if (format.empty()) return is_own_dump(file);
   const std::string found = root.attribute("version");
   if (std::pair(found.size(), found) <= std::pair(version.size(), version)) return true;
-  fail<ForeignFile>("the file has format version '{}', and this release writes version {}",
-                    found, version);
+  fail<ForeignFile>("the file has format version '{}', and this release writes version {}", found,
+                    version);
 }
 
 }  // namespace

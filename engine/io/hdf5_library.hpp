@@ -47,7 +47,8 @@ struct Link {
   int64_t order;
 };
 
-/// In the order of creation, if the group tracks that. Throws InputError if it has more than `most`.
+/// In the order of creation, if the group tracks that. Throws InputError if it has more than
+/// `most`.
 std::vector<Link> links_of(hid_t group, size_t most = SIZE_MAX);
 
 std::vector<std::string> attribute_names(hid_t object);

@@ -27,7 +27,7 @@ Model model_of(const NetworkCase& test, Mode mode, Precision precision) {
 }
 
 void add_kernels_of(const Model& model, const Backend& backend, std::string_view preferred_path,
-                 std::vector<const Kernel*>& kernels) {
+                    std::vector<const Kernel*>& kernels) {
   for (const Node& node : model.graph.nodes()) {
     kernels.push_back(
         choose_kernel(backend, node, model.graph.precision().tf32, preferred_path).first);
@@ -87,7 +87,8 @@ std::vector<const Kernel*> kernels_used(const Backend& backend, const NetworkCas
                                         std::string_view preferred_path) {
   std::vector<const Kernel*> kernels;
   for (const Mode mode : {Mode::training, Mode::inference}) {
-    add_kernels_of(model_of(test, mode, test.precision_on(backend)), backend, preferred_path, kernels);
+    add_kernels_of(model_of(test, mode, test.precision_on(backend)), backend, preferred_path,
+                   kernels);
   }
   return kernels;
 }
@@ -96,7 +97,8 @@ std::vector<const Kernel*> kernels_used_by_sample(const Backend& backend, const 
   std::vector<const Kernel*> kernels;
   const int64_t batch = std::min(Checkpoint::max_sample_size, test.batch);
   for (const Precision precision : {test.precision_on(backend), Precision{backend.real_type()}}) {
-    add_kernels_of(build_model(*test.network, {Mode::inference, batch, precision}), backend, "", kernels);
+    add_kernels_of(build_model(*test.network, {Mode::inference, batch, precision}), backend, "",
+                   kernels);
   }
   return kernels;
 }

@@ -54,8 +54,8 @@ class NetworkRun {
 std::vector<const Kernel*> kernels_used(const Backend& backend, const NetworkCase& test,
                                         std::string_view preferred_path = "");
 
-/// The same for replaying its checkpoint's sample batch, which has a size of its own and is also loaded
-/// in the backend's widest type.
+/// The same for replaying its checkpoint's sample batch, which has a size of its own and is also
+/// loaded in the backend's widest type.
 std::vector<const Kernel*> kernels_used_by_sample(const Backend& backend, const NetworkCase& test);
 
 /// Names the case's seed and hashes its calls, initial values and batches.

@@ -66,8 +66,9 @@ size_t hash_of(std::span<const std::byte> bytes) {
 
 bool exercises_preferred_kernel(const NetworkTrial& trial) {
   if (trial.preferred_path.empty()) return true;
-  return std::ranges::any_of(kernels_used(trial.backend, trial.test, trial.preferred_path),
-                             [&](const Kernel* kernel) { return kernel->path == trial.preferred_path; });
+  return std::ranges::any_of(
+      kernels_used(trial.backend, trial.test, trial.preferred_path),
+      [&](const Kernel* kernel) { return kernel->path == trial.preferred_path; });
 }
 
 std::vector<Result> check_isolated(const NetworkTrial& trial) {

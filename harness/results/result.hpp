@@ -52,7 +52,8 @@ struct Judgement {
   bool failed() const {
     return status == Status::fail || status == Status::crashed || status == Status::hung;
   }
-  /// Whether it failed, or passed a test that it could have failed. Only that vouches for a kernel or a backend.
+  /// Whether it failed, or passed a test that it could have failed. Only that vouches for a kernel
+  /// or a backend.
   bool judged() const { return (status == Status::pass && vacuous != true) || failed(); }
   bool ran() const { return judged() || status == Status::known; }
   bool breaks(Rule rule) const;

@@ -17,7 +17,7 @@ namespace lockstep {
 struct Beacon {
   std::atomic<uint64_t> beats;  ///< Each step of work adds one.
   std::atomic<int> target;      ///< The backend that it last turned to, or -1.
-  std::atomic<int> kernel;         ///< The kernel of that backend that it last called, or -1.
+  std::atomic<int> kernel;      ///< The kernel of that backend that it last called, or -1.
   std::atomic<int> signal;      ///< The one that it crashed with, and the thread that did.
   std::atomic<pid_t> thread;
   std::atomic<bool> heard;  ///< The parent has begun to read output.

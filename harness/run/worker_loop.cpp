@@ -16,7 +16,8 @@ class Described final : public HostBackend {
       survey.get(facts_[key]);
     }
     std::vector<Kernel> kernels(survey.take<size_t>());
-    for (Kernel& kernel : kernels) survey.get(kernel.op, kernel.path, kernel.numerics, kernel.types);
+    for (Kernel& kernel : kernels)
+      survey.get(kernel.op, kernel.path, kernel.numerics, kernel.types);
     add_kernels(kernels);
   }
 
@@ -132,8 +133,7 @@ class WorkerLoop {
     for (KernelIndex at{target, 0}; at.index < std::ssize(kernels); ++at.index) {
       auto& prepare = kernels[at.index].prepare;
       prepare = [this, at, plain = prepare](const Call& call) {
-        if (std::ranges::count(barred_, at) +
-                std::ranges::count(barred_, KernelIndex{at.target}) >
+        if (std::ranges::count(barred_, at) + std::ranges::count(barred_, KernelIndex{at.target}) >
             0) {
           throw KernelBarred();
         }

@@ -12,7 +12,8 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-// A kernel that never works would cost a new worker, or a whole stall, for each of hundreds of cases.
+// A kernel that never works would cost a new worker, or a whole stall, for each of hundreds of
+// cases.
 constexpr int strikes_to_give_up = 24;
 constexpr int strikes_for_a_hang = 8;
 constexpr size_t most_jobs_ahead = 128;

@@ -36,8 +36,8 @@ inline bool is_required(std::string_view what) {
 /// Makes the backend "planted" a copy of cpu whose kernels `edit` has changed.
 void plant(std::function<void(std::vector<Kernel>&)> edit);
 
-/// Plants a fault in every kernel of one op, for calls in one type. It is called in place of the kernel,
-/// and given the kernel.
+/// Plants a fault in every kernel of one op, for calls in one type. It is called in place of the
+/// kernel, and given the kernel.
 using Fault = std::function<void(const Call&, const Arguments&, const Plan& correct)>;
 void plant(const std::string& op, const Fault& fault, DType storage = DType::f32);
 

@@ -79,7 +79,7 @@ TEST(Faults, EveryOpsCasesCatchASmallErrorAndANaNInEveryType) {
   const auto backend = open_backend("cpu");
   const auto catches = [&](const OpCase& test, double gain) {
     Kernel kernel = *std::ranges::find(backend->kernels().rbegin(), backend->kernels().rend(),
-                                    test.call.op, &Kernel::op);
+                                       test.call.op, &Kernel::op);
     const Plan correct = std::get<Plan>(kernel.prepare(test.call));
     const auto spoiled = [&](const Arguments& a) {
       correct.run(a);

@@ -242,7 +242,8 @@ TEST(RepeatedCall, IsNotUsedWhereTheFirstAxisIsReducedOver) {
 TEST(Selftest, FailsOnAFaultThatTheCasesMiss) {
   const Scratch scratch;
   scratch.write("cases/gelu.toml",
-                "op = 'gelu'\nstress = false\n[[case]]\nname = 'one'\ninputs = { x = [9] }\ngolden = false\n");
+                "op = 'gelu'\nstress = false\n[[case]]\nname = 'one'\ninputs = { x = [9] }\ngolden "
+                "= false\n");
   const auto selftest = [&](const char* fault) {
     return with_plugin({"selftest", fault, "--cases", scratch / "cases"});
   };
