@@ -87,7 +87,7 @@ std::vector<float> Learner::predict(const Examples& examples) {
 }
 
 void Learner::save(const std::string& file) {
-  replaces_checkpoint(file, state_->network, state_->resumed_from);
+  earlier_checkpoint(file, state_->network, state_->resumed_from);
   Checkpoint checkpoint = state_->trainer.checkpoint();
   require(checkpoint.finite(), "{}: not saved, since the model is no longer finite", file);
   state_->trainer.save(file, std::move(checkpoint), finite_test(state_->trainer),

@@ -117,6 +117,49 @@ TEST_F(Movements, NamesTheFeatureAndWhatBecameOfIt) {
   }
 }
 
+TEST_F(Movements, OneExampleFarOutsideTheRangeHasMoved) {
+  EXPECT_THAT(text_of(movements(profile_of(network, draw(2000, 1)), network,
+                                draw(1, 2, change_number(0, 1, 1000)))),
+              HasSubstr("feature 0 of 'numbers'"));
+}
+
+TEST_F(Movements, TheSavedTestSetAndAnotherBalanceOfClassesHaveNotMoved) {
+  const Scratch scratch;
+  const auto backend = open_backend("cpu");
+  const auto moved = [&](Split then, Split now) {
+    Dataset data{.train = draw(2000, 1), .test = std::move(then)};
+    Trainer trainer(*backend, network, data, 0, {});
+    trainer.save(scratch / "saved.h5", trainer.checkpoint(), trainer.test(), "");
+    return text_of(movements(load_checkpoint(scratch / "saved.h5"), {.test = std::move(now)}));
+  };
+  const Edit shift = change_number(2, 1, 1);
+  EXPECT_EQ(moved(draw(500, 2, shift), draw(500, 3, shift)), "");
+  EXPECT_EQ(moved(draw(500, 2, shift), draw(500, 3)), "");
+  EXPECT_NE(moved(draw(3, 2), draw(500, 3, shift)), "");
+
+  // Most examples of class 0 become copies of the last one of class 1.
+  const Edit unbalance = [](Fields& fields) {
+    const std::vector<float> labels = fields["labels"];
+    for (size_t i = 0, last = 0; i < labels.size(); ++i) {
+      if (labels[i] == 1) last = i;
+      if (labels[i] == 1 || i % 4 == 0) continue;
+      for (auto& [name, values] : fields) {
+        const size_t width = values.size() / labels.size();
+        std::copy_n(&values[last * width], width, &values[i * width]);
+      }
+    }
+  };
+  EXPECT_NE(
+      text_of(movements(profile_of(network, draw(2000, 1)), network, draw(2000, 3, unbalance))),
+      "");
+  EXPECT_EQ(moved(draw(500, 2), draw(2000, 3, unbalance)), "");
+  const Edit both = [&](Fields& fields) {
+    unbalance(fields);
+    shift(fields);
+  };
+  EXPECT_THAT(moved(draw(500, 2), draw(2000, 3, both)), HasSubstr("feature 2 of 'numbers'"));
+}
+
 TEST_F(Movements, AFallThatNoDistributionShowsIsStillExplained) {
   const Scratch scratch;
   Dataset data{.train = draw(1000, 1), .test = draw(500, 2)};

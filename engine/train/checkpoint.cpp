@@ -67,6 +67,10 @@ Checkpoint from_group(Group root, const std::filesystem::path& file) {
   if (root.attribute("version") == first_format.version) return checkpoint;
   checkpoint.accuracy_trials = number("accuracy_trials");
   checkpoint.profile = read_profile(std::move(root.groups["profile"]), checkpoint.network);
+  checkpoint.test_profile =
+      read_profile(std::move(root.groups["test_profile"]), checkpoint.network);
+  checkpoint.examples = int64_t(number("examples"));
+  checkpoint.class_shares = std::move(root.groups["run"].tensors["class_shares"]);
   return checkpoint;
 }
 
@@ -182,6 +186,7 @@ void save_checkpoint(const std::filesystem::path& file, const Checkpoint& checkp
   root.groups["run"].tensors = {
       {"seed", scalar(DType::i32, checkpoint.seed)},
       {"epochs", scalar(DType::i32, double(checkpoint.epochs))},
+      {"examples", scalar(DType::f64, double(checkpoint.examples))},
       {"accuracy", scalar(DType::f64, checkpoint.accuracy)},
       {"accuracy_trials", scalar(DType::f64, checkpoint.accuracy_trials)},
       {"input_mean", scalar(DType::f64, checkpoint.scaling.mean)},
@@ -190,9 +195,13 @@ void save_checkpoint(const std::filesystem::path& file, const Checkpoint& checkp
     root.groups["run"].tensors["alphabet"] = {{DType::i32, {std::ssize(alphabet)}},
                                               {alphabet.begin(), alphabet.end()}};
   }
+  if (!checkpoint.class_shares.values.empty()) {
+    root.groups["run"].tensors["class_shares"] = checkpoint.class_shares;
+  }
   root.groups["tensors"].tensors = checkpoint.tensors;
   root.groups["probe"].tensors = checkpoint.sample;
   root.groups["profile"] = group_of(checkpoint.profile);
+  root.groups["test_profile"] = group_of(checkpoint.test_profile);
   root.seal();
   write_hdf5(file, root);
 }
@@ -210,17 +219,19 @@ Checkpoint load_checkpoint(const std::filesystem::path& file) {
   }
 }
 
-bool replaces_checkpoint(const std::filesystem::path& file, const Network& network,
-                         const std::filesystem::path& resumed_from) {
+std::optional<Checkpoint> earlier_checkpoint(const std::filesystem::path& file,
+                                             const Network& network,
+                                             const std::filesystem::path& resumed_from) {
   require_replaceable(file,
                       {.name = "a checkpoint", .holds = is_checkpoint, .updated_in_place = true});
-  if (!std::filesystem::is_regular_file(file) || std::filesystem::is_empty(file)) return false;
-  const Network other = load_checkpoint(file).network;
-  const bool same_name = other.name == network.name;
-  if (same_file(file, resumed_from) ||
-      (same_name && structure_of(other) == structure_of(network))) {
-    return true;
+  if (!std::filesystem::is_regular_file(file) || std::filesystem::is_empty(file) ||
+      same_file(file, resumed_from)) {
+    return std::nullopt;
   }
+  Checkpoint earlier = load_checkpoint(file);
+  const Network& other = earlier.network;
+  const bool same_name = other.name == network.name;
+  if (same_name && structure_of(other) == structure_of(network)) return earlier;
   fail<ForeignFile>(
       "{}: this is a checkpoint of another network ({}{}), so it is not overwritten; name another "
       "file, or delete it",

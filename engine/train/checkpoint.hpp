@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,7 +30,12 @@ struct Checkpoint {
   double accuracy = 0;  ///< On that data's test examples.
   /// How many independent labels that is worth. 0 in version 1, which does not say.
   double accuracy_trials = 0;
-  Profile profile;  ///< Of the training examples. Empty in version 1.
+  // Version 1 has none of these four.
+  int64_t examples = 0;  ///< How many it was trained on.
+  Profile profile;       ///< Of those.
+  Tensor class_shares;   ///< Among those.
+  /// Of the test examples, for the fields in which they were unlike the training examples.
+  Profile test_profile;
   /// Parameters, running statistics, optimiser state and counters, each in its own type.
   std::map<std::string, Tensor> tensors;
   /// The sample batch: a few examples, by field, and what each layer made of them where they were
@@ -62,10 +68,11 @@ void save_checkpoint(const std::filesystem::path& file, const Checkpoint& checkp
 /// Throws InputError, with the file and the cause, if it is truncated, altered or of another kind.
 Checkpoint load_checkpoint(const std::filesystem::path& file);
 
-/// Whether saving `network` there would replace a checkpoint. Throws InputError if it would fail,
-/// or would replace another kind of file or another network's checkpoint. The file that a run was
-/// `resumed_from` is its own, whatever has been changed or renamed since.
-bool replaces_checkpoint(const std::filesystem::path& file, const Network& network,
-                         const std::filesystem::path& resumed_from);
+/// The checkpoint that saving `network` there would replace, unless it is the run's own: the file
+/// that it was `resumed_from`, whatever has been changed or renamed since. Throws InputError if
+/// saving would fail, or would replace another kind of file or another network's checkpoint.
+std::optional<Checkpoint> earlier_checkpoint(const std::filesystem::path& file,
+                                             const Network& network,
+                                             const std::filesystem::path& resumed_from);
 
 }  // namespace lockstep

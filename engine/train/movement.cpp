@@ -96,7 +96,7 @@ class FeatureJudge {
         least_distance * saved_.moments(feature, 1) + 1e-6 * std::abs(saved_.moments(feature, 0));
     const auto count = double(values.size());
     const auto trained = double(saved_.examples);
-    double worst = 0;
+    double worst = far_outside(table, feature, values, gain, offset) ? 2 * limit_ : 0;
     const auto weigh = [&](double expected, double found) {
       // A quantile is the nearest example, so its share is that much off.
       expected = std::min(1.0, expected + 0.5 / trained);
@@ -115,6 +115,24 @@ class FeatureJudge {
       weigh(1 - quantile_shares[i], double(above) / count);
     }
     return worst;
+  }
+
+  /// Whether most values lie ten times the saved range outside it. Counting alone would need
+  /// several examples to show that. The range of a rare feature, or of a few examples, says too
+  /// little.
+  bool far_outside(const Tensor& table, int64_t feature, const std::vector<double>& values,
+                   double gain, double offset) const {
+    constexpr int64_t last = std::ssize(quantile_shares) - 1;
+    constexpr int64_t tenth = 3;
+    if (table.values.empty() || saved_.examples < 100) return false;
+    if (table(feature, tenth) == table(feature, last - tenth)) return false;
+    const double low = table(feature, 0);
+    const double high = table(feature, last);
+    const double margin = 10 * std::max(high - low, saved_.moments(feature, 1));
+    const auto outside = [&](double value) {
+      return gain * value + offset < low - margin || gain * value + offset > high + margin;
+    };
+    return 2 * std::ranges::count_if(values, outside) > std::ssize(values);
   }
 
   double misfit(const FeatureValues& found, int64_t feature, double gain = 1,
@@ -142,7 +160,9 @@ class FeatureJudge {
       return said(MovementKind::swapped,
                   fmt::format("holds what {} held", feature_name(field_, other)));
     }
-    if (now.deviation == 0 && then.deviation > 0) return said(MovementKind::other, "is constant");
+    if (now.deviation == 0 && then.deviation > 0 && examples_.size() > 1) {
+      return said(MovementKind::other, "is constant");
+    }
     if (fits_after(-1, 0)) return said(MovementKind::sign, "has its sign flipped");
     const double shift = now.mean - then.mean;
     const double factor = now.deviation / then.deviation;
@@ -176,9 +196,9 @@ class FeatureJudge {
 /// The token whose share has moved most clearly, if any has. An example's tokens may go together,
 /// so only whole examples count as trials.
 std::vector<Movement> token_movement(const FieldProfile& saved, const Network& network,
-                                     const Split& split, size_t field) {
+                                     const Split& split, size_t field,
+                                     std::span<const int64_t> examples) {
   const Tensor& then = saved.tokens;
-  const std::vector<int64_t> examples = profiled_examples(split);
   const Tensor now = token_shares(network, split, field, examples, false);
   const bool is_text = network.data == "text";
   double worst = std::log(2 * double(then.count()) / false_movement);
@@ -308,28 +328,79 @@ std::vector<Movement> repairs_that_work(const Checkpoint& checkpoint, const Data
   return found.size() <= most_named ? found : std::vector<Movement>();
 }
 
-}  // namespace
-
-std::vector<Movement> movements(const Profile& profile, const Network& network,
-                                const Split& split) {
+/// Examples whose classes have the shares that they had in training. None if they have those
+/// already, or if too few would be left to show a movement.
+std::vector<int64_t> rebalanced(const Checkpoint& checkpoint, const Split& split) {
+  constexpr int64_t fewest = 100;
+  const Network& network = checkpoint.network;
+  if (element_count(network.fields[labels_field].shape) != 1) return {};
   const std::vector<int64_t> examples = profiled_examples(split);
+  const auto size = double(examples.size());
+  const Tensor& then = checkpoint.class_shares;
+  const Tensor now = token_shares(network, split, labels_field, examples, false);
+  if (then.shape != now.shape) return {};
+  double kept = size;
+  double clearest = 0;
+  for (int64_t i = 0; i < then.count(); ++i) {
+    if (then[i] > 0) kept = std::min(kept, size * now[i] / then[i]);
+    clearest = std::max(clearest, surprise({then[i], double(checkpoint.examples)}, {now[i], size}));
+  }
+  if (kept < fewest || clearest < -std::log(false_fall)) return {};
+  // Each class is thinned evenly, since a file may be in order of time.
+  std::vector<double> credit(then.count(), 0.5);
+  std::vector<int64_t> chosen;
+  for (const int64_t example : examples) {
+    const auto label = int64_t(split.fields[labels_field][example]);
+    credit[label] += kept * then[label] / (size * now[label]);
+    if (credit[label] < 1) continue;
+    credit[label] -= 1;
+    chosen.push_back(example);
+  }
+  return chosen;
+}
+
+std::vector<Movement> movements_among(const Profile& profile, const Network& network,
+                                      const Split& split, std::span<const int64_t> examples) {
   std::vector<Movement> all;
   for (size_t i = 0; i < network.fields.size(); ++i) {
     const Field& field = network.fields[i];
     const auto saved = profile.find(field.name);
     if (saved == profile.end() || !fits(saved->second, field, network)) continue;
     const std::vector<Movement> moved =
-        field.below > 0 ? token_movement(saved->second, network, split, i)
+        field.below > 0 ? token_movement(saved->second, network, split, i, examples)
                         : FeatureJudge(saved->second, field, split.fields[i], examples).movements();
     all.insert(all.end(), moved.begin(), moved.end());
   }
   return all;
 }
 
+/// What is left when another balance of the classes, and the saved test examples, are allowed for.
+std::vector<Movement> unexplained_movements(const Checkpoint& checkpoint, const Split& split) {
+  const Network& network = checkpoint.network;
+  std::vector<Movement> moved = movements(checkpoint.profile, network, split);
+  if (moved.empty()) return moved;
+  if (const std::vector<int64_t> examples = rebalanced(checkpoint, split); !examples.empty()) {
+    moved = movements_among(checkpoint.profile, network, split, examples);
+  }
+  const std::vector<Movement> from_test = movements(checkpoint.test_profile, network, split);
+  std::erase_if(moved, [&](const Movement& movement) {
+    return checkpoint.test_profile.contains(movement.field) &&
+           std::ranges::count(from_test, movement.field, &Movement::field) == 0;
+  });
+  return moved;
+}
+
+}  // namespace
+
+std::vector<Movement> movements(const Profile& profile, const Network& network,
+                                const Split& split) {
+  return movements_among(profile, network, split, profiled_examples(split));
+}
+
 std::vector<Movement> movements(const Checkpoint& checkpoint, const Dataset& data) {
   // The end of a text may be unlike the rest, so a text is judged by what would be trained on.
   const Split& split = checkpoint.network.data == "text" ? data.train : data.test;
-  if (!checkpoint.profile.empty()) return movements(checkpoint.profile, checkpoint.network, split);
+  if (!checkpoint.profile.empty()) return unexplained_movements(checkpoint, split);
   const Moments found = moments_of(split);
   if (!is_far_from(checkpoint.scaling, found, split.size())) return {};
   return {{.field = "input",
@@ -344,6 +415,15 @@ bool accuracy_fell(const Checkpoint& checkpoint, const TestResult& now) {
   return now.accuracy < checkpoint.accuracy &&
          surprise({checkpoint.accuracy, trials}, {now.accuracy, now.trials}) >
              -std::log(false_fall);
+}
+
+bool accuracy_in_doubt(const Checkpoint& checkpoint, const TestResult& now) {
+  constexpr double large_fall = 0.2;
+  const bool would_show = accuracy_fell(
+      checkpoint,
+      {.accuracy = std::max(0.0, checkpoint.accuracy - large_fall), .trials = now.trials});
+  return checkpoint.accuracy - now.accuracy > large_fall / (would_show ? 2 : 4) &&
+         !accuracy_fell(checkpoint, now);
 }
 
 std::vector<Movement> explain_fall(const Checkpoint& checkpoint, const Dataset& data,

@@ -20,11 +20,14 @@ struct Movement {
 /// a chance of about 1 in 10,000, however few they are and however many features they have.
 std::vector<Movement> movements(const Profile& profile, const Network& network, const Split& split);
 
-/// The same against a checkpoint. Without a profile, only the whole `input` can be compared.
+/// The same against a checkpoint, but for what another balance of the classes explains, and for
+/// fields that are like its test examples. Without a profile, only the whole `input` is compared.
 std::vector<Movement> movements(const Checkpoint& checkpoint, const Dataset& data);
 
 /// Whether the accuracy is below the saved one by more than sampling explains.
 bool accuracy_fell(const Checkpoint& checkpoint, const TestResult& now);
+/// Whether it is so far below that only a want of examples can keep that from showing.
+bool accuracy_in_doubt(const Checkpoint& checkpoint, const TestResult& now);
 
 /// For a fall that no distribution explains: the flipped or swapped features whose repair brings
 /// the accuracy back, or else the tokens that now go with other labels.

@@ -23,23 +23,26 @@ size_t draw(std::span<double> logits, Random& random) {
   return std::ranges::max_element(logits) - logits.begin();
 }
 
-/// From the scatter among stretches of consecutive examples, which also covers a text whose
-/// passages differ. `correct` counts each example's right labels.
-double independent_labels(const std::vector<int64_t>& correct, int64_t labels, double accuracy) {
+/// From the scatter among stretches of consecutive labels, which also covers a text whose passages
+/// differ. A stretch holds whole examples, except in a text, which has no natural place to cut.
+double independent_labels(const std::vector<uint8_t>& correct, int64_t labels, bool is_text,
+                          double accuracy) {
   constexpr int64_t stretches = 16;
-  const int64_t size = std::ssize(correct);
-  if (size < stretches) return double(size);
+  const int64_t examples = std::ssize(correct) / labels;
+  const int64_t piece = is_text ? 1 : labels;
+  const int64_t pieces = std::ssize(correct) / piece;
+  if (pieces < stretches) return double(examples);
   double squares = 0;
   for (int64_t i = 0; i < stretches; ++i) {
-    const int64_t first = size * i / stretches;
-    const int64_t last = size * (i + 1) / stretches;
+    const int64_t first = pieces * i / stretches * piece;
+    const int64_t last = pieces * (i + 1) / stretches * piece;
     const double right = std::accumulate(correct.begin() + first, correct.begin() + last, 0.0);
-    squares += std::pow(right / double((last - first) * labels) - accuracy, 2);
+    squares += std::pow(right / double(last - first) - accuracy, 2);
   }
   // Doubled, since so few stretches may well show only half of the variance.
   const double variance = 2 * squares / (stretches - 1) / stretches;
-  if (variance == 0) return double(size);
-  return std::clamp(accuracy * (1 - accuracy) / variance, double(size), double(size * labels));
+  if (variance == 0) return double(std::max(examples, stretches));
+  return std::clamp(accuracy * (1 - accuracy) / variance, double(examples), double(correct.size()));
 }
 
 }  // namespace
@@ -102,7 +105,7 @@ TestResult Predictor::test(const Dataset& data) {
   const int64_t labels = element_count(network_.fields[labels_field].shape);
   const int64_t size = data.test.size();
   const int64_t steps = (size + batch_ - 1) / batch_;
-  std::vector<int64_t> correct(size);
+  std::vector<uint8_t> correct(size * labels);
   std::string first_not_finite;
   forget(executor_, model_);
   for (int64_t step = 0; step < steps; ++step) {
@@ -120,13 +123,14 @@ TestResult Predictor::test(const Dataset& data) {
       }
     }
     for (int64_t row = 0; row < std::ssize(examples) * labels; ++row) {
-      correct[examples[row / labels]] +=
+      correct[examples[row / labels] * labels + row % labels] =
           predicts({&logits(row, 0), size_t(logits.shape[1])}, batch[labels_field][row]);
     }
   }
   const double accuracy =
       std::accumulate(correct.begin(), correct.end(), 0.0) / double(size * labels);
-  return {accuracy, first_not_finite, independent_labels(correct, labels, accuracy)};
+  return {accuracy, first_not_finite,
+          independent_labels(correct, labels, network_.data == "text", accuracy)};
 }
 
 std::string sample_text(Backend& backend, const Network& network, Precision precision, Store& store,

@@ -95,8 +95,20 @@ void Trainer::save(const std::filesystem::path& file, Checkpoint checkpoint, con
     // The sample batch has just the fields that inference reads.
     std::erase_if(profile_,
                   [&](const auto& field) { return !checkpoint.sample.contains(field.first); });
+    // Only where it is needed, since any inputs are like a profile of a few examples.
+    for (const Movement& moved : movements(profile_, network_, data_.test)) {
+      test_profile_.try_emplace(moved.field);
+    }
+    if (!test_profile_.empty()) {
+      const Profile whole = profile_of(network_, data_.test);
+      for (auto& [name, field] : test_profile_) field = whole.at(name);
+    }
   }
+  checkpoint.examples = data_.train.size();
   checkpoint.profile = profile_;
+  checkpoint.test_profile = test_profile_;
+  checkpoint.class_shares =
+      token_shares(network_, data_.train, labels_field, profiled_examples(data_.train), false);
   checkpoint.accuracy = test.accuracy;
   checkpoint.accuracy_trials = test.trials;
   checkpoint.data_path = std::move(data_path);

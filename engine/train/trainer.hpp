@@ -71,7 +71,9 @@ class Trainer {
   Predictor predictor_;
   Batch examples_;
   std::vector<int64_t> order_;
-  Profile profile_;  ///< Made at the first save.
+  // Made at the first save.
+  Profile profile_;
+  Profile test_profile_;
 };
 
 }  // namespace lockstep

@@ -1,4 +1,3 @@
-#include "engine/base/file.hpp"
 #include "harness/cases/catalog.hpp"
 #include "harness/cli/command.hpp"
 #include "harness/cli/plan_file.hpp"
@@ -36,11 +35,8 @@ struct TrainCommand {
     const Network network = load_network(network_file(network_name));
     const int64_t last_epoch = epochs ? *epochs : network.epochs;
     require(!sample || network.data == "text", "--sample: {} does not learn text", network.name);
-    if (!save_file.empty() && replaces_checkpoint(save_file, network, resume_file) &&
-        !same_file(save_file, resume_file)) {
-      console.warning(save_file +
-                      " will be replaced after the first epoch; --resume would go on from it");
-    }
+    std::optional<Checkpoint> earlier;
+    if (!save_file.empty()) earlier = earlier_checkpoint(save_file, network, resume_file);
     std::optional<Checkpoint> start;
     if (!resume_file.empty()) start = load_start(last_epoch);
     if (start) data_path = start->data_or(data_path);
@@ -53,6 +49,8 @@ struct TrainCommand {
                                           .alphabet = start ? start->alphabet : U"",
                                           .examples = examples.value_or(0)});
     Trainer trainer(*backend, network, data, run_seed, precision);
+    Training training{trainer, last_epoch, save_file, data_path};
+    if (earlier) training.spare(*earlier);
     if (!plan_file.empty()) follow_plan(plan_file, *backend, trainer.executor(), console);
     if (start) {
       for (const std::string& warning : trainer.resume(*start)) console.warning(warning);
@@ -62,7 +60,6 @@ struct TrainCommand {
                  precision.name(), backend_name, backend->describe().at("device"));
     console.line("{} training and {} test examples from {}", data.train.size(), data.test.size(),
                  data.source);
-    Training training{trainer, last_epoch, save_file, data_path};
     training.progress = std::bind_front(&Console::progress, &console);
     training.on_epoch = [&](const Epoch& epoch) {
       const auto& [number, loss, accuracy, seconds, skipped] = epoch;

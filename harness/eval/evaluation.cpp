@@ -53,6 +53,12 @@ void Evaluation::judge(const std::string& data_path, Checklist& list) {
     if (first.empty())
       lines.emplace_back("try: compare the labels, and the order and encoding of the inputs");
     blame(accuracy, "accuracy", "accuracy-fell", lines);
+  } else if (accuracy_in_doubt(checkpoint, test)) {
+    accuracy.cannot_judge(
+        {fmt::format(
+             "the accuracy fell from {:.4f} to {:.4f}, but on so few examples that may be chance",
+             checkpoint.accuracy, test.accuracy),
+         "try: more test examples, both here and when the model is saved"});
   }
   inputs.pass();
   accuracy.pass();

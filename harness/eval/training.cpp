@@ -1,11 +1,23 @@
 #include "harness/eval/training.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 
 #include "engine/base/file.hpp"
 
 namespace lockstep {
+
+void Training::spare(const Checkpoint& earlier) {
+  // A data set may shrink a little between runs, but epochs of less than half of it count for less.
+  const int64_t size = trainer.data().train.size();
+  first_saved = std::max(earlier.epochs, earlier.epochs * earlier.examples / (2 * size));
+  require(first_saved <= last_epoch,
+          "{}: this model has had {} epochs{}, and a shorter run does not overwrite it; name "
+          "another file, delete it, or go on from it with --resume",
+          save_file, earlier.epochs,
+          earlier.examples > size ? fmt::format(" of {} examples", earlier.examples) : "");
+}
 
 void Training::run(Item& item, Json& document) const {
   document["environment"]["backends"][trainer.backend().name()] = trainer.backend().describe();
@@ -20,6 +32,10 @@ void Training::run(Item& item, Json& document) const {
   std::string place = data_path;
   if (!place.empty())
     place = is_stream(place) ? "a pipe" : std::filesystem::weakly_canonical(place);
+  // Each skipped step halves the loss's scale, so it settles within a few.
+  constexpr int64_t most_skipped = 16;
+  int64_t skipped = 0;  // in the epochs since the last one that learnt something
+  bool learnt = false;
   for (int64_t number = trainer.epochs_done() + 1; number <= last_epoch; ++number) {
     const std::string title = fmt::format("epoch {}", number);
     const auto start = std::chrono::steady_clock::now();
@@ -41,7 +57,16 @@ void Training::run(Item& item, Json& document) const {
           {"the loss or the model is no longer finite", advice_on_overflow(trainer.precision())});
       return;
     }
-    if (!save_file.empty()) trainer.save(save_file, std::move(checkpoint), test, place);
+    skipped =
+        trainer.skipped_steps() < trainer.steps_per_epoch() ? 0 : skipped + trainer.skipped_steps();
+    learnt = skipped == 0 || (learnt && skipped <= most_skipped);
+    if (!save_file.empty() && learnt && number >= first_saved) {
+      trainer.save(save_file, std::move(checkpoint), test, place);
+    }
+  }
+  if (!learnt) {
+    item.fail({fmt::format("the last {} steps all overflowed and learnt nothing", skipped),
+               "try: a lower loss_scale, more steps for it to settle, or --dtype bf16 or f32"});
   }
   item.pass();
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <termios.h>
 #include <unistd.h>
@@ -130,6 +131,15 @@ class Interruptions {
   Clock::time_point undisturbed_ = Clock::now();
 };
 
+/// `files` are named as /proc names them.
+bool holds_any(pid_t pid, const std::set<std::string>& files) {
+  const std::string folder = fmt::format("/proc/{}/fd/", pid);
+  return std::ranges::any_of(numbered_entries(folder), [&](int number) {
+    std::error_code gone;
+    return files.contains(fs::read_symlink(folder + std::to_string(number), gone));
+  });
+}
+
 /// A daemon that takes requests: it has left our session, and holds a socket that listens.
 bool is_server(pid_t pid) {
   if (getsid(pid) == getsid(0)) return false;
@@ -143,11 +153,21 @@ bool is_server(pid_t pid) {
       }
     }
   }
-  const std::string folder = fmt::format("/proc/{}/fd/", pid);
-  return std::ranges::any_of(numbered_entries(folder), [&](int number) {
-    std::error_code gone;
-    return listening.contains(fs::read_symlink(folder + std::to_string(number), gone));
-  });
+  return holds_any(pid, listening);
+}
+
+/// Such a process has no work of its own to lose.
+bool only_sleeps(const Task& task) {
+  const std::vector<std::string> words = arguments_of(task.id);
+  return !words.empty() && fs::path(words[0]).filename() == "sleep";
+}
+
+/// A handler for this signal in particular. Go and a shell's EXIT trap catch even SIGXCPU.
+bool handles_sigterm(pid_t pid) {
+  const std::string status = read_proc(pid, "status");
+  const size_t at = status.find("SigCgt:");
+  const uint64_t caught = at == std::string::npos ? 0 : std::strtoull(&status[at + 7], nullptr, 16);
+  return (caught >> (SIGTERM - 1) & 1) != 0 && (caught >> (SIGXCPU - 1) & 1) == 0;
 }
 
 class Supervisor {
@@ -163,10 +183,12 @@ class Supervisor {
   void follow_command(std::optional<GpuMeter>& meter, WatchReport& report) {
     const Clock::time_point start = Clock::now();
     for (Clock::time_point listed; !child_.termination() && goes_on();) {
-      if (meter && Clock::now() - listed >= tick()) {
+      if (Clock::now() - listed >= tick()) {
         listed = Clock::now();
-        meter->follow(descendants_of(child_.keeper()));
-        if (meter->due()) meter->sample();
+        const std::vector<Task> tasks = descendants_of(child_.keeper());
+        note_handlers(tasks);
+        if (meter) meter->follow(tasks);
+        if (meter && meter->due()) meter->sample();
       }
       step();
     }
@@ -184,23 +206,45 @@ class Supervisor {
     watchdog_.progress();
     const Clock::time_point start = Clock::now();
     period_start_ = start;
-    for (bool said = false; !child_.all_ended() && goes_on();) {
-      step();
-      if (hang_.empty()) end_a_trickle();
-      if (Clock::now() - start < 1s || std::exchange(said, true)) continue;
-      for (const Task& task : descendants_of(child_.keeper())) request_.on_leftover(task);
+    const int64_t written_before = written(true);
+    std::vector<Task> left = descendants_of(child_.keeper());
+    note_handlers(left);
+    // A shell runs its trap only when the command that it waits for has ended.
+    std::set<pid_t> napping;
+    for (const Task& task : left) {
+      if (only_sleeps(task)) napping.insert(task.parent);
     }
-    report.failed_orphans = child_.failed_orphans();
+    bool wrote = false;
+    // One look may miss a process that is being adopted.
+    for (int idle_looks = 0, said = 0; !child_.all_ended() && idle_looks < 2 && goes_on();) {
+      wrote |= step();
+      wrote |= written(true) > written_before;
+      if (hang_.empty()) end_a_trickle();
+      left = descendants_of(child_.keeper());
+      std::erase_if(left, only_sleeps);
+      idle_looks = left.empty() ? idle_looks + 1 : 0;
+      if (Clock::now() - start < 1s || std::exchange(said, 1) != 0) continue;
+      std::ranges::for_each(left, request_.on_leftover);
+    }
+    for (Relay& relay : relays_) wrote |= relay.pump();
+    // Nobody can see a signal between two other processes. A failure, though, says something.
+    for (const Orphan& orphan : child_.failed_orphans()) {
+      const bool at_once =
+          orphan.end.seconds < report.end.seconds + 1 || napping.contains(orphan.id);
+      const bool stopped =
+          handlers_.contains(orphan.id) && at_once && !wrote && orphan.end.code < 126;
+      (stopped ? report.stopped : report.failed_orphans).push_back(orphan);
+    }
     if (hang_.empty() || child_.all_ended()) return;
     report.hang = hang_;
     report.spun = watchdog_.spins();
-    for (const Task& task : descendants_of(child_.keeper())) {
-      const bool serves =
-          std::ranges::count(report.servers, task.parent, &Task::id) > 0 || is_server(task.id);
-      const bool idle = watchdog_.stalled() && !report.spun;
-      (serves && idle ? report.servers : report.killed).push_back(task);
+    if (watchdog_.stalled() && !report.spun && can_outlive_us(left)) {
+      send(child_.descriptor(), "", 1, MSG_NOSIGNAL);  // the keeper lets them go
+      report.servers = left;
+    } else {
+      report.killed = left;
+      examine(left, report);
     }
-    examine(report.killed, report);
   }
 
  private:
@@ -218,18 +262,46 @@ class Supervisor {
     }
   }
 
+  void note_handlers(const std::vector<Task>& tasks) {
+    for (const Task& task : tasks) {
+      if (handles_sigterm(task.id)) handlers_.insert(task.id);
+    }
+  }
+
+  /// Servers and their children, unless they hold our relays: their next line would kill them.
+  bool can_outlive_us(const std::vector<Task>& tasks) const {
+    std::set<std::string> inlets;
+    for (const Relay& relay : relays_) {
+      inlets.insert(fs::read_symlink(fmt::format("/proc/self/fd/{}", relay.inlet())));
+    }
+    return std::ranges::all_of(tasks, [&](const Task& task) {
+      return (task.parent != child_.keeper() || is_server(task.id)) && !holds_any(task.id, inlets);
+    });
+  }
+
+  /// The keeper's count holds those of the processes that have ended.
+  int64_t written(bool with_ended) const {
+    int64_t bytes = 0;
+    for (const Task& task : process_tree(child_.keeper())) {
+      if (with_ended || task.id != child_.keeper()) bytes += proc_field(task.id, "io", "wchar:");
+    }
+    return bytes;
+  }
+
   std::chrono::milliseconds tick() const { return std::min(watchdog_.interval(), 200ms); }
   bool goes_on() { return hang_.empty() && !interruptions_.overdue(child_); }
 
-  void step() {
+  /// Whether there was output.
+  bool step() {
     std::vector<pollfd> events{{child_.descriptor(), POLLIN}};
     for (const Relay& relay : relays_) events.push_back({relay.source(), POLLIN});
     poll(events.data(), events.size(), int(tick().count()));
-    for (Relay& relay : relays_) {
-      if (relay.pump()) watchdog_.progress();
-    }
+    bool output = false;
+    for (Relay& relay : relays_) output |= relay.pump();
+    if (output) watchdog_.progress();
     hang_ = watchdog_.look().value_or("");
     child_.update();
+    return output;
   }
 
   /// A monitor that was left running logs for ever, but far less than a save writes.
@@ -238,13 +310,8 @@ class Supervisor {
     const double period = request_.patience.silence();
     if (Seconds(Clock::now() - period_start_).count() < period) return;
     period_start_ = Clock::now();
-    int64_t written = 0;
-    for (const Task& task : process_tree(child_.keeper())) {
-      // The keeper's count holds that of the command.
-      if (task.id != child_.keeper()) written += proc_field(task.id, "io", "wchar:");
-    }
-    const int64_t before = std::exchange(written_, written);
-    if (std::abs(double(written - before)) >= least_bytes_a_second * period) return;
+    const int64_t before = std::exchange(written_, written(false));
+    if (std::abs(double(written_ - before)) >= least_bytes_a_second * period) return;
     hang_ = fmt::format("no end, and little written, in {:g} s", period);
   }
 
@@ -256,6 +323,7 @@ class Supervisor {
   std::string hang_;
   Clock::time_point period_start_;
   int64_t written_ = 0;
+  std::set<pid_t> handlers_;  ///< Those that were seen to handle SIGTERM.
 };
 
 }  // namespace

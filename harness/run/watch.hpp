@@ -25,7 +25,8 @@ struct WatchReport {
   std::vector<Problem> problems;  ///< What may have caused the hang.
   // What it left behind, and that did not end well.
   std::vector<Orphan> failed_orphans;
-  std::vector<Task> servers;  ///< Killed too, but they had no client left.
+  std::vector<Orphan> stopped;  ///< Their own handler of SIGTERM chose the exit code.
+  std::vector<Task> servers;    ///< Idle, and left running.
   std::vector<Task> killed;
   bool spun = false;
 };

@@ -67,7 +67,10 @@ std::vector<std::string> judge_watch(const WatchRequest& request, const WatchRep
     failed(item, orphan.end.signal != 0 ? "crashed" : "fail",
            fmt::format("left {} behind, which {}", item.name, orphan.end.describe()));
   }
-  for (const Task& task : report.servers) leftover(task).waive("a server with no client, killed");
+  for (const Orphan& orphan : report.stopped) {
+    leftover(orphan).waive(orphan.end.describe() + ", taken as its answer to SIGTERM");
+  }
+  for (const Task& task : report.servers) leftover(task).waive("an idle server, left running");
   for (const Task& task : report.killed) {
     Item& item = leftover(task);
     // A helper that nobody stopped looks the same as a save that is yet to come.

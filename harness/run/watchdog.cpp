@@ -14,6 +14,7 @@ constexpr uint64_t page_bytes = 4096;
 constexpr uint64_t pages_per_look = 4096;
 constexpr uint64_t least_pages_per_mapping = 32;
 constexpr int64_t pages_read_by_word = 32;
+constexpr int64_t words_of_a_heartbeat = 128;
 constexpr size_t states_remembered = 1 << 20;
 
 template <size_t Count>
@@ -25,8 +26,10 @@ uint64_t hash_of(const std::array<uint64_t, Count>& words) {
 std::vector<Mapping> data_of(pid_t pid, bool with_stack) {
   std::vector<Mapping> data = mappings_of(pid);
   std::erase_if(data, [&](const Mapping& mapping) {
-    return mapping.access != "rw-p" || (mapping.path == "[stack]" && !with_stack) ||
-           mapping.path.starts_with("/dev/");
+    const std::string& path = mapping.path;
+    const bool shared_memory = path.starts_with("/dev/shm/") || path.starts_with("/dev/zero");
+    return !mapping.access.starts_with("rw") || (path == "[stack]" && !with_stack) ||
+           (path.starts_with("/dev/") && !shared_memory);
   });
   return data;
 }
@@ -71,10 +74,12 @@ bool Watchdog::moves_through_a_file(pid_t pid) {
   return moves;
 }
 
-bool Watchdog::has_new_data(pid_t pid, bool busy) {
+bool Watchdog::has_new_data(pid_t pid, bool busy, bool beats) {
   const std::vector<Mapping> data = data_of(pid, busy);
   const uint64_t share = share_of_each(data);
   int64_t changed = 0;
+  int64_t words = 0;
+  bool spreads = false;
   std::array<uint64_t, page_bytes / sizeof(uint64_t)> page{};
   for (const Mapping& part : data) {
     const uint64_t step = page_bytes * (((part.end - part.begin) / page_bytes + share - 1) / share);
@@ -86,12 +91,24 @@ bool Watchdog::has_new_data(pid_t pid, bool busy) {
       if (!is_new(hash_of<2>({place, hash_of(page)})) || first_visit) continue;
       if (changed >= pages_read_by_word) continue;
       // A spin can mix a few old values in many ways, so some word must hold a new one.
-      bool fresh = false;
-      for (size_t i = 0; i < page.size(); ++i) fresh |= is_new(hash_of<3>({place, i, page[i]}));
-      changed += int(fresh);
+      const int64_t before = words;
+      const bool first_change = is_new(hash_of<1>({place}));
+      for (size_t i = 0; i < page.size(); ++i) {
+        if (!is_new(hash_of<3>({place, i, page[i]}))) continue;
+        ++words;
+        spreads |= beats && !first_change && is_new(hash_of<2>({place, i}));
+      }
+      changed += int(words > before);
     }
   }
-  return changed > 0;
+  // A heartbeat writes the same few words again and again. Results go to new places.
+  return spreads || words > (beats ? words_of_a_heartbeat : 0);
+}
+
+bool Watchdog::has_woken(pid_t pid, const Task& thread) {
+  const int64_t naps =
+      proc_field(pid, fmt::format("task/{}/status", thread.id), "voluntary_ctxt_switches:");
+  return is_new(hash_of<2>({uint64_t(naps), uint64_t(thread.id)})) || thread.state == 'R';
 }
 
 bool Watchdog::shows_work(const std::vector<Task>& tree, bool busy) {
@@ -109,12 +126,18 @@ bool Watchdog::shows_work(const std::vector<Task>& tree, bool busy) {
     if (moves_through_a_file(process.id)) progress();
     // Three kinds of change are part of waiting: the heartbeats of other threads beside a blocked
     // main one, the deadlines on its stack, and the process ids that a polling shell notes.
-    const auto naps = uint64_t(proc_field(process.id, "status", "voluntary_ctxt_switches:"));
-    const bool awake =
-        is_new(hash_of<2>({naps, uint64_t(process.id)})) || wants_a_processor(process);
-    if (busy || (awake && !new_parents.contains(process.id))) {
-      changes |= has_new_data(process.id, busy);
+    bool awake = false;
+    bool beats = !busy;
+    for (const Task& thread : threads_of(process.id)) {
+      if (!has_woken(process.id, thread)) continue;
+      awake = true;
+      beats &= thread.id != process.id;
     }
+    if (!busy && (!awake || new_parents.contains(process.id))) continue;
+    changes |= has_new_data(process.id, busy, beats);
+    // Results may pile up in pages that the sample leaves out.
+    const auto resident = uint64_t(proc_field(process.id, "status", "RssAnon:"));
+    changes |= is_new(hash_of<4>({uint64_t(process.id), resident}));
   }
   if (seen_.size() > states_remembered) seen_.clear();
   // Short jobs, as in a build, end before their memory can be read twice. Polling costs less.

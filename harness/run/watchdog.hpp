@@ -36,7 +36,8 @@ class Watchdog {
 
   bool is_new(uint64_t state) { return seen_.insert(state).second; }
   bool moves_through_a_file(pid_t pid);
-  bool has_new_data(pid_t pid, bool busy);
+  bool has_new_data(pid_t pid, bool busy, bool beats);
+  bool has_woken(pid_t pid, const Task& thread);
   bool shows_work(const std::vector<Task>& tree, bool busy);
 
   pid_t root_;

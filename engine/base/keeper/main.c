@@ -1,8 +1,9 @@
 // lockstep-keeper LIFELINE STDIN STDOUT STDERR GRACE FOLDER COMMAND...
 //
 // Runs the command and adopts its orphans. It kills them all once the socket LIFELINE closes, and
-// ends when none is left. It is a small program of its own, so that it starts quickly, and so that
-// a process in which BLAS or OpenCL has started threads need not fork.
+// ends when none is left. A byte on the socket tells it to leave them running. It is a small
+// program of its own, so that it starts quickly, and so that a process in which BLAS or OpenCL has
+// started threads need not fork.
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -142,6 +143,8 @@ int main(int argc, char** argv) {
   struct pollfd events[] = {{signalfd(-1, &signals, SFD_NONBLOCK), POLLIN}, {STDIN_FILENO, POLLIN}};
   bool any = reap();
   while (any && events[1].revents == 0) any = wait_and_reap(events, 2, -1);
+  char release = 0;
+  if (recv(STDIN_FILENO, &release, 1, MSG_DONTWAIT) == 1) return 0;
 
   const int grace = number(argv[5]);
   if (any && grace > 0) signal_descendants(SIGTERM);

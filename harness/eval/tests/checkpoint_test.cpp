@@ -32,6 +32,12 @@ class Checkpoints : public testing::Test {
   Outcome train(const std::vector<std::string>& more) const {
     return run({"train", network}, more);
   }
+  /// Saves one epoch in place of the two.
+  void retrain(std::vector<std::string> more) const {
+    std::filesystem::remove(saved);
+    more.insert(more.end(), {"--epochs", "1", "--save", saved});
+    ASSERT_EQ(train(more).exit, 0);
+  }
   Outcome eval(const std::vector<std::string>& more = {}) const {
     return run({"eval", saved}, more);
   }
@@ -71,7 +77,7 @@ TEST_F(Checkpoints, EvalNeedsOnlyTheFileAndTheTestExamples) {
 
 TEST_F(Checkpoints, AResumedRunEqualsAnUnbrokenOne) {
   ASSERT_EQ(train({"--epochs", "3", "--seed", "7", "--save", scratch / "unbroken.h5"}).exit, 0);
-  ASSERT_EQ(train({"--epochs", "1", "--seed", "7", "--save", saved}).exit, 0);
+  retrain({"--seed", "7"});
   const Outcome outcome = train({"--epochs", "3", "--resume", saved, "--save", saved});
   EXPECT_EQ(outcome.err, "");
   EXPECT_EQ(json()["epochs"][0]["epoch"], 2);
@@ -125,7 +131,7 @@ TEST_F(Checkpoints, TheSampleBatchNamesTheFirstLayerAndTheSideAtFault) {
               AllOf(HasSubstr("FAIL  first divergence: norm in the sample batch (last good: conv)"),
                     HasSubstr("worst: [0,0,0,5]"), HasSubstr("disagrees with planted")));
 
-  ASSERT_EQ(train({"--backend", "planted", "--epochs", "1", "--save", saved}).exit, 0);
+  retrain({"--backend", "planted"});
   outcome = eval();
   EXPECT_EQ(outcome.exit, 1);
   EXPECT_THAT(outcome.out, HasSubstr("suspect planted (a test), which saved it"));
@@ -158,7 +164,26 @@ TEST_F(Checkpoints, NoOutputReplacesAnotherKindOfFile) {
                "other layers");
   EXPECT_TRUE(read_file(saved) == before);
   EXPECT_EQ(read_file(network), small_network);
-  EXPECT_THAT(train({"--save", saved, "--epochs", "1"}).err, HasSubstr("will be replaced"));
+}
+
+TEST_F(Checkpoints, OnlyARunThatHasLearntAsLongReplacesAModel) {
+  const std::string before = read_file(saved);
+  expect_error(train({"--save", saved, "--epochs", "1"}), "a shorter run");
+  expect_error(train({"--save", saved, "--epochs", "2", "--examples", "8"}), "of 120 examples");
+  // This kernel ruins the second epoch: the first has 30 steps.
+  plant("cross_entropy", [runs = 0](const Call&, const Arguments& a, const Plan& correct) mutable {
+    correct.run(a);
+    if (++runs > 30) a.out(0)[0] = NAN;
+  });
+  EXPECT_EQ(train({"--save", saved, "--epochs", "2", "--backend", "planted"}).exit, 1);
+  EXPECT_EQ(json()["epochs"].size(), 2);
+  scratch.write("net.toml", replaced(small_network, "0.01", "0.01\nloss_scale = 16777216"));
+  scratch.write("net.toml", replaced(read_file(network), "batch = 4", "batch = 120"));
+  EXPECT_THAT(train({"--save", saved, "--epochs", "2", "--dtype", "f16"}).out,
+              HasSubstr("FAIL  the last 2 steps all overflowed"));
+  EXPECT_TRUE(read_file(saved) == before);
+  EXPECT_EQ(train({"--save", saved, "--epochs", "2"}).err, "");
+  EXPECT_FALSE(read_file(saved) == before);
 }
 
 TEST_F(Checkpoints, RemembersItsDataAndNoticesOtherData) {
@@ -182,8 +207,20 @@ TEST_F(Checkpoints, InputsUnlikeTheTrainingDataAreTheLikelyCause) {
   EXPECT_EQ(json()["cause"], "inputs-differ");
 }
 
+TEST_F(Checkpoints, AFallOnTooFewExamplesIsNotJudged) {
+  write_examples(scratch, "data/t10k", 3);
+  EXPECT_EQ(eval().exit, 0);
+  std::string labels = read_file(scratch / "data/t10k-labels-idx1-ubyte");
+  labels.back() = char((labels.back() + 1) % 3);
+  scratch.write("data/t10k-labels-idx1-ubyte", labels);
+  Checkpoint checkpoint = load_checkpoint(saved);
+  checkpoint.accuracy_trials = 20;
+  save_checkpoint(saved, checkpoint);
+  EXPECT_EQ(eval().exit, 3);
+}
+
 TEST_F(Checkpoints, NarrowingWarnsAndOverflowIsAnError) {
-  ASSERT_EQ(train({"--backend", "ref", "--epochs", "1", "--save", saved}).exit, 0);
+  retrain({"--backend", "ref"});
   const Outcome outcome = eval();
   EXPECT_EQ(outcome.exit, 0) << outcome.out;
   EXPECT_THAT(outcome.err, HasSubstr("warning: " + saved + ": 11 tensors are rounded to f32"));
@@ -196,7 +233,7 @@ TEST_F(Checkpoints, SixteenBitsLoadIntoF32WithoutAWarningAndResumeBitForBit) {
   for (const char* dtype : {"f16", "bf16"}) {
     const std::string unbroken = scratch / dtype;
     ASSERT_EQ(train({"--epochs", "2", "--dtype", dtype, "--save", unbroken}).exit, 0);
-    ASSERT_EQ(train({"--epochs", "1", "--dtype", dtype, "--save", saved}).exit, 0);
+    retrain({"--dtype", dtype});
     ASSERT_EQ(train({"--epochs", "2", "--resume", saved, "--save", saved}).exit, 0);
     EXPECT_TRUE(read_file(saved) == read_file(unbroken));
     EXPECT_EQ(load_checkpoint(saved).sample.at("logits").dtype, parse_dtype(dtype));
@@ -222,7 +259,7 @@ TEST_F(Checkpoints, MastersThatAreNarrowedWarnOrOverflow) {
 }
 
 TEST_F(Checkpoints, TheSampleBatchOfSixteenBitsStillNamesAWrongLayer) {
-  ASSERT_EQ(train({"--epochs", "1", "--dtype", "f16", "--save", saved}).exit, 0);
+  retrain({"--dtype", "f16"});
   plant_error("batch_norm", 0.03F);
   EXPECT_EQ(eval({"--backend", "planted", "--dtype", "f32"}).exit, 1);
   EXPECT_EQ(json()["first"], "norm");
@@ -250,6 +287,20 @@ TEST(TextCheckpoints, ATextWhoseEndIsUnlikeItsStartIsStillTheTrainingData) {
                 .exit,
             0);
   EXPECT_EQ(lockstep({"eval", saved}).exit, 0);
+}
+
+TEST(TextCheckpoints, AFallShowsInAFewWindows) {
+  const Scratch scratch;
+  const std::string saved = scratch / "saved.h5";
+  std::string text;
+  while (text.size() < 4000) text += "abcdefg";
+  lockstep({"train", "transformer", "--data", scratch.write("text", text), "--save", saved});
+  const auto eval = [&](const std::string& other) {
+    return lockstep({"eval", saved, "--data", scratch.write("other", other)}).exit;
+  };
+  EXPECT_EQ(eval(text.substr(0, 700)), 0);
+  std::reverse(text.begin() + 3800, text.end());
+  EXPECT_EQ(eval(text), 1);
 }
 
 TEST_F(Checkpoints, ATruncatedAlteredOrForeignFileIsRefused) {

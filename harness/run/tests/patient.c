@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <time.h>
@@ -40,6 +41,17 @@ static int count_between_naps(void) {
 static void* beat_for_ever(void* unused) {
   for (;; counter = counter + 1) usleep(100000);
   return unused;
+}
+
+static void* collect_between_naps(void* unused) {
+  for (int i = 0; i < 150; ++i) numbers[i] = usleep(10000) + 1;
+  return unused;
+}
+
+static int count_in_shared_memory(void) {
+  volatile long* sum = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  for (const time_t end = time(NULL) + 2; time(NULL) < end;) *sum += 1;
+  return 0;
 }
 
 static void* load(void* library) { return dlopen(library, RTLD_NOW | RTLD_LOCAL); }
@@ -109,6 +121,10 @@ int main(int argc, char** argv) {
   if (strcmp(behaviour, "spin") == 0) spin_for_ever(NULL);
   if (strcmp(behaviour, "count") == 0) return count(1.5);
   if (strcmp(behaviour, "doze") == 0) return count_between_naps();
+  if (strcmp(behaviour, "share") == 0) return count_in_shared_memory();
+  if (strcmp(behaviour, "collect") == 0) {
+    return pthread_create(&thread, NULL, collect_between_naps, NULL) || pthread_join(thread, NULL);
+  }
   if (strcmp(behaviour, "alternate") == 0) alternate_modes();
   if (strcmp(behaviour, "churn") == 0) compute(1e9);
   if (strcmp(behaviour, "daemon") == 0) leave_a_daemon(0);

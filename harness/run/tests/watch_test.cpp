@@ -55,7 +55,8 @@ TEST_F(Watch, WaitingSpinningAndPollingAreHangs) {
 }
 
 TEST_F(Watch, SlowIsNotStuck) {
-  for (const char* work : {"compute", "count", "doze"}) watch({patient, work}, 0);
+  for (const char* work : {"compute", "count", "doze", "share", "collect"})
+    watch({patient, work}, 0);
   for (const std::string sign : {"echo .", "echo . >>log"}) {
     watch({"sh", "-c", "for i in 1 2 3 4 5 6 7 8; do sleep 0.2; " + sign + "; done"}, 0,
           {"--stall", "1"});
@@ -77,13 +78,24 @@ TEST_F(Watch, WhatACommandLeavesBehindIsWatchedToItsEnd) {
       {"(sleep 0.3; exit 5) &", 1, "behind, which exited with 5"},
       {"sleep 1000 & sleep 0.1; kill $!", 0, "finished"},
       {patient + " spin &", 1, "behind, which hung"},
-      {patient + " server", 0, "a server with no client"},
-      {"setsid sleep 1000 &", 3, "perhaps with work undone"},
+      {"(while :; do sleep 1000; done) & sleep 0.1; kill $!", 0, "finished"},
+      {"(trap 'exit 1' TERM; while :; do sleep 0.7; done) & sleep 0.1; kill $!", 0, "finished"},
+      {"(trap : TERM; sleep 0.5; echo disk full; exit 1) &", 1, "which exited with 1"},
+      {patient + " server", 3, "perhaps with work undone"},
+      {"(sleep 1000; echo weights >saved) &", 3, "perhaps with work undone"},
       {"while sleep 0.1; do echo .; done &", 3, "no end, and little written"}};
   for (const auto& [script, exit, message] : scripts) {
     watch({"sh", "-c", script}, exit, {"--stall", "1", "--max-silence", exit == 3 ? "2" : "100"});
     EXPECT_THAT(out, HasSubstr(message));
   }
+}
+
+TEST_F(Watch, AnIdleDetachedServerIsLeftRunning) {
+  watch({"sh", "-c", patient + " server >log 2>&1"}, 0);
+  EXPECT_THAT(out, HasSubstr("left running"));
+  const pid_t server = number_after("daemon", read_file(scratch / "log"));
+  ASSERT_GT(server, 0);
+  EXPECT_EQ(kill(server, SIGKILL), 0);
 }
 
 TEST_F(Watch, AGemmThatSometimesDeadlocksFailsExactlyThen) {
