@@ -135,7 +135,8 @@ bool Watchdog::shows_work(const std::vector<Task>& tree, bool busy) {
     }
     if (!busy && (!awake || new_parents.contains(process.id))) continue;
     changes |= has_new_data(process.id, busy, beats);
-    // Results may pile up in pages that the sample leaves out.
+    if (!beats) continue;
+    // A thread's results may pile up in pages that the sample leaves out.
     const auto resident = uint64_t(proc_field(process.id, "status", "RssAnon:"));
     changes |= is_new(hash_of<4>({uint64_t(process.id), resident}));
   }

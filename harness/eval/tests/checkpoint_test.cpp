@@ -299,8 +299,7 @@ TEST(TextCheckpoints, AFallShowsInAFewWindows) {
     return lockstep({"eval", saved, "--data", scratch.write("other", other)}).exit;
   };
   EXPECT_EQ(eval(text.substr(0, 700)), 0);
-  std::reverse(text.begin() + 3800, text.end());
-  EXPECT_EQ(eval(text), 1);
+  EXPECT_EQ(eval({text.rbegin(), text.rbegin() + 700}), 1);
 }
 
 TEST_F(Checkpoints, ATruncatedAlteredOrForeignFileIsRefused) {

@@ -91,11 +91,10 @@ TEST_F(Watch, WhatACommandLeavesBehindIsWatchedToItsEnd) {
 }
 
 TEST_F(Watch, AnIdleDetachedServerIsLeftRunning) {
-  watch({"sh", "-c", patient + " server >log 2>&1"}, 0);
+  const std::string script = R"("$0" watch --stall 0.3 -- sh -c "$1 server >log 2>&1" &&
+                                kill $(sed -n 's/^daemon //p' log))";
+  EXPECT_EQ(start({"sh", "-c", script, LOCKSTEP_PROGRAM, patient}), 0) << out;
   EXPECT_THAT(out, HasSubstr("left running"));
-  const pid_t server = number_after("daemon", read_file(scratch / "log"));
-  ASSERT_GT(server, 0);
-  EXPECT_EQ(kill(server, SIGKILL), 0);
 }
 
 TEST_F(Watch, AGemmThatSometimesDeadlocksFailsExactlyThen) {
