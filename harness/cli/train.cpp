@@ -50,7 +50,7 @@ struct TrainCommand {
                                           .examples = examples.value_or(0)});
     Trainer trainer(*backend, network, data, run_seed, precision);
     Training training{trainer, last_epoch, save_file, data_path};
-    if (earlier) training.spare(*earlier);
+    if (earlier) training.first_saved = earlier->epochs;
     if (!plan_file.empty()) follow_plan(plan_file, *backend, trainer.executor(), console);
     if (start) {
       for (const std::string& warning : trainer.resume(*start)) console.warning(warning);

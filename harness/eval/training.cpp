@@ -8,17 +8,6 @@
 
 namespace lockstep {
 
-void Training::spare(const Checkpoint& earlier) {
-  // A data set may shrink a little between runs, but epochs of less than half of it count for less.
-  const int64_t size = trainer.data().train.size();
-  first_saved = std::max(earlier.epochs, earlier.epochs * earlier.examples / (2 * size));
-  require(first_saved <= last_epoch,
-          "{}: this model has had {} epochs{}, and a shorter run does not overwrite it; name "
-          "another file, delete it, or go on from it with --resume",
-          save_file, earlier.epochs,
-          earlier.examples > size ? fmt::format(" of {} examples", earlier.examples) : "");
-}
-
 void Training::run(Item& item, Json& document) const {
   document["environment"]["backends"][trainer.backend().name()] = trainer.backend().describe();
   document.update({{"network", trainer.network().name},
@@ -60,7 +49,7 @@ void Training::run(Item& item, Json& document) const {
     skipped =
         trainer.skipped_steps() < trainer.steps_per_epoch() ? 0 : skipped + trainer.skipped_steps();
     learnt = skipped == 0 || (learnt && skipped <= most_skipped);
-    if (!save_file.empty() && learnt && number >= first_saved) {
+    if (!save_file.empty() && learnt && number >= std::min(first_saved, last_epoch)) {
       trainer.save(save_file, std::move(checkpoint), test, place);
     }
   }

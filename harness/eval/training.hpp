@@ -20,12 +20,10 @@ struct Training {
   int64_t last_epoch;
   std::string save_file;  ///< May be empty.
   std::string data_path;
-  int64_t first_saved = 1;  ///< Until this epoch, `save_file` keeps what it holds.
+  int64_t first_saved = 1;  ///< Until this epoch or the last, `save_file` keeps what it holds.
   Progress progress;
   std::function<void(const Epoch&)> on_epoch;
 
-  /// Keeps another run's model until this one has trained as long. Throws if it never will have.
-  void spare(const Checkpoint& earlier);
   /// The item fails if the model diverges or learns nothing. The document keeps the epochs before
   /// an error too.
   void run(Item& item, Json& document) const;

@@ -166,10 +166,8 @@ TEST_F(Checkpoints, NoOutputReplacesAnotherKindOfFile) {
   EXPECT_EQ(read_file(network), small_network);
 }
 
-TEST_F(Checkpoints, OnlyARunThatHasLearntAsLongReplacesAModel) {
+TEST_F(Checkpoints, ARunThatGoesWrongLeavesTheEarlierModel) {
   const std::string before = read_file(saved);
-  expect_error(train({"--save", saved, "--epochs", "1"}), "a shorter run");
-  expect_error(train({"--save", saved, "--epochs", "2", "--examples", "8"}), "of 120 examples");
   // This kernel ruins the second epoch: the first has 30 steps.
   plant("cross_entropy", [runs = 0](const Call&, const Arguments& a, const Plan& correct) mutable {
     correct.run(a);
@@ -182,7 +180,7 @@ TEST_F(Checkpoints, OnlyARunThatHasLearntAsLongReplacesAModel) {
   EXPECT_THAT(train({"--save", saved, "--epochs", "2", "--dtype", "f16"}).out,
               HasSubstr("FAIL  the last 2 steps all overflowed"));
   EXPECT_TRUE(read_file(saved) == before);
-  EXPECT_EQ(train({"--save", saved, "--epochs", "2"}).err, "");
+  EXPECT_EQ(train({"--save", saved, "--epochs", "1"}).err, "");
   EXPECT_FALSE(read_file(saved) == before);
 }
 
