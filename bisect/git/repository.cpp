@@ -112,8 +112,9 @@ std::vector<int> Repository::changing_same_files(const Range& range, int commit)
   for (auto& entry : by_file) lists.push_back(std::move(entry.second));
   std::ranges::stable_sort(lists, {}, [](const std::vector<int>& list) { return list.size(); });
   std::vector<int> commits;
-  for (const std::vector<int>& list : lists)
+  for (const std::vector<int>& list : lists) {
     commits.insert(commits.end(), list.begin(), list.end());
+  }
   return commits;
 }
 

@@ -213,8 +213,9 @@ std::vector<Suspect> Hunt::suspects() const {
 
 Findings Hunt::findings() const {
   Findings findings{.gap = gap(), .open = open_};
-  if (recheck_ || (search_ && !search_->has_seen_enough()))
+  if (recheck_ || (search_ && !search_->has_seen_enough())) {
     findings.open.push_back({std::nullopt, suspects()});
+  }
   const bool in_doubt = !findings.open.empty();
   for (const auto& [commit, chance] : culprits_) {
     if (is_minor(commit)) continue;

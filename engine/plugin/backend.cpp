@@ -51,8 +51,9 @@ class DevicePlugin final : public Backend {
   explicit DevicePlugin(const LockstepBackend& table)
       : Backend(table.name), table_(table), device_(*table.device), stream_(open_stream(device_)) {
     add_kernels(own_kernels(table, stream_));
-    for (Kernel& kernel : kernels_to_borrow(table))
+    for (Kernel& kernel : kernels_to_borrow(table)) {
       add_kernels({through_the_host(std::move(kernel))});
+    }
   }
   std::map<std::string, std::string> describe() const override { return description_of(table_); }
 

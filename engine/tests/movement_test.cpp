@@ -37,8 +37,9 @@ class Movements : public testing::Test {
     const auto add = [&](const char* name, double x) { fields[name].push_back(float(x)); };
     for (int64_t i = 0; i < size; ++i) {
       const double light = random.uniform();
-      for (int pixel = 0; pixel < 48; ++pixel)
-        add("input", int(pixel / 16) + light + random.uniform());
+      for (int pixel = 0; pixel < 48; ++pixel) {
+        add("input", std::floor(pixel / 16.0) + light + random.uniform());
+      }
       const std::array numbers{random.normal(),
                                random.normal(),
                                -std::log(random.uniform()) - 1,
@@ -46,8 +47,9 @@ class Movements : public testing::Test {
                                double(random.below(20) == 0),
                                7.0};
       for (const double number : numbers) add("numbers", number);
-      for (int word = 0; word < 5; ++word)
+      for (int word = 0; word < 5; ++word) {
         add("words", std::floor(std::pow(31, random.uniform())) - 1);
+      }
       const auto category = double(random.below(4));
       add("category", category);
       add("labels", 2 * numbers[0] - numbers[1] + category > 1.5);

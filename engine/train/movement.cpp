@@ -207,8 +207,9 @@ std::vector<Movement> token_movement(const FieldProfile& saved, const Network& n
     const double size =
         surprise({then[i], double(saved.examples)}, {now[i], double(examples.size())});
     if (size <= worst) continue;
-    if (std::abs(effect(then[i], now[i])) < (is_text ? least_effect_in_text : least_effect))
+    if (std::abs(effect(then[i], now[i])) < (is_text ? least_effect_in_text : least_effect)) {
       continue;
+    }
     worst = size;
     token = i;
   }
@@ -235,8 +236,9 @@ bool lost_its_meaning(const FieldProfile& saved, const Network& network, const S
   };
   const int64_t width = element_count(network.fields[field].shape);
   double then = 0;
-  for (int64_t i = 0; i < table.count(); ++i)
+  for (int64_t i = 0; i < table.count(); ++i) {
     then += table[i] * lift(i / network.classes, i % network.classes);
+  }
   // The table fits its own examples better than any others, by up to one sighting of each token.
   const auto seen =
       std::ranges::count_if(saved.tokens.values, [](double share) { return share > 0; });
@@ -434,8 +436,9 @@ std::vector<Movement> explain_fall(const Checkpoint& checkpoint, const Dataset& 
     const std::string& name = checkpoint.network.fields[i].name;
     const auto saved = checkpoint.profile.find(name);
     if (saved == checkpoint.profile.end() ||
-        !lost_its_meaning(saved->second, checkpoint.network, data.test, i))
+        !lost_its_meaning(saved->second, checkpoint.network, data.test, i)) {
       continue;
+    }
     found.push_back(
         {.field = name,
          .kind = MovementKind::tokens,

@@ -93,8 +93,9 @@ std::vector<NamedTensor> Predictor::read_layers() {
   }
   for (const Node& node : graph.nodes()) {
     // Without the conversions, the list is the same in every precision.
-    if (find_op(node.call.op).downcasts || graph[node.outputs[0]].role != Role::activation)
+    if (find_op(node.call.op).downcasts || graph[node.outputs[0]].role != Role::activation) {
       continue;
+    }
     outputs.push_back({graph[node.outputs[0]].name, executor_.read(node.outputs[0])});
   }
   return outputs;

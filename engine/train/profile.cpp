@@ -78,8 +78,9 @@ std::vector<int64_t> profiled_examples(const Split& split) {
   std::vector<int64_t> examples = in_order(split.size());
   if (split.size() <= most) return examples;
   Random random(0, stream_named("profile"));
-  for (int64_t i = 0; i < most; ++i)
+  for (int64_t i = 0; i < most; ++i) {
     std::swap(examples[i], examples[i + random.below(split.size() - i)]);
+  }
   examples.resize(most);
   std::ranges::sort(examples);
   return examples;

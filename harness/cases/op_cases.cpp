@@ -93,8 +93,9 @@ Stress stress_of(const Setting& file, const Setting& table, bool pinned) {
   stress.reuse = table.flag_or("reuse", stress.reuse);
   if (const Setting* threads = table.find("threads")) {
     stress.threads.clear();
-    for (const Setting& count : threads->items())
+    for (const Setting& count : threads->items()) {
       stress.threads.push_back(int(count.integer(1, 256)));
+    }
   }
   stress.second_caller = std::chrono::milliseconds(
       table.integer_or("second_caller_ms", stress.second_caller.count(), 0));

@@ -186,8 +186,9 @@ class Checker {
         result.op = whole_network;
         // Borrowed kernels vouch for nothing.
         const Target& loader = *std::ranges::find(targets_, result.backend, &Target::name);
-        if (result.judgement.status == Status::pass && idle(loader))
+        if (result.judgement.status == Status::pass && idle(loader)) {
           result.judgement = not_reached();
+        }
         results_.push_back(std::move(result));
       }
       return;

@@ -107,8 +107,9 @@ void add_idle_plugin_kernels(const Catalog& catalog, const Selection& selection,
     }
     Item item("kernel", fmt::format("{} ({})", kernel->path, kernel->op));
     if (selected == 0 || selected < all || !selection.kernel.empty()) {
-      if (selection.shard.count == 1)
+      if (selection.shard.count == 1) {
         report.unchecked.push_back(item.waive("no selected case reaches it"));
+      }
     } else if (!demands_every_kernel(catalog, selection)) {
       add_idle(item,
                {"it declined every case of its op, or met only NaN",

@@ -52,8 +52,9 @@ std::vector<CheckJob> share_of(const std::vector<CheckJob>& jobs, const Shard& s
   for (const size_t i : order) {
     auto least = std::ranges::min_element(loads);
     const std::string op = jobs[i].op_name();
-    if (undivided.contains(op))
+    if (undivided.contains(op)) {
       least = loads.begin() + shard_of.try_emplace(op, least - loads.begin()).first->second;
+    }
     *least += costs[i];
     if (least - loads.begin() + 1 == shard.index) own.push_back(i);
   }

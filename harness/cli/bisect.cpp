@@ -24,8 +24,9 @@ void print_hunt(const hunt::Result& result, const Checklist& list, Console& cons
   const bisect::Findings& findings = report.findings;
   for (size_t i = 0; i < findings.culprits.size(); ++i) {
     auto [title, details] = describe(findings.culprits[i], report);
-    if (!result.locations.empty())
+    if (!result.locations.empty()) {
       std::ranges::copy(result.locations[i].details, std::back_inserter(details));
+    }
     console.verdict("FOUND", title, details);
   }
   if (findings.verdict == bisect::Verdict::no_regression) {
@@ -38,8 +39,9 @@ void print_hunt(const hunt::Result& result, const Checklist& list, Console& cons
         findings.culprits.empty() ? "inconclusive: " : "there may be a further culprit: ";
     console.verdict("OPEN", lead + reason, details);
   }
-  for (const bisect::Mended& mended : findings.mended)
+  for (const bisect::Mended& mended : findings.mended) {
     console.verdict("NOTE", describe(mended, report));
+  }
   for (const std::string& warning : report.warnings) console.verdict("WARN", warning);
   if (findings.gap.pairs > 0) console.line("good to bad: {}", describe(findings.gap, report));
   console.line("suspects: {}, runs: {}, builds: {}, untestable: {}", report.range.suspects(),

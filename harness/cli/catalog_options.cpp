@@ -67,8 +67,9 @@ std::vector<std::string> CatalogOptions::arguments() const {
   std::vector<std::string> words;
   if (!cases.empty()) words.insert(words.end(), {"--cases", cases});
   if (!golden.empty()) words.insert(words.end(), {"--golden", golden});
-  for (const std::string& library : plugins.libraries)
+  for (const std::string& library : plugins.libraries) {
     words.insert(words.end(), {"--plugin", library});
+  }
   return words;
 }
 

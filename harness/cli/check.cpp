@@ -136,8 +136,9 @@ struct CheckCommand {
     if (!save.empty()) save_calls(report.results, save, catalog_options.plugins, console);
     for (auto* results : {&report.results, &report.idle_kernels}) {
       for (Result& result : *results) {
-        if (console.document_is_read || result.judgement.failed())
+        if (console.document_is_read || result.judgement.failed()) {
           result.rerun = rerun(console.program, result);
+        }
       }
     }
     if (console.document_is_read) describe_shard(catalog, document);

@@ -26,8 +26,9 @@ std::vector<std::string> passing_devices(const CheckReport& report, const Result
   std::set<std::string> failing;
   for (const Result& result : report.results) {
     if (result.case_id != failure.case_id || result.backend == "ref") continue;
-    if (result.judgement.judged())
+    if (result.judgement.judged()) {
       (result.judgement.failed() ? failing : passing).insert(result.device);
+    }
   }
   std::vector<std::string> devices;
   std::ranges::set_difference(passing, failing, std::back_inserter(devices));

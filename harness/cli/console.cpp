@@ -16,8 +16,9 @@ std::string inert(std::string line) {
     if (std::string_view(line).substr(start).starts_with(mark)) line.insert(start, "| ");
   }
   for (const std::string_view mark : {"##[", "##vso["}) {
-    for (size_t at = 0; (at = line.find(mark)) != std::string::npos;)
+    for (size_t at = 0; (at = line.find(mark)) != std::string::npos;) {
       line.replace(at + 1, 1, "\\x23");
+    }
   }
   return line;
 }

@@ -69,8 +69,9 @@ class ParserOptions final : public Options {
     // An option takes one value each time, or it would swallow the filters that follow it.
     CLI::Option* option = app_.add_option(name, values, help);
     option->allow_extra_args(!name.starts_with('-'));
-    if (name.starts_with('-'))
+    if (name.starts_with('-')) {
       option->each([=](const std::string& given) { require_value(name, given); });
+    }
     if (name == "FILE") protect(option);
   }
 

@@ -76,7 +76,7 @@ struct SelftestCommand {
     }
     console.line("  {:<14}{:>6}{:>10}{:>9}{:>6}{:>6}", "failed by", "of", "Lockstep", "PyTorch",
                  "ONNX", "ggml");
-    for (const auto& [kind, score] : scores.kinds) score.print(console, kind);
+    for (const auto& [kind, line] : scores.kinds) line.print(console, kind);
     scores.faults.print(console, "all faults");
     scores.correct.print(console, "correct");
   }

@@ -123,8 +123,9 @@ OracleRuns run_oracle(const std::function<std::vector<Snapshot>(Backend&)>& run,
     ReferenceBackend backend(
         [&](Expected& output, DType stored) { add_noise(output, stored, tf32, random); });
     return [&, noisy = run(backend)] {
-      for (size_t p = 0; p < noisy.size(); ++p)
+      for (size_t p = 0; p < noisy.size(); ++p) {
         add_deviations(spreads[p], oracle.clean[p], noisy[p]);
+      }
     };
   });
   oracle.envelopes.resize(spreads.size());

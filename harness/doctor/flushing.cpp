@@ -120,8 +120,9 @@ Problem flushing_problem(pid_t pid, const std::map<pid_t, uint32_t>& threads) {
 Examination examine_flushing(pid_t pid) {
   std::map<pid_t, uint32_t> flushing;
   for (const Task& thread : threads_of(pid)) {
-    if (pid != getpid() || thread.id == gettid())
+    if (pid != getpid() || thread.id == gettid()) {
       flushing[thread.id] = flush_results | flush_operands;
+    }
   }
   // A library may set them only while it computes, so a thread counts if it never clears them.
   std::map<std::string, std::vector<std::string>> unread;

@@ -36,8 +36,9 @@ void Evaluation::judge(const std::string& data_path, Checklist& list) {
   const bool finite = test.first_not_finite.empty();
   const bool fell = accuracy_fell(checkpoint, test);
   moved = movements(checkpoint, *data);
-  if (moved.empty() && fell && finite && !replay.failed())
+  if (moved.empty() && fell && finite && !replay.failed()) {
     moved = explain_fall(checkpoint, *data, predictor);
+  }
 
   std::vector<std::string> lines{"the inputs are unlike those that the model was trained on"};
   for (const Movement& movement : moved) lines.push_back("inputs-differ: " + movement.text);
@@ -50,8 +51,9 @@ void Evaluation::judge(const std::string& data_path, Checklist& list) {
   } else if (fell) {
     lines = {fmt::format("the accuracy fell from {:.4f} to {:.4f}, which is beyond sampling error",
                          checkpoint.accuracy, test.accuracy)};
-    if (first.empty())
+    if (first.empty()) {
       lines.emplace_back("try: compare the labels, and the order and encoding of the inputs");
+    }
     blame(accuracy, "accuracy", "accuracy-fell", lines);
   } else if (accuracy_in_doubt(checkpoint, test)) {
     accuracy.cannot_judge(

@@ -19,8 +19,9 @@ void Training::run(Item& item, Json& document) const {
                    {"epochs", Json::array()}});
   // A name that still finds the data from another folder. Nothing will find a pipe's again.
   std::string place = data_path;
-  if (!place.empty())
+  if (!place.empty()) {
     place = is_stream(place) ? "a pipe" : std::filesystem::weakly_canonical(place);
+  }
   // Each skipped step halves the loss's scale, so it settles within a few.
   constexpr int64_t most_skipped = 16;
   int64_t skipped = 0;  // in the epochs since the last one that learnt something

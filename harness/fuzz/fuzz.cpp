@@ -125,8 +125,9 @@ class Fuzzer {
   bool finished() const {
     if (plan_.seconds && seconds_since(start_) >= *plan_.seconds) return true;
     if (plan_.calls &&
-        issued_ * plan_.selection.shard.count + plan_.selection.shard.index > *plan_.calls)
+        issued_ * plan_.selection.shard.count + plan_.selection.shard.index > *plan_.calls) {
       return true;
+    }
     // No kernel is left, or none accepts anything.
     return idle_draws_ >= idle_draws_per_op * std::ssize(ops_);
   }

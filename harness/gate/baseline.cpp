@@ -111,8 +111,9 @@ Record read_record(const std::filesystem::path& file) {
   // Read once and as text: it may be a pipe, and Google Benchmark's reports are not strict JSON.
   const std::string text = read_file(file);
   const Stored json = Stored::parse(text, nullptr, false);
-  if (!json.contains("format") || json["format"] != format_name)
+  if (!json.contains("format") || json["format"] != format_name) {
     return parse_benchmarks(text, file);
+  }
   Record record =
       reading_json(file, "this baseline is damaged", [&] { return parse_baseline(json, file); });
   std::string& data = record.scope.data;

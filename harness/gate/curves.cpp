@@ -108,7 +108,7 @@ Comparisons judge_curves(const std::string& name, const Training& base, const Tr
   const Badness before(base);
   const Badness after(head);
   const auto judge = [&](Values Badness::* measure, double minimum) {
-    const Comparison whole = judge_mean(before.*measure, after.*measure, minimum, alarm);
+    Comparison whole = judge_mean(before.*measure, after.*measure, minimum, alarm);
     if (whole.state != State::not_judged || more || draws_alike(before, after)) return whole;
     // On other random numbers, one stray seed is as likely on either side.
     Comparison rest =
@@ -181,10 +181,10 @@ int seeds_on_offer(const Side& base, const std::string& name, const Settings& se
 
 }  // namespace
 
-int diverged(const Training& training) {
-  return int(std::ranges::count_if(training.curves, [&](const Curve& curve) {
+int64_t diverged(const Training& training) {
+  return std::ranges::count_if(training.curves, [&](const Curve& curve) {
     return std::ssize(curve.loss) < training.epochs;
-  }));
+  });
 }
 
 void add_curves(Side& side, const std::string& name, int seeds, const Settings& settings) {
@@ -203,7 +203,7 @@ Comparison judge_new_training(const Side& head, const std::string& name, Trainin
   } catch (const RunFailure& failure) {
     return {"accuracy", name, State::failed, "a new network does not train", {failure.what()}};
   }
-  const int lost = diverged(side.record.trainings.at(name));
+  const int64_t lost = diverged(side.record.trainings.at(name));
   if (lost == 0) return {"accuracy", name, State::waived, "it stays finite, and the base lacks it"};
   return {"stability", name, State::failed,
           fmt::format("a new network stops being finite for {} of {} seeds", lost, settings.seeds)};

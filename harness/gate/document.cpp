@@ -110,8 +110,9 @@ void write_report(const Report& report, Json& document) {
 
 Report read_report(const Json& document) {
   Report report{record_of(document.at("base")), record_of(document.at("head"))};
-  for (const Json& each : document.at("comparisons"))
+  for (const Json& each : document.at("comparisons")) {
     report.comparisons.push_back(comparison_of(each));
+  }
   for (const Json& item : document.value("waived", Json::array())) {
     std::string kind = item.at("kind");
     report.comparisons.push_back({kind.erase(0, item_prefix.size()), item.at("name"), State::waived,

@@ -227,8 +227,9 @@ Comparisons measure(Side& head, const Settings& settings) {
   prepare(head, settings);
   Record& record = head.record;
   if (Comparisons failures = failed_checks(record.checks); !failures.empty()) return failures;
-  for (const auto& entry : record.trainings)
+  for (const auto& entry : record.trainings) {
     add_curves(head, entry.first, settings.seeds, settings);
+  }
   for (const auto& entry : record.timings) fit_run_length(head, entry.first, settings);
   // In rounds, so that each benchmark's times span the machine's fast and slow spells.
   for (int round = 0; round < enough_runs; ++round) {

@@ -34,8 +34,9 @@ Scope complete_scope(const Settings& settings, const Scope& stored, bool only_ti
   fill(scope.sections, all_sections);
   require(!only_times || scope.sections == Names{"speed"}, "--bench and --current give only times");
   fill(scope.backends, stored.backends);
-  if (scope.backends.empty() && !only_times && !settings.plugged)
+  if (scope.backends.empty() && !only_times && !settings.plugged) {
     scope.backends = timed_backend_names();
+  }
   fill(scope.suite, stored.suite);
   fill(scope.suite, "quick");
   if (!scope.data.empty()) scope.data = fs::absolute(scope.data);

@@ -26,7 +26,7 @@ std::string some_of(const std::vector<std::string>& names);
 /// Trains with further seeds until there are `seeds` curves.
 void add_curves(Side& side, const std::string& name, int seeds, const Settings& settings);
 /// How many of the seeds stopped being finite.
-int diverged(const Training& training);
+int64_t diverged(const Training& training);
 Comparisons compare_curves(Side& base, Side& head, const std::string& name,
                            const Settings& settings, double alarm);
 /// A network that only the head has cannot learn worse, but it can fail to train.

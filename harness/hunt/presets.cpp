@@ -81,8 +81,9 @@ void Preset::complete(bisect::Request& request) {
 }
 
 gate::Location Preset::locate(const bisect::Report& report, int culprit) const {
-  if (runs_elsewhere)
+  if (runs_elsewhere) {
     return {.details = {"to name the layer, bisect this commit on a node, without --launcher"}};
+  }
   const gate::Program good = program_in(report.checkout(report.range.good));
   const gate::Program parent =
       program_in(report.checkout(report.range.history.parents(culprit)[0]));

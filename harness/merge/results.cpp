@@ -26,8 +26,9 @@ std::vector<Result> lasting_gaps(const std::vector<CheckReport>& shards) {
   const bool whole = std::ranges::all_of(shards, [](const auto& s) { return s.errors.empty(); });
   std::vector<Result> gaps;
   const auto consider = [&](const Result& gap) {
-    if (!is_gap(gap) || std::ranges::any_of(gaps, [&](auto& g) { return same_gap(g, gap); }))
+    if (!is_gap(gap) || std::ranges::any_of(gaps, [&](auto& g) { return same_gap(g, gap); })) {
       return;
+    }
     if (std::ranges::none_of(shards, [&](auto& s) { return fills(s, gap); })) gaps.push_back(gap);
   };
   for (const CheckReport& shard : shards) {

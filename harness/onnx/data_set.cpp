@@ -249,8 +249,9 @@ DataSet read_inputs(const Model& model, const fs::path& dump, Checklist& list) {
                tensor->file);
   }
   require_inputs(model, data.inputs, dump, names_of(tensors));
-  for (const std::string& name : unused)
+  for (const std::string& name : unused) {
     list.add("tensor", name).waive("not an input of the model");
+  }
   return data;
 }
 

@@ -117,12 +117,14 @@ const NodeResult* BackendRun::first_lost(const Model& model, const Values& trace
   const NodeResult* first = nullptr;
   for (size_t i = nodes.size(); i-- > 0;) {
     const Node& node = *nodes[i].node;
-    if (node.fixed || (nodes[i].lost_numbers && std::ranges::none_of(node.outputs, is_needed)))
+    if (node.fixed || (nodes[i].lost_numbers && std::ranges::none_of(node.outputs, is_needed))) {
       continue;
+    }
     if (nodes[i].lost_numbers) first = &nodes[i];
     // A selection that gives no NaN has left it out. An ArgMax turns it into numbers that agree.
-    if (selections.contains(node.op) && count_nans(look_up(model, trace, node.outputs[0])) == 0)
+    if (selections.contains(node.op) && count_nans(look_up(model, trace, node.outputs[0])) == 0) {
       continue;
+    }
     needed.insert(node.inputs.begin(), node.inputs.end());
   }
   return first;

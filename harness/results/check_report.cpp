@@ -51,8 +51,9 @@ Comparison mismatch_in(const Json& entry) {
                       .expected = number_in(worst.at("expected")),
                       .actual = number_in(worst.at("actual"))};
   for (uint8_t cause = 0; Cause(cause) != Cause::unknown; ++cause) {
-    if (entry.value("cause", "") == to_string(Cause(cause)))
+    if (entry.value("cause", "") == to_string(Cause(cause))) {
       mismatch.diagnosis.cause = Cause(cause);
+    }
   }
   if (!entry.contains("map")) return mismatch;
   ErrorMap& map = mismatch.diagnosis.map;
@@ -169,8 +170,9 @@ void list_items(const CheckReport& report, Checklist& list) {
 
 void write_report(const CheckReport& report, Json& document) {
   for (const Item& item : report.idle) document["shard"]["idle"].push_back(to_entry(item));
-  if (!report.idle_kernels.empty())
+  if (!report.idle_kernels.empty()) {
     document["shard"]["idle_rows"] = entries_of(report.idle_kernels);
+  }
   if (const auto& totals = report.fuzzed) {
     document.update({{"seed", totals->seed},
                      {"calls", totals->calls},

@@ -70,8 +70,9 @@ void Judgement::add(const std::string& tensor_name, const Expected& expected, co
   Tensor rest = actual;
   bool mended = false;
   for (int64_t i = 0; i < rest.count(); ++i) {
-    if (!same_class(found.expected, expected[i].value) || !same_class(found.actual, rest[i]))
+    if (!same_class(found.expected, expected[i].value) || !same_class(found.actual, rest[i])) {
       continue;
+    }
     rest[i] = expected[i].value;
     mended = true;
   }

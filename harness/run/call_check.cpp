@@ -135,8 +135,9 @@ class CallCheck {
     const std::string when = fmt::format(" on {} thread{}", threads, threads == 1 ? "" : "s");
     const Stored outputs = runner->run_on(inputs_, Garbage::nan, judgement_);
     judge_if_new(outputs, when);
-    if (threads > 1)
+    if (threads > 1) {
       judge_repeat(outputs, runner->run_on(inputs_, Garbage::large, judgement_), when);
+    }
   }
 
   /// Another thread runs its own plan on other values. On a busy machine the two seldom meet, so

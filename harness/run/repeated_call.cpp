@@ -123,8 +123,9 @@ bool copies_are_independent(const Trial& trial) {
       const Approx& original = alone[i % alone.count()];
       if (i < alone.count() && !same_number(unequal[port][i].value, original.value)) return false;
       // A scale may be estimated from a sample, which moves with the size.
-      if (!same_number(copy.value, original.value) || copy.variance > 1.5 * original.variance)
+      if (!same_number(copy.value, original.value) || copy.variance > 1.5 * original.variance) {
         return false;
+      }
     }
   }
   return true;
@@ -136,8 +137,9 @@ void check_repeated(Backend& backend, const Kernel& kernel, const Trial& trial,
   const Prepared prepared = backend.prepare(kernel, call);
   if (const auto* declined = std::get_if<Declined>(&prepared)) {
     // A case beyond 32 bits is there for its size alone. Any other has been judged as it is.
-    if (trial.stress.repeat_beyond > INT32_MAX && !judgement.failed())
+    if (trial.stress.repeat_beyond > INT32_MAX && !judgement.failed()) {
       judgement = {Status::declined, 0, {declined->reason}};
+    }
     return;
   }
   const Plan& plan = std::get<Plan>(prepared);

@@ -16,8 +16,9 @@ class Described final : public HostBackend {
       survey.get(facts_[key]);
     }
     std::vector<Kernel> kernels(survey.take<size_t>());
-    for (Kernel& kernel : kernels)
+    for (Kernel& kernel : kernels) {
       survey.get(kernel.op, kernel.path, kernel.numerics, kernel.types);
+    }
     add_kernels(kernels);
   }
 

@@ -48,8 +48,9 @@ std::vector<Result> check_apart(const PlantedKernel& planted,
                    "--backend", planted.name, "--suite", "quick", "--stall", "1", "--json",
                    folder / "result.json"}};
   process.arguments.insert(process.arguments.end(), flags.begin(), flags.end());
-  for (const std::string& op : planted.ops)
+  for (const std::string& op : planted.ops) {
     process.arguments.insert(process.arguments.end(), {"--op", op});
+  }
   process.time_limit = 120;
   const File output = File::in_memory();
   // If the check went down with the kernel, it has caught nothing.
@@ -253,8 +254,9 @@ void examine(std::vector<PlantedKernel>& planted_kernels, const Catalog& catalog
       continue;
     }
     steps.emplace_back(planted.name, [&] {
-      for (const Result& result : check_apart(planted, flags))
+      for (const Result& result : check_apart(planted, flags)) {
         record(planted, result, Suite::quick);
+      }
     });
   }
   for (const std::string& op : ops) {

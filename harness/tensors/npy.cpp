@@ -177,8 +177,9 @@ void add_npy(Dump& dump, const std::string& name, const OpenBytes& open, int64_t
     const std::string bytes = source->read_string(data_start, size - data_start);
     return add(dump, strings(name, text_of(bytes, code, descr[0] == '>')));
   }
-  if (code.find_first_of("Mm") == 0)
+  if (code.find_first_of("Mm") == 0) {
     return add(dump, without_numbers(name, "a date or a duration"));
+  }
 
   DumpTensor tensor{.name = name,
                     .type = type_of(code, descr),

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "engine/base/text.hpp"
+#include "harness/tensors/formats.hpp"
 
 namespace lockstep::formats {
 namespace {

@@ -22,7 +22,7 @@ Outcome lockstep(const std::vector<std::string>& arguments);
 inline Outcome lockstep_line(const std::string& line) { return lockstep(split(line, " ")); }
 
 /// Matches an outcome with this exit code, and with the text in either stream.
-MATCHER_P2(Ends, exit, text, "") {
+MATCHER_P2(exits, exit, text, "") {
   *result_listener << "it exited with " << arg.exit << ":\n" << arg.out << arg.err;
   return arg.exit == exit && (arg.out + arg.err).find(text) != std::string::npos;
 }

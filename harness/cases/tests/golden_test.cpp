@@ -128,7 +128,7 @@ TEST_F(Goldens, Missing) {
 TEST_F(Goldens, OneWhoseCaseFileIsGoneIsNamed) {
   EXPECT_EQ(check().err, "");
   fs::remove(scratch / "cases/net.toml");
-  EXPECT_THAT(check(), Ends(3, net_golden + ": its case file is gone"));
+  EXPECT_THAT(check(), exits(3, net_golden + ": its case file is gone"));
   scratch.write("cases/coverage.toml", "complete = true");
   EXPECT_EQ(check().exit, 2);
 }

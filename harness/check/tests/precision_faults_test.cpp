@@ -117,7 +117,7 @@ TEST_F(KnownDeviations, ExcuseOnlyTheFailureThatIsDescribed) {
   EXPECT_EQ(check("got = nan\noutput = 'x'", off_by(NAN)).exit, 1);
   EXPECT_EQ(check("absolute = 2e-5", off_by(1e-5F)).exit, 0);
   EXPECT_EQ(check("absolute = 2e-5", off_by(4e-5F)).exit, 1);
-  EXPECT_THAT(check("got = nan", off_by(NAN, 5)), Ends(1, "not known: y: 1 of 9"));
+  EXPECT_THAT(check("got = nan", off_by(NAN, 5)), exits(1, "not known: y: 1 of 9"));
 }
 
 TEST_F(KnownDeviations, ExcuseOneOutputEach) {

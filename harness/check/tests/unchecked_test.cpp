@@ -37,9 +37,9 @@ TEST_F(Unchecked, ABackendAFilterAnOpOrATypeThatGotNoCheck) {
            {"check xor.batch32/free tf32/free --op network --suite full --backend cpu --backend "
             "ref",
             "filter tf32/free"}}) {
-    EXPECT_THAT(lockstep_line(line), Ends(3, "OPEN  " + item)) << line;
+    EXPECT_THAT(lockstep_line(line), exits(3, "OPEN  " + item)) << line;
   }
-  EXPECT_THAT(lockstep_line("check relu/small --op relu"), Ends(0, "waived: backend"));
+  EXPECT_THAT(lockstep_line("check relu/small --op relu"), exits(0, "waived: backend"));
 }
 
 TEST_F(Unchecked, APluginsKernelThatDeclinesEveryCaseOfItsOp) {
@@ -62,19 +62,19 @@ TEST_F(Unchecked, APluginsKernelThatDeclinesEveryCaseOfItsOp) {
                                      .kernel_count = 2};
   add_plugin(table);
   write_case("abs", "golden = false");
-  EXPECT_THAT(own("check --backend two"), Ends(3, "kernel two/picky (abs): it declined every"));
-  EXPECT_THAT(own("fuzz abs --calls 3 --backend two"), Ends(3, "kernel two/picky"));
-  EXPECT_THAT(own("check --backend two --dtype f32 --suite full"), Ends(3, "kernel two/picky"));
-  EXPECT_THAT(own("fuzz --calls 100 --backend two"), Ends(3, "kernel two/picky"));
+  EXPECT_THAT(own("check --backend two"), exits(3, "kernel two/picky (abs): it declined every"));
+  EXPECT_THAT(own("fuzz abs --calls 3 --backend two"), exits(3, "kernel two/picky"));
+  EXPECT_THAT(own("check --backend two --dtype f32 --suite full"), exits(3, "kernel two/picky"));
+  EXPECT_THAT(own("fuzz --calls 100 --backend two"), exits(3, "kernel two/picky"));
   EXPECT_EQ(own("check --backend two --kernel two/plain").exit, 0);
-  EXPECT_THAT(lockstep_line("check abs/small --op abs --backend two"), Ends(0, "waived: kernel"));
+  EXPECT_THAT(lockstep_line("check abs/small --op abs --backend two"), exits(0, "waived: kernel"));
 }
 
 TEST_F(Unchecked, ACaseWhoseOutputsAreAllNaN) {
   scratch.write("cases/a.toml",
                 "op = 'exp'\n[[case]]\nname = 'a'\ninputs.x = { shape = [9], values = [nan] }");
   ASSERT_EQ(own("golden update").exit, 0);
-  EXPECT_THAT(own("check --backend cpu"), Ends(3, "backend cpu"));
+  EXPECT_THAT(own("check --backend cpu"), exits(3, "backend cpu"));
 }
 
 TEST_F(Unchecked, AGoldenWhoseCaseFileIsGone) {
@@ -83,7 +83,7 @@ TEST_F(Unchecked, AGoldenWhoseCaseFileIsGone) {
   ASSERT_EQ(own("golden update").exit, 0);
   std::filesystem::rename(scratch / "cases/exp.toml", scratch / "cases/exp.toml.txt");
   for (const std::string command : {"check --backend cpu", "golden verify"}) {
-    EXPECT_THAT(own(command), Ends(3, "exp.h5: its case file is gone"));
+    EXPECT_THAT(own(command), exits(3, "exp.h5: its case file is gone"));
     EXPECT_EQ(own(command + " abs/a").exit, 0);
   }
 }
@@ -93,7 +93,7 @@ TEST_F(Unchecked, TheKernelThatACallWasSavedFor) {
   const std::string replay =
       "replay " +
       save_call(scratch.path(), {call, {{call.inputs[0], {1}}}, false, "a", "gone/k"}).string();
-  EXPECT_THAT(lockstep_line(replay), Ends(3, "kernel gone/k"));
+  EXPECT_THAT(lockstep_line(replay), exits(3, "kernel gone/k"));
   EXPECT_EQ(lockstep_line(replay + " --backend cpu").exit, 0);
 }
 
@@ -124,7 +124,7 @@ TEST_F(Unchecked, AKnownDeviationHidesNoStressCheckAndNoShardEscapesItsEnd) {
     correct.run(a);
     a.out(0)[0] += thread_count() == 8 ? 9.0F : 0.5F;
   });
-  EXPECT_THAT(own("check --backend planted --threads 2"), Ends(1, "not known: y on 8 threads"));
+  EXPECT_THAT(own("check --backend planted --threads 2"), exits(1, "not known: y on 8 threads"));
   plant("abs", [](const Call& call, const Arguments& a, const Plan& correct) {
     correct.run(a);
     if (call.inputs[0].count() == 2) a.out(0)[0] += 0.5F;

@@ -83,7 +83,8 @@ TEST(Usage, NoOutputReplacesAFileOfAnotherKindOrLeavesAnEarlierPass) {
                                                                      {"report a --json", result},
                                                                      {"merge a --json", result}}) {
     const std::string before = read_file(file);
-    EXPECT_THAT(lockstep_line(line + " " + file), Ends(2, "so it is not overwritten")) << line;
+    EXPECT_THAT(lockstep_line(join({line, file}, " ")), exits(2, "so it is not overwritten"))
+        << line;
     EXPECT_EQ(read_file(file), before) << line;
   }
   EXPECT_EQ(lockstep_line(check + " --json " + result + " --junit /dev/full").exit, 2);
@@ -97,7 +98,7 @@ TEST(Usage, NoOutputReplacesAFileOfAnotherKindOrLeavesAnEarlierPass) {
 TEST(Usage, AnInternalErrorIsNoRegression) {
   plant("relu", [](auto&&...) { throw std::out_of_range("map::at"); });
   EXPECT_THAT(lockstep_line("check relu/small --op relu --backend planted"),
-              Ends(2, "internal error"));
+              exits(2, "internal error"));
 }
 
 TEST(Usage, AMistypedNameSuggestsTheNearest) {

@@ -513,8 +513,9 @@ TEST(Bench, VerifiesByTheToleranceOfCheck) {
   const auto cpu = open_backend("cpu");
   const Call call = parse_call("matmul(f32[8,2000], f32[2000,8])");
   Inputs inputs;
-  for (const TensorType& type : call.inputs)
+  for (const TensorType& type : call.inputs) {
     std::ranges::fill(inputs.emplace_back(type).values, double(0.1F));
+  }
   const Kernel& kernel = *std::ranges::find(cpu->kernels(), "matmul", &Kernel::op);
   KernelCall timed(*cpu, kernel, call, inputs, std::get<Plan>(cpu->prepare(kernel, call)));
   EXPECT_LT(timed.verify().used, check_call(*cpu, kernel, make_trial(call, inputs)).used);

@@ -110,7 +110,7 @@ TEST_F(Merge, WhatNoShardJudgedIsNotJudged) {
 TEST_F(Merge, AFailingMergeIsReplacedOnlyByAMergeOfItsFiles) {
   const std::string failed = saved(relu + Words{"--require", "unplugged"});
   const std::string all = saved({"merge", failed});
-  EXPECT_THAT(lockstep({"merge", "--json", all, saved(relu)}), Ends(2, "not overwritten"));
+  EXPECT_THAT(lockstep({"merge", "--json", all, saved(relu)}), exits(2, "not overwritten"));
   EXPECT_EQ(lockstep({"merge", "--json", all, failed}).exit, 1);
 }
 

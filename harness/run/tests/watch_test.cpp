@@ -55,8 +55,9 @@ TEST_F(Watch, WaitingSpinningAndPollingAreHangs) {
 }
 
 TEST_F(Watch, SlowIsNotStuck) {
-  for (const char* work : {"compute", "count", "doze", "share", "collect"})
+  for (const char* work : {"compute", "count", "doze", "share", "collect"}) {
     watch({patient, work}, 0);
+  }
   for (const std::string sign : {"echo .", "echo . >>log"}) {
     watch({"sh", "-c", "for i in 1 2 3 4 5 6 7 8; do sleep 0.2; " + sign + "; done"}, 0,
           {"--stall", "1"});
