@@ -12,9 +12,9 @@
 namespace lockstep::cli {
 namespace {
 
-class Session {
+class CommandRun {
  public:
-  Session(Invocation invocation, Console& console)
+  CommandRun(Invocation invocation, Console& console)
       : invocation_(std::move(invocation)),
         console_(console),
         document_(new_document(invocation_.command)) {}
@@ -113,7 +113,7 @@ Verdict run(const std::vector<std::string>& arguments, Console& console) {
   std::optional<Invocation> invocation = parse(arguments, console);
   if (!invocation) return Verdict::pass;
   protect_inputs(invocation->inputs);
-  const Verdict verdict = Session(std::move(*invocation), console).run();
+  const Verdict verdict = CommandRun(std::move(*invocation), console).run();
   protect_inputs({});
   return verdict;
 }
