@@ -31,9 +31,7 @@ std::vector<Pin> pins_of(const CaseFile& file, const std::vector<std::string>& f
                     [&test](const Group& entry) { return pinned_trial(test, entry).reference; }});
   }
   for (const NetworkCase& test : file.networks) {
-    // An id that `check` printed ends in the way of checking, and selects the golden all the same.
-    const auto extends_id = [&](const std::string& f) { return f.starts_with(test.id + "/"); };
-    if (!matches(test.id, filters) && std::ranges::none_of(filters, extends_id)) continue;
+    if (!selects_golden(test.id, filters)) continue;
     pins.push_back({test.id, [&test] { return signature_of(test); },
                     [&test] { return record(test); },
                     [&test](const Group& entry) { return judge_reference(test, entry); }});
@@ -73,6 +71,11 @@ std::optional<GoldenFinding> why_outdated(const Pin& pin, const GoldenFile& gold
 }
 
 }  // namespace
+
+bool selects_golden(const std::string& id, const std::vector<std::string>& filters) {
+  const auto extends_id = [&](const std::string& filter) { return filter.starts_with(id + "/"); };
+  return matches(id, filters) || std::ranges::any_of(filters, extends_id);
+}
 
 std::vector<std::string> golden_ids(const Catalog& catalog,
                                     const std::vector<std::string>& filters) {

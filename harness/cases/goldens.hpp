@@ -32,6 +32,9 @@ struct GoldenReport {
   std::vector<GoldenFinding> findings;
 };
 
+/// An id that `check` printed ends in the mode of checking, and selects the golden all the same.
+bool selects_golden(const std::string& id, const std::vector<std::string>& filters);
+
 /// The selected cases that have a golden.
 std::vector<std::string> golden_ids(const Catalog& catalog,
                                     const std::vector<std::string>& filters);

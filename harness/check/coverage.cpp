@@ -89,6 +89,7 @@ bool demands_every_kernel(const Catalog& catalog, const Selection& selection) {
 /// A flag that leaves out some of an op's cases may leave out all that a kernel takes.
 void add_idle_plugin_kernels(const Catalog& catalog, const Selection& selection,
                              const std::vector<Target>& targets, CheckReport& report) {
+  if (std::ranges::none_of(targets, is_plugin, &Target::name)) return;
   std::map<std::pair<std::string, DType>, std::pair<int64_t, int64_t>> selected_of_all;
   for (const CaseFile& file : catalog.files) {
     for (const OpCase& test : file.ops) {
@@ -211,9 +212,7 @@ std::vector<Item> stray_goldens(const Catalog& catalog, const Selection& selecti
   std::vector<Item> items;
   for (const std::filesystem::path& file : catalog.orphans) {
     const auto selected = [&](const std::string& id) {
-      const auto extends_id = [&](const std::string& f) { return f.starts_with(id + "/"); };
-      return (matches(id, selection.filters) ||
-              std::ranges::any_of(selection.filters, extends_id)) &&
+      return selects_golden(id, selection.filters) &&
              (selection.named_ops.empty() || has(selection.named_ops, id.substr(0, id.find('/'))));
     };
     Item& item = items.emplace_back("golden", file.string());

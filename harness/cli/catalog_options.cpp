@@ -12,7 +12,7 @@ void PluginOptions::declare(Options& options) {
   options.texts("--plugin", libraries, "A library of your own kernels, to run in place of ours");
 }
 
-std::vector<std::string> PluginOptions::load() const {
+void PluginOptions::load() const {
   std::vector<std::string> names;
   for (const std::string& library : libraries) {
     const LoadedPlugin loaded = load_plugin(library);
@@ -20,7 +20,6 @@ std::vector<std::string> PluginOptions::load() const {
     names.insert(names.end(), loaded.backends.begin(), loaded.backends.end());
   }
   choose_backends(names);
-  return names;
 }
 
 PluginOptions PluginOptions::having(const std::vector<std::string>& names) const {

@@ -12,8 +12,8 @@ struct PluginOptions {
       backends;  ///< Of each, once it is loaded.
 
   void declare(Options& options);
-  /// Returns the plug-ins' backends, which then are what `backend_names` gives.
-  std::vector<std::string> load() const;
+  /// The plug-ins' backends then are what `backend_names` gives.
+  void load() const;
   /// Those that have one of these backends. One that is given but not run would spoil a rerun.
   PluginOptions having(const std::vector<std::string>& names) const;
   /// The flags as given, to repeat in a command that is printed.

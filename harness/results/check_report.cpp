@@ -195,16 +195,16 @@ CheckReport read_report(const Json& document) {
     report.idle_kernels.push_back(result_in(entry));
   }
   read_items(shard, "idle", report.idle);
-  read_items(document, "not_judged", report.unchecked);
-  read_items(document, "waived", report.unchecked);
   if (document.contains("calls")) {
     report.fuzzed = {document.at("seed"), document["calls"], document.at("ops"),
                      nlohmann::json(document.value("backends", Json::object())),
                      document.at("selection").at("ops")};
   }
-  // These follow from the results and the totals, and would be listed twice.
+  // Items that follow from the results and the totals would be listed twice.
   Checklist derived;
-  list_items({.results = report.results, .fuzzed = report.fuzzed}, derived);
+  list_items(report, derived);
+  read_items(document, "not_judged", report.unchecked);
+  read_items(document, "waived", report.unchecked);
   std::erase_if(report.unchecked, [&](const Item& item) {
     return std::ranges::any_of(derived.items(), [&](const Item& other) { return item.is(other); });
   });
