@@ -7,7 +7,7 @@ pkg_check_modules(RE2 REQUIRED IMPORTED_TARGET re2)
 
 add_library(lockstep_bisect STATIC)
 lockstep_compile(lockstep_bisect search TEPID FOLDERS stats search)
-lockstep_compile(lockstep_bisect runner COLD FOLDERS . git runner)
+lockstep_compile(lockstep_bisect runner COLD FOLDERS . git metrics runner)
 # Whoever links this brings engine/base, alone or as part of the engine.
 lockstep_require_layers(bisect engine/base)
 target_include_directories(lockstep_bisect PUBLIC ${PROJECT_SOURCE_DIR})

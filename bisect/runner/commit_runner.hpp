@@ -1,10 +1,10 @@
 #pragma once
 
 #include "bisect/bisect.hpp"
+#include "bisect/metrics/metric.hpp"
 #include "bisect/runner/builds.hpp"
 #include "bisect/runner/files_opened.hpp"
 #include "bisect/runner/journal.hpp"
-#include "bisect/runner/metric.hpp"
 
 namespace lockstep::bisect {
 

@@ -1,4 +1,4 @@
-#include "bisect/runner/metric.hpp"
+#include "bisect/metrics/metric.hpp"
 
 #include "bisect/tests/support.hpp"
 

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "bisect/stats/curve.hpp"
 #include "engine/base/process.hpp"
 
 namespace lockstep::bisect {
@@ -12,6 +13,7 @@ struct Reading {
   /// Why there is no value, or how the run failed. Empty if all went well.
   std::string problem;
   bool untestable = false;
+  Curve curve;  ///< Empty unless the metric has a value for each step.
 };
 
 struct FinishedRun {

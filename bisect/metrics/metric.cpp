@@ -1,4 +1,4 @@
-#include "bisect/runner/metric.hpp"
+#include "bisect/metrics/metric.hpp"
 
 #include <fcntl.h>
 #include <re2/re2.h>
