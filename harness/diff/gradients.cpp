@@ -1,14 +1,12 @@
 #include "harness/diff/gradients.hpp"
 
 #include <algorithm>
-#include <functional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "harness/diff/roles.hpp"
 #include "harness/tensors/other_files.hpp"
-#include "harness/tensors/tensor_reader.hpp"
 
 namespace lockstep {
 namespace {
@@ -42,31 +40,6 @@ std::string step_of(const std::string& name) {
   return formats::has_word(start, "step iter iteration epoch") ? start : "";
 }
 
-struct Channel {
-  double errors = 0;  ///< Both are sums of squares.
-  double values = 0;
-};
-
-bool is_concentrated(std::vector<Channel> channels) {
-  const auto few = std::min<int64_t>(std::ssize(channels) / 16, 32);
-  if (few == 0) return false;
-  const auto total = [&](int64_t count) {
-    Channel sum;
-    for (const Channel& each : std::span(channels).first(count)) {
-      sum = {sum.errors + each.errors, sum.values + each.values};
-    }
-    return sum;
-  };
-  // The last channel alone is how a loop's remainder goes wrong.
-  const Channel all = total(std::ssize(channels));
-  if (channels.back().errors > all.errors / 2) return false;
-  std::ranges::sort(channels, std::greater{}, &Channel::errors);
-  int64_t count = 1;
-  while (count < few && total(count).errors < 0.8 * all.errors) ++count;
-  // Any error is mostly in the channels that are most of the tensor.
-  return total(count).errors >= 0.8 * all.errors && total(count).values < all.values / 2;
-}
-
 }  // namespace
 
 std::set<const DumpTensor*> order_gradients(Matching& matching, bool all) {
@@ -96,32 +69,8 @@ std::set<const DumpTensor*> order_gradients(Matching& matching, bool all) {
   return gradients;
 }
 
-bool error_is_in_few_channels(const DumpTensor& expected, const DumpTensor& actual) {
-  constexpr int64_t most_channels = 1 << 18;
-  constexpr int64_t piece = 1 << 13;
-  // A parameter has its outputs on its first axis or its last, and an activation on its second.
-  const Shape& shape = expected.shape;
-  const Shape strides = strides_of(shape);
-  std::vector<std::vector<Channel>> errors(shape.size());
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] <= most_channels) errors[axis].resize(shape[axis]);
-  }
-  TensorReader expected_reader(expected);
-  TensorReader actual_reader(actual);
-  for (int64_t first = 0; first < expected.count(); first += piece) {
-    std::vector<double> x(std::min(piece, expected.count() - first));
-    std::vector<double> y(x.size());
-    expected_reader.read(first, x);
-    actual_reader.read(first, y);
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      for (int64_t i = 0; !errors[axis].empty() && i < std::ssize(x); ++i) {
-        Channel& channel = errors[axis][(first + i) / strides[axis] % shape[axis]];
-        channel.errors += (y[i] - x[i]) * (y[i] - x[i]);
-        channel.values += x[i] * x[i];
-      }
-    }
-  }
-  return std::ranges::any_of(errors, is_concentrated);
+bool is_vector(const DumpTensor& tensor) {
+  return !tensor.shape.empty() && std::ranges::max(tensor.shape) == tensor.count();
 }
 
 }  // namespace lockstep

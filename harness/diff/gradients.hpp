@@ -1,4 +1,4 @@
-// What is particular to gradients: their error flows from the last layer, and may jump at a kink.
+// Knows a dump's gradients, and puts them in the order in which their error flows.
 #pragma once
 
 #include <set>
@@ -11,8 +11,7 @@ namespace lockstep {
 /// be. Puts those that were saved from the first layer on in the order of the backward pass.
 std::set<const DumpTensor*> order_gradients(Matching& matching, bool all);
 
-/// Whether most of the error lies in a few channels, as when one unit of a ReLU or a max pool is on
-/// in one run and off in the other. The two have one shape.
-bool error_is_in_few_channels(const DumpTensor& expected, const DumpTensor& actual);
+/// As the gradient of a bias or of a norm's weight is: all of its axes but one have size 1.
+bool is_vector(const DumpTensor& tensor);
 
 }  // namespace lockstep

@@ -157,6 +157,22 @@ Diagnosis diagnose_files(const DumpTensor& expected, const DumpTensor& actual,
 
 }  // namespace
 
+bool PairVerdict::is_finite_failure() const {
+  return !passed && tolerance.norm &&
+         (!worst || (std::isfinite(worst->expected) && std::isfinite(worst->actual)));
+}
+
+void PairVerdict::accept(Excuse why) {
+  passed = true;
+  excuse = why;
+  diagnosis.reset();
+}
+
+void PairVerdict::leave_open(std::string reason, std::string remedy) {
+  accept(excuse);
+  open = {std::move(reason), std::move(remedy)};
+}
+
 bool is_unexplained(const Diagnosis& found) {
   return found.cause == Cause::precision || found.cause == Cause::unknown;
 }

@@ -50,6 +50,11 @@ struct PairVerdict {
     return passed && agreement == Agreement::numbers && open.empty() &&
            excuse != Excuse::only_noise;
   }
+  /// It failed a derived tolerance, and not by a NaN or an infinity.
+  bool is_finite_failure() const;
+  void accept(Excuse why);
+  /// Makes it neither a pass nor a failure.
+  void leave_open(std::string reason, std::string remedy);
 };
 
 /// A pair that fails is diagnosed if `find_cause`.

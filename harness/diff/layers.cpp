@@ -7,36 +7,14 @@
 #include <string>
 #include <utility>
 
-#include "harness/diff/gradients.hpp"
+#include "harness/diff/kinks.hpp"
+#include "harness/diff/later_pairs.hpp"
 #include "harness/diff/quantised.hpp"
 #include "harness/diff/roles.hpp"
 #include "harness/tensors/other_files.hpp"
 
 namespace lockstep {
 namespace {
-
-const ReadProgress unreported = [](int64_t) {};
-
-void accept(PairVerdict& verdict, Excuse excuse) {
-  verdict.passed = true;
-  verdict.excuse = excuse;
-  verdict.diagnosis.reset();
-}
-
-void leave_open(PairVerdict& verdict, std::string reason, std::string remedy) {
-  accept(verdict, verdict.excuse);
-  verdict.open = {std::move(reason), std::move(remedy)};
-}
-
-bool is_finite_failure(const PairVerdict& verdict) {
-  return !verdict.passed && verdict.tolerance.norm &&
-         (!verdict.worst ||
-          (std::isfinite(verdict.worst->expected) && std::isfinite(verdict.worst->actual)));
-}
-
-bool is_vector(const DumpTensor& tensor) {
-  return !tensor.shape.empty() && std::ranges::max(tensor.shape) == tensor.count();
-}
 
 Diagnosis layout_alone(const DumpTensor& expected, const DumpTensor& actual,
                        const std::string& how) {
@@ -51,7 +29,10 @@ Diagnosis layout_alone(const DumpTensor& expected, const DumpTensor& actual,
 }  // namespace
 
 LayerJudge::LayerJudge(const Matching& matching, LayerOptions options)
-    : matching_(matching), options_(std::move(options)), tolerances_(options_.tolerance) {
+    : matching_(matching),
+      options_(std::move(options)),
+      tolerances_(options_.tolerance),
+      noise_(options_.noise) {
   for (size_t i = 0; i < matching.pairs.size(); ++i) {
     const auto& pair = matching.pairs[i];
     // A loss after it would not show an error in a small part of it.
@@ -74,12 +55,19 @@ PairVerdict LayerJudge::judge(size_t index, const ReadProgress& progress) {
       !sides.known.gradient &&
       (index >= last_computed_ || matching_.order_is_guess || names_an_output(expected.name));
   // A kink in one run says nothing of the other's.
-  if (!after_kink_) sides.known.noise = measure_noise(expected);
+  if (!after_kink_) sides.known.noise = noise_.at(expected, tolerances_, options_.paddings);
   PairVerdict verdict = compare(sides, progress);
   seen_.push_back({sides.expected, sides.actual});
 
-  excuse_if_only_noise(sides, verdict);
-  excuse_if_kink(sides, verdict);
+  const LaterPairs later(matching_, index, tolerances_);
+  excuse_if_only_noise(*sides.expected, sides.known.gradient, last_scale_, later, verdict);
+  if (sides.known.gradient) {
+    excuse_if_kink(seen_.back(), tolerances_.reached(verdict.tolerance, true), later, verdict);
+  }
+  if (verdict.excuse == Excuse::kink) {
+    tolerances_.record_kink(verdict.tolerance);
+    after_kink_ = true;
+  }
   if (verdict.excuse != Excuse::only_noise && verdict.excuse != Excuse::kink) {
     excuse_if_narrower(sides, verdict);
     if (!diverged_ && verdict.open.empty()) find_porting_cause(sides, verdict);
@@ -114,13 +102,13 @@ void LayerJudge::settle_layout(const Sides& sides, const DumpTensor& actual,
     verdict.excuse = Excuse::layout;
     verdict.diagnosis = layout_alone(*sides.expected, actual, verdict.layout);
   } else if (!sides.layout_doubt.empty()) {
-    leave_open(verdict,
-               fmt::format("its values agree {}, but {}", verdict.layout, sides.layout_doubt),
-               "if that is meant, save it in the expected layout");
+    verdict.leave_open(
+        fmt::format("its values agree {}, but {}", verdict.layout, sides.layout_doubt),
+        "if that is meant, save it in the expected layout");
   } else if (verdict.layout.empty() && layouts_.would_hide_in(actual.shape)) {
-    leave_open(verdict,
-               "it is not transposed as the earlier tensors are, which its shape would hide",
-               "if that is meant, compare it in a run of its own");
+    verdict.leave_open(
+        "it is not transposed as the earlier tensors are, which its shape would hide",
+        "if that is meant, compare it in a run of its own");
   }
 }
 
@@ -184,136 +172,19 @@ PairVerdict LayerJudge::rejudge(const Sides& sides, bool find_cause) const {
                     unreported);
 }
 
-std::optional<PairVerdict> LayerJudge::look_ahead(size_t index) const {
-  const Matching::Pair& pair = matching_.pairs[index];
-  if (!pair.actual || pair.expected->count() <= 1) return {};
-  PairVerdict verdict = rejudge({index, pair.expected, pair.actual}, false);
-  if (!verdict.tolerance.norm) return {};
-  return verdict;
-}
-
-std::optional<PairErrors> LayerJudge::measure_noise(const DumpTensor& expected) {
-  const auto found = options_.noise.find(&expected);
-  if (found == options_.noise.end()) return {};
-  const auto errors_of = [&](const DumpTensor& wanted, const DumpTensor& other) {
-    return rejudge({0, &wanted, &other}, false).errors;
-  };
-  std::optional<PairErrors> noise = errors_of(expected, *found->second);
-  // What a correct run leaves at the padding is no measure of the rest.
-  for (const Padding& padding : options_.paddings) {
-    const auto wanted = without_padding(expected, padding);
-    const auto other = without_padding(*found->second, padding);
-    if (!padding.certain || !wanted || !other) continue;
-    const std::optional<PairErrors> real = errors_of(*wanted, *other);
-    if (real && (!noise || real->norm < noise->norm)) noise = real;
-  }
-  if (!noise || !std::isfinite(noise->norm) || !std::isfinite(noise->element)) return {};
-  // One run is one draw, which may be lucky: the more so, the fewer the elements.
-  const double own = noise->norm;
-  noise->norm = std::max(own, last_noise_ / 2) * (1 + 2 / double(expected.count()));
-  if (own < 0.25) last_noise_ = own;
-  return noise;
-}
-
-void LayerJudge::excuse_if_only_noise(const Sides& sides, PairVerdict& verdict) const {
-  if (!is_finite_failure(verdict) || !(verdict.error > 0.25) || !verdict.worst) return;
-  // Two runs' noise is unrelated.
-  if (sides.expected->count() >= 8 && std::abs(verdict.correlation) > 0.9) return;
-  const double size = verdict.scale > 0 ? verdict.scale * (1 + verdict.error)
-                                        : double(std::abs(verdict.worst->actual));
-  const double own = verdict.tolerance.own;
-  if (last_scale_ > 0 && size > own * last_scale_) return;
-  double around = last_scale_;
-  const size_t end = std::min(matching_.pairs.size(), sides.index + 3);
-  for (size_t i = sides.index + 1; i < end; ++i) {
-    const std::optional<PairVerdict> next = look_ahead(i);
-    if (!next || next->scale == 0) continue;
-    around = around > 0 ? std::min(around, next->scale) : next->scale;
-    break;
-  }
-  if (size > own * around) return;
-  // A bias's gradient is a plain sum, which a norm or a softmax makes cancel. Another tensor may be
-  // small in earnest.
-  const bool gradient = sides.known.gradient;
-  const bool cancels =
-      formats::has_word(sides.expected->name, "bias") || (gradient && is_vector(*sides.expected));
-  const bool tiny = verdict.scale <= 0x1p-16 * around;
-  if (cancels && tiny) {
-    accept(verdict, Excuse::only_noise);
-  } else if (verdict.error > 1 && (gradient || cancels || tiny)) {
-    accept(verdict, Excuse::only_noise);
-    verdict.open = {
-        "the two sides are unrelated, but both are as small as their neighbours' rounding",
-        "a reference run in f64 would show whether it should be zero; if so, leave it "
-        "out with `NAME = -` in a --map file"};
-  }
-}
-
-/// A block's parameters are saved as they were declared, so its norm may come before the kink that
-/// it inherits from.
-bool LayerJudge::kink_lies_just_ahead(const Sides& sides, const PairVerdict& verdict) const {
-  if (!verdict.diagnosis || !is_unexplained(*verdict.diagnosis)) return false;
-  const size_t end = std::min(matching_.pairs.size(), sides.index + 6);
-  for (size_t i = sides.index + 1; i < end; ++i) {
-    const std::optional<PairVerdict> next = look_ahead(i);
-    if (!next || next->passed) continue;
-    // Had this tensor's error caused the next, that would be spread out too.
-    const Matching::Pair& pair = matching_.pairs[i];
-    if (next->error <= 1.0 / 8 && error_is_in_few_channels(*pair.expected, *pair.actual)) {
-      return next->error >= verdict.error / 8;
-    }
-    if (!is_vector(*pair.expected)) return false;
-  }
-  return false;
-}
-
-void LayerJudge::excuse_if_kink(const Sides& sides, PairVerdict& verdict) {
-  constexpr size_t followers = 6;
-  const double before = tolerances_.reached(verdict.tolerance, true);
-  // Where nothing has differed yet, no unit can have switched.
-  if (!sides.known.gradient || !is_finite_failure(verdict) || before == 0) return;
-  if (verdict.error > 1.0 / 8) return;
-  if (!error_is_in_few_channels(*sides.expected, *sides.actual) &&
-      !kink_lies_just_ahead(sides, verdict)) {
-    return;
-  }
-  // The unit passes its share on to the earlier layers, which a fault in this tensor would not.
-  int seen = 0;
-  int raised = 0;
-  const size_t end = std::min(matching_.pairs.size(), sides.index + 1 + followers);
-  for (size_t i = sides.index + 1; i < end && raised < 2; ++i) {
-    const std::optional<PairVerdict> next = look_ahead(i);
-    seen += next.has_value();
-    raised += next && next->error > verdict.error / 8 && next->error < 0.25;
-  }
-  if (raised < 2 && (seen > 3 || verdict.error > 1.0 / 64)) return;
-  accept(verdict, Excuse::kink);
-  verdict.faint.reset();
-  // One unit is a small part of a layer. In an activation's gradient, a few tokens look the same.
-  const bool of_parameter = names_a_parameter(sides.expected->name) || is_vector(*sides.expected);
-  if (raised < 2 || !of_parameter || verdict.error > 1.0 / 24) {
-    verdict.open = {fmt::format("a few channels are off, by {} in all, as when a ReLU's unit is on "
-                                "in one run only",
-                                as_percentage(verdict.error)),
-                    "another input would settle it: a fault stays in these channels"};
-  }
-  tolerances_.record_kink(verdict.tolerance);
-  after_kink_ = true;
-}
-
 /// Frameworks widen a 16-bit model's logits or loss, which takes none of their error away.
 void LayerJudge::excuse_if_narrower(const Sides& sides, PairVerdict& verdict) const {
-  if (!narrower_ || tolerances_.declared() || !is_finite_failure(verdict)) return;
+  if (!narrower_ || tolerances_.declared() || !verdict.is_finite_failure()) return;
   if (verdict.tolerance.arithmetic != "f32" && verdict.tolerance.arithmetic != "f64") return;
   const PairVerdict narrow =
       judge_pair(*sides.expected, *sides.actual, tolerances_.assuming(*narrower_), sides.known,
                  false, unreported);
   if (!narrow.passed) return;
   verdict.errors.reset();
-  leave_open(verdict,
-             fmt::format("its error is too large for {}, but not for the {} of earlier layers",
-                         verdict.tolerance.basis, narrower_->name()),
-             fmt::format("if the model computes in that, pass --precision {}", narrower_->name()));
+  verdict.leave_open(
+      fmt::format("its error is too large for {}, but not for the {} of earlier layers",
+                  verdict.tolerance.basis, narrower_->name()),
+      fmt::format("if the model computes in that, pass --precision {}", narrower_->name()));
 }
 
 void LayerJudge::find_porting_cause(const Sides& sides, PairVerdict& verdict) const {
@@ -351,10 +222,8 @@ void LayerJudge::note_what_is_open(const Sides& sides, PairVerdict& verdict) con
   const Tolerance& tolerance = verdict.tolerance;
   const std::string error = as_percentage(verdict.error);
   if (!verdict.open.empty()) return;
-  const auto& noise = sides.known.noise;
   if (!verdict.passed && verdict.doubtful && !diverged_) {
-    leave_open(
-        verdict,
+    verdict.leave_open(
         fmt::format("it is off by {}, which is {:.2g} times the tolerance and has no pattern: "
                     "rounding, or a small fault",
                     error, verdict.used),
@@ -366,25 +235,17 @@ void LayerJudge::note_what_is_open(const Sides& sides, PairVerdict& verdict) con
       advice +=
           fmt::format("{}if these are gradients, pass --gradients", advice.empty() ? "" : "; ");
     }
-  } else if (tolerance.measured && noise && noise->norm >= 0.25) {
-    // No later tensor shows an error in a gradient, so that must be tiny too.
-    const bool tiny = verdict.scale * (1 + verdict.error) <= tolerance.own * last_scale_;
-    if (sides.known.gradient ? tiny : !sides.known.result) {
-      accept(verdict, Excuse::only_noise);
-      return;
-    }
-    leave_open(verdict, "the two correct runs differ by a quarter of it, so a fault would pass too",
-               "compare runs in a wider type");
+  } else if (noise_could_hide_a_fault(sides.known, tolerance)) {
+    settle_under_large_noise(sides.known, last_scale_, verdict);
   } else if (verdict.errors && verdict.error > tolerance.ceiling) {
-    leave_open(
-        verdict,
+    verdict.leave_open(
         fmt::format("the error has grown from layer to layer to over {}, where it could hide "
                     "a fault",
                     as_percentage(tolerance.ceiling)),
         which_run_settles(tolerance));
   } else if (verdict.faint && verdict.suspicion >= Suspicion::unsettled && sides.known.result) {
-    leave_open(verdict, verdict.faint->describe() + ", which the rest's rounding may explain",
-               which_run_settles(tolerance));
+    verdict.leave_open(verdict.faint->describe() + ", which the rest's rounding may explain",
+                       which_run_settles(tolerance));
   } else if (verdict.faint && verdict.faint->error < gross_error) {
     verdict.faint.reset();
   }

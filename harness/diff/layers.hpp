@@ -10,6 +10,7 @@
 #include "harness/diff/judge.hpp"
 #include "harness/diff/layout.hpp"
 #include "harness/diff/matching.hpp"
+#include "harness/diff/noise_rules.hpp"
 #include "harness/diff/noise_run.hpp"
 #include "harness/diff/padding.hpp"
 
@@ -43,13 +44,7 @@ class LayerJudge {
   PairVerdict compare(Sides& sides, const ReadProgress& progress);
   PairVerdict compare_real_positions(Sides& sides, PairVerdict whole);
   PairVerdict rejudge(const Sides& sides, bool find_cause) const;
-  /// What `index` gives under the present tolerances, if its two sides have one shape.
-  std::optional<PairVerdict> look_ahead(size_t index) const;
-  std::optional<PairErrors> measure_noise(const DumpTensor& expected);
 
-  void excuse_if_only_noise(const Sides& sides, PairVerdict& verdict) const;
-  bool kink_lies_just_ahead(const Sides& sides, const PairVerdict& verdict) const;
-  void excuse_if_kink(const Sides& sides, PairVerdict& verdict);
   void excuse_if_narrower(const Sides& sides, PairVerdict& verdict) const;
   void find_porting_cause(const Sides& sides, PairVerdict& verdict) const;
   void note_what_is_open(const Sides& sides, PairVerdict& verdict) const;
@@ -61,6 +56,7 @@ class LayerJudge {
   const Matching& matching_;
   LayerOptions options_;
   Tolerances tolerances_;
+  MeasuredNoise noise_;
   LayoutFinder layouts_;
   std::deque<DumpTensor> views_;
   std::vector<TensorPair> seen_;
@@ -70,7 +66,6 @@ class LayerJudge {
   std::optional<Shape> last_logits_;   ///< The last tensor's shape, if it may be logits.
   std::optional<Precision> narrower_;  ///< The 16-bit type in which a layer was last saved.
   double last_scale_ = 0;
-  double last_noise_ = 0;
 };
 
 }  // namespace lockstep

@@ -12,7 +12,7 @@ namespace lockstep {
 namespace {
 
 bool agree_under(const ToleranceOverrides& rule, const DumpTensor& a, const DumpTensor& b) {
-  return judge_pair(a, b, Tolerances(rule), {}, false, [](int64_t) {}).passed;
+  return judge_pair(a, b, Tolerances(rule), {}, false, unreported).passed;
 }
 
 }  // namespace

@@ -15,6 +15,7 @@ namespace lockstep {
 
 /// Told of each element count as it is read.
 using ReadProgress = std::function<void(int64_t elements)>;
+inline void unreported(int64_t /*elements*/) {}
 
 struct WorstElement {
   Shape position;
