@@ -26,11 +26,13 @@ struct FinishedRun {
 /// Turns a run into a number.
 class Metric {
  public:
-  /// `exit`, `time`, `regex:PATTERN` or `json:FILE#POINTER`. Throws InputError for anything else.
+  /// One of those in docs/metrics.md. Throws InputError for anything else.
   static std::unique_ptr<Metric> parse(const std::string& text);
   virtual ~Metric() = default;
 
-  /// Called before each run.
+  /// Whether the run must be started with `Process::measure_memory`.
+  virtual bool needs_memory() const { return false; }
+  /// Called before each run. It may open the logs that earlier runs left in the tree.
   virtual void prepare(const fs::path& /*tree*/) {}
   Reading read(const FinishedRun& run) const;
 

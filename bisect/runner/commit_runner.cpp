@@ -56,6 +56,7 @@ void CommitRunner::run_in(const fs::path& folder, int run_number, const OnActivi
                    fmt::format("LOCKSTEP_RUN={}", run_number)}};
   process.time_limit = time_limit(request_.timeout, longest_run_, 60);
   process.on_wait = [&] { on_activity("running"); };
+  process.measure_memory = metric_->needs_memory();
   const File output = File::create(beside(process.folder, ".out"));
   const File errors = File::create(beside(process.folder, ".err"));
   metric_->prepare(process.folder);

@@ -66,6 +66,9 @@ std::optional<Termination> read_status(const fs::path& file, const Process& proc
 Termination launch(const std::string& launcher, const Process& process, const File& output,
                    const File& errors) {
   if (launcher.empty()) return run_process(process, output, errors);
+  require(!process.measure_memory,
+          "the metric 'memory' cannot be measured under a launcher; let the command report it, as "
+          "`/usr/bin/time -f 'peak %M' COMMAND` does for 'regex:peak (\\d+)'");
   for (int attempt = 1;; ++attempt) {
     // Each attempt has its own, so that one which outlives us cannot answer for a later one.
     const TemporaryFolder job(fs::absolute(process.folder).string() + ".job-");

@@ -1,31 +1,8 @@
-#include "bisect/metrics/metric.hpp"
-
-#include "bisect/tests/support.hpp"
+#include "bisect/runner/launcher.hpp"
+#include "bisect/tests/metric_support.hpp"
 
 namespace lockstep::bisect {
 namespace {
-
-class Metrics : public testing::Test {
- protected:
-  Reading read(const std::string& text, const std::string& command,
-               std::optional<double> time_limit = {}) const {
-    const std::unique_ptr<Metric> metric = Metric::parse(text);
-    const File output = File::in_memory();
-    const File errors = File::in_memory();
-    const fs::path tree = repo.path();
-    metric->prepare(tree);
-    const Termination termination =
-        run_process({{"sh", "-c", command}, tree, {}, time_limit}, output, errors);
-    return metric->read({termination, tree, output, errors});
-  }
-  /// Why there is no value.
-  std::string problem(const std::string& text, const std::string& command) const {
-    const Reading reading = read(text, command);
-    return reading.value ? "there is a value" : reading.problem;
-  }
-
-  ScratchRepository repo;
-};
 
 TEST_F(Metrics, ExitCountsEveryFailureButOneToStart) {
   EXPECT_EQ(read("exit", "true").value, 0);
@@ -70,8 +47,166 @@ TEST_F(Metrics, JsonReadsOnlyWhatThisRunWrote) {
   EXPECT_EQ(read("json:out.json#/a/2", write).value, 1);
   EXPECT_EQ(problem("json:out.json#/a/1", "true"), "the run did not write out.json");
   EXPECT_THAT(problem("json:out.json#/a/3", write), HasSubstr(R"(/a/3 is "x", which is not a)"));
-  EXPECT_EQ(problem("json:out.json#/b", write), "out.json: key 'b' not found");
+  EXPECT_EQ(problem("json:out.json#/b", write), "out.json: there is no key 'b', only 'a'");
   EXPECT_THAT(problem("json:out.json#/a", "echo { >out.json"), HasSubstr("out.json: parse error"));
+}
+
+TEST_F(Metrics, RegexWithAWindowIsTheCurveOfAllMatches) {
+  const std::string print = "echo 10 loss 4; echo 20 loss 2; echo info; echo 30 loss 1";
+  EXPECT_TRUE(read(R"(regex:loss (\d))", print).curve.empty());
+  EXPECT_EQ(points(R"(regex:loss (\d)@..)", print), "0:4 1:2 2:1");
+  EXPECT_EQ(points(R"(regex:(?P<step>\d+) loss (\d)@20..)", print), "20:2 30:1");
+  EXPECT_EQ(read(R"(regex:(\d+) loss (?P<value>\d))", print).value, 1);
+  for (const std::string value : {R"((\d)@..)", R"((\S+)@30..)"}) {
+    EXPECT_THAT(problem(R"(regex:(?P<step>\d+) loss )" + value, "echo 5 loss nan; " + print),
+                HasSubstr("is nan at step 5"));
+  }
+  EXPECT_EQ(read(R"(regex:loss (\d)@..)", "echo best inf; " + print).value, 1);
+}
+
+TEST_F(Metrics, ACurvesValueIsItsEndOrTheMeanOfItsWindow) {
+  const std::string write =
+      R"sh(echo "{\"acc@1\": [$(seq -s, 0 19)], \"mAP@0.5:0.95\": [3]}" >o)sh";
+  EXPECT_EQ(read("json:o#/acc@1", write).value, 18.5);
+  EXPECT_EQ(read("json:o#/acc@1@..", write).curve.values.size(), 20);
+  EXPECT_EQ(read("json:o#/acc@1@..", write).value, 18.5);
+  EXPECT_EQ(read("json:o#/acc@1@0..", write).value, 9.5);
+  EXPECT_EQ(read("json:o#/acc@1@..1e1", write).value, 5);
+  EXPECT_EQ(points("json:o#/acc@1@1.5..3", write), "2:2 3:3");
+  EXPECT_THAT(problem("json:o#/acc@1@20..", write), HasSubstr("its steps go from 0 to 19"));
+  const Reading one_point = read("json:o#/mAP@0.5:0.95", write);
+  EXPECT_EQ(one_point.value, 3);
+  EXPECT_TRUE(one_point.curve.empty());
+}
+
+TEST_F(Metrics, JsonWalksArraysAndTakesTheStepsBesideTheValues) {
+  const std::string write = writing("o", R"({"log": [{"step": 5, "epoch": 0.5, "train/loss": 3},
+      {"step": 10, "train/loss": 2, "eval": {"loss": 7}}, {"step": 20, "eval": {"loss": 6}}],
+      "rows": [[1, 2], [3]], "none": []})");
+  EXPECT_EQ(points("json:o#/log/*/eval/loss", write), "10:7 20:6");
+  EXPECT_EQ(points("json:o#/log/*/train/loss", write), "5:3 10:2");
+  EXPECT_EQ(points("json:o#/log/*/train~1loss", write), "5:3 10:2");
+  EXPECT_EQ(points("json:o#/rows/*/*", write), "0:1 1:2 2:3");
+  EXPECT_THAT(problem("json:o#/rows", write), HasSubstr("holds an array"));
+  EXPECT_THAT(problem("json:o#/none", write), HasSubstr("the array is empty"));
+  EXPECT_THAT(problem("json:o#/log/loss", write), HasSubstr("or * for all"));
+  EXPECT_THAT(problem("json:o#/log/*/train/los", write), HasSubstr("did you mean 'train/loss'"));
+  EXPECT_EQ(read("json:o#", "echo 4 >o").value, 4);
+}
+
+TEST_F(Metrics, JsonSaysWhichValueIsNotFiniteAndReadsTheOthers) {
+  const std::string write = writing(
+      "o", R"({"a": [1, NaN, 2], "b": -Infinity, "c": [1, 2, null], "\" NaN": 5, "d": -1})");
+  EXPECT_THAT(problem("json:o#/a@2..", write), HasSubstr("o: /a is NaN at step 1"));
+  EXPECT_THAT(problem("json:o#/b", write), HasSubstr("/b is -Infinity, which"));
+  EXPECT_THAT(problem("json:o#/c", write), HasSubstr("null at step 2"));
+  EXPECT_EQ(read("json:o#/\" NaN", write).value, 5);
+  EXPECT_EQ(read("json:o#/d", write).value, -1);
+}
+
+TEST_F(Metrics, JsonLinesTakeAKeyOrAPointer) {
+  const std::string write = writing("o", R"({"_step": 1, "train": 0, "train/loss": 3}
+
+{"_step": 2, "val": {"acc": 0.5}}
+{"_step": 3, "train/loss": 2, "val": {"acc": 0.75}})");
+  EXPECT_EQ(points("jsonl:o#train/loss", write), "1:3 3:2");
+  EXPECT_EQ(points("jsonl:o#/val/acc", write), "2:0.5 3:0.75");
+  EXPECT_THAT(problem("jsonl:o#loss", write), HasSubstr("only 'train/loss', '_step'"));
+  EXPECT_THAT(problem("jsonl:o#a", writing("o", "{\"a\": 1}\n{\"a\": 0.")), HasSubstr("line 2"));
+  EXPECT_THAT(problem("jsonl:o#a", ": >o"), HasSubstr("no record"));
+}
+
+TEST_F(Metrics, CsvSkipsEmptyCellsButNotAColumnThatStops) {
+  const std::string write =
+      writing("o", "epoch,Step,loss,val_acc\r\n0,9,3,\r\n0,9,,0.5\r\n1,19,2,\r\n1,19,,0.75\r\n");
+  EXPECT_EQ(points("csv:o#loss", write), "9:3 19:2");
+  EXPECT_EQ(points("csv:o#val_acc", write), "9:0.5 19:0.75");
+  EXPECT_THAT(problem("csv:o#val-acc", write), HasSubstr("did you mean 'val_acc'"));
+  const auto problem_in = [&](const char* text) { return problem("csv:o#a", writing("o", text)); };
+  EXPECT_EQ(problem_in("step,a,test\n1,3,\n2,2,\n2,,9\n"), "there is a value");
+  EXPECT_THAT(problem_in("step,a\n1,3\n2,2\n3,\n"), HasSubstr("line 4: 'a' is empty from here on"));
+  EXPECT_THAT(problem_in("step,a\n1,3\n7,nan\n8,1\n"), HasSubstr("NaN at step 7"));
+  EXPECT_THAT(problem_in("a,b\n1,3\n0."), HasSubstr("line 3 is cut short"));
+  EXPECT_THAT(problem_in("a,b\n1,2,3\n"), HasSubstr("more cells"));
+  EXPECT_THAT(problem_in("a,a\n1,2\n"), HasSubstr("several columns"));
+  EXPECT_THAT(problem_in("a,b\ntensor(1),2\n"), HasSubstr("'tensor(1)' is not a number"));
+}
+
+TEST_F(Metrics, StepsAlwaysRise) {
+  const auto of = [&](const char* text) { return points("csv:o#a", writing("o", text)); };
+  EXPECT_EQ(of("step,a\n1,9\n2,8\n2,7\n"), "1:9 2:7");
+  EXPECT_EQ(of("step,a\n1,9\n2,8\n3,7\n2,6\n3,5\n"), "1:9 2:6 3:5");
+  EXPECT_EQ(of("step,a\n0,9\n0,8\n"), "0:9 1:8");
+  EXPECT_EQ(of("epoch,a\n1,9\n1,8\n2,7\n2,6\n"), "0:9 1:8 2:7 3:6");
+  EXPECT_EQ(of("epoch,step,a\n1,0,9\n1,1,8\n2,0,7\n2,1,6\n"), "0:9 1:8 2:7 3:6");
+  EXPECT_EQ(of("step,global_step,a\n0,5,9\n1,6,8\n0,7,7\n"), "5:9 6:8 7:7");
+}
+
+TEST_F(Metrics, ALogThatIsAddedToGivesOnlyThisRunsRows) {
+  EXPECT_EQ(points("jsonl:j#a", R"(printf '{"a": %s}\n' 1 2 >>j; : >>j)"), "0:1 1:2");
+  EXPECT_THAT(problem("jsonl:j#a", R"(printf '{"a' >>j)"), HasSubstr("line 1 of those that the"));
+  EXPECT_EQ(points("jsonl:j#a", R"(printf '{"a": %s}\n' 3 4 >>j)"), "0:3 1:4");
+  EXPECT_THAT(problem("jsonl:j#a", R"(echo '{"b": 1}' >>j)"), HasSubstr("no key 'a'"));
+  EXPECT_EQ(problem("jsonl:j#a", ": >>j"), "the run did not write j");
+
+  EXPECT_EQ(points("csv:c#a", R"(printf 'step,a\n1,9\n2,8\n' >>c)"), "1:9 2:8");
+  EXPECT_EQ(points("csv:c#a", R"(printf '3,7\n4,6\n' >>c)"), "3:7 4:6");
+  EXPECT_EQ(points("csv:c#a", R"(printf 'b,a,step\n0,5,1\n0,4,2\n' >>c)"), "1:5 2:4");
+  EXPECT_EQ(points("csv:c#a", R"(printf '0,3,1\n0,2,2\n' >>c)"), "1:3 2:2");
+  EXPECT_EQ(points("csv:c#a", R"({ cat c; printf '0,1,1\n0,0,2\n'; } >d; mv d c)"), "1:1 2:0");
+  EXPECT_THAT(problem("csv:c#a", "echo b,a,step >>c"), HasSubstr("no value from this run"));
+}
+
+TEST_F(Metrics, ALogThatIsBegunAnewCountsWhole) {
+  EXPECT_EQ(points("csv:c#a", "(echo a; seq 2) >c"), "0:1 1:2");
+  EXPECT_EQ(points("csv:c#a", "(echo a; seq 2) >c"), "0:1 1:2");
+  EXPECT_EQ(points("csv:c#a", "rm c; (echo a; seq 2) >c"), "0:1 1:2");
+  EXPECT_EQ(points("csv:c#a", "(echo a; seq 2 4) >c"), "0:2 1:3 2:4");
+  EXPECT_EQ(points("csv:c#a", "(echo a; sleep 1; seq 2 5) >c"), "0:2 1:3 2:4 3:5");
+}
+
+TEST_F(Metrics, AFileThatIsOnlyTouchedOrRenamedIsNotFresh) {
+  EXPECT_EQ(read("json:o#", "echo 1 >o").value, 1);
+  EXPECT_EQ(problem("json:o#", "touch o; cat o"), "the run did not write o");
+  EXPECT_EQ(read("json:o#", "touch o; echo 1 >o").value, 1);
+  EXPECT_EQ(read("json:o#", "echo 1 >p; mv p o").value, 1);
+  EXPECT_EQ(problem("json:o*#", "mv o o.1"), "the run did not write o*");
+}
+
+TEST_F(Metrics, AGlobFindsTheFileThatThisRunWrote) {
+  const auto version = [](int number) {
+    return fmt::format(
+        "mkdir -p logs/v{0}; (echo a; echo {0}) >logs/v{0}/m; ln -sfn v{0} logs/last;", number);
+  };
+  for (const int number : {9, 10}) EXPECT_EQ(read("csv:logs/*/m#a", version(number)).value, number);
+  EXPECT_EQ(read("csv:logs/v$LOCKSTEP_RUN/m#a", version(1)).value, 1);
+  EXPECT_EQ(read("csv:logs/*/*#a", version(2) + "echo b >logs/v2/other").value, 2);
+  EXPECT_EQ(problem("csv:logs/*/m#a", "true"), "the run did not write logs/*/m");
+  EXPECT_THAT(problem("csv:logs/v*/m#a", version(3) + version(4)),
+              HasSubstr("both logs/v3/m and logs/v4/m"));
+  EXPECT_EQ(read("json:o[1]#", "echo 5 >'o[1]'").value, 5);
+}
+
+TEST_F(Metrics, MemoryIsThatOfAllTheRunsProcessesAndNotOurs) {
+  constexpr double mib = 1 << 20;
+  const std::string ours(size_t(100 * mib), 'x');
+  const auto peak = [&](const std::string& command) {
+    return read("memory", command).value.value_or(0) / mib;
+  };
+  const auto near = [](double size) {
+    return testing::AllOf(testing::Gt(size), testing::Lt(size + 10));
+  };
+  EXPECT_THAT(peak("true"), near(0));
+  // dd holds its block until the reader has taken it all.
+  const std::string hold = "dd if=/dev/zero bs=40M count=1 2>/dev/null | ";
+  EXPECT_THAT(peak(hold + "cat >/dev/null"), near(40));
+  EXPECT_THAT(peak(hold + "sleep 2 & " + hold + "sleep 2; wait"), near(80));
+  EXPECT_THAT(problem("memory", "exit 1"), HasSubstr("exited with 1"));
+  const File output = File::in_memory();
+  const Process process{.arguments = {"true"}, .measure_memory = true};
+  EXPECT_THAT(error_of([&] { launch("env", process, output, output); }),
+              HasSubstr("cannot be measured under a launcher"));
+  EXPECT_EQ(ours.back(), 'x');
 }
 
 TEST(Metric, NamesWhatIsWrongWithItsText) {
@@ -80,6 +215,10 @@ TEST(Metric, NamesWhatIsWrongWithItsText) {
   EXPECT_THAT(error("regex:(a"), HasSubstr("'(a' is not valid: missing )"));
   EXPECT_THAT(error("json:out.json"), HasSubstr("needs a file and a pointer"));
   EXPECT_THAT(error("json:out.json#loss"), HasSubstr("'loss' is not a JSON pointer"));
+  EXPECT_THAT(error("csv:log.csv#"), HasSubstr("needs a file and a column"));
+  EXPECT_THAT(error("csv:log.csv#a@5..4"), HasSubstr("ends before it starts"));
+  EXPECT_THAT(error("csv:log.csv#a@-5.."), HasSubstr("cannot count from the end"));
+  EXPECT_THAT(error("time@1.."), HasSubstr("takes no window"));
 }
 
 }  // namespace

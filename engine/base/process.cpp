@@ -16,6 +16,7 @@
 
 #include "engine/base/error.hpp"
 #include "engine/base/keeper/news.h"
+#include "engine/base/peak_memory.hpp"
 #include "engine/base/text.hpp"
 
 namespace lockstep {
@@ -143,7 +144,7 @@ void Child::update() {
     const ssize_t count = recv(descriptor(), &news, sizeof news, MSG_DONTWAIT);
     if (count < 0) return;
     all_ended_ = count == 0;
-    const Termination ending{news.code, false, news.seconds, news.signal};
+    const Termination ending{news.code, false, news.seconds, news.signal, news.peak_memory};
     if (!termination_) {
       termination_ = ending;
     } else if (!all_ended_) {
@@ -169,7 +170,16 @@ Termination run_process(const Process& process, const File& output, const File& 
   const File null("/dev/null", O_RDWR);
   Child child(process, {.streams = {null.descriptor(), output.descriptor(), errors.descriptor()},
                         .isolated = true});
-  return child.wait(process.time_limit, process.on_wait);
+  if (!process.measure_memory) return child.wait(process.time_limit, process.on_wait);
+
+  PeakMemory memory(child.keeper());
+  Termination termination = child.wait(process.time_limit, [&] {
+    memory.sample();
+    if (process.on_wait) process.on_wait();
+  });
+  termination.peak_memory = std::max(termination.peak_memory, memory.bytes());
+  termination.memory_measured = true;
+  return termination;
 }
 
 }  // namespace lockstep

@@ -25,6 +25,8 @@ struct Process {
   std::function<void()> on_wait;
   /// Seconds between SIGTERM and SIGKILL, for one that has work elsewhere to cancel.
   int grace = 0;
+  /// Whether `run_process` finds its peak memory, which takes a little of the processor's time.
+  bool measure_memory = false;
 };
 
 struct Termination {
@@ -32,6 +34,9 @@ struct Termination {
   bool hung = false;
   double seconds = 0;
   int signal = 0;  ///< The one that it died of itself, as against a program that it ran.
+  /// Resident bytes of its largest process, or with `measure_memory` of all together.
+  int64_t peak_memory = 0;
+  bool memory_measured = false;
 
   bool succeeded() const { return code == 0 && !hung; }
   /// Such as "exited with 2".

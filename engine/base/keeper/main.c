@@ -14,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -101,9 +102,17 @@ static bool reap(void) {
     struct KeeperNews news = {end.si_pid, signal ? 128 + signal : end.si_status, signal,
                               now() - started};
     if (news.pid == command) {
+      waitpid(command, NULL, 0);
+      // Our own figure would start from that of the program which started us. Our children's do
+      // not.
+      struct rusage children;
+      getrusage(RUSAGE_CHILDREN, &children);
+      news.peak_memory = 1024 * children.ru_maxrss;
       tell(news);
       command = 0;
-    } else if (left_behind && news.code != 0) {
+      continue;
+    }
+    if (left_behind && news.code != 0) {
       read_proc(news.pid, "comm", news.name, sizeof news.name);
       news.name[strcspn(news.name, "\n")] = '\0';
       tell(news);

@@ -8,4 +8,6 @@ struct KeeperNews {
   int signal;      ///< The one that it died of, or 0.
   double seconds;  ///< Since the command started.
   char name[16];
+  long peak_memory;  ///< Resident bytes of the largest process that ended with the command or
+                     ///< before.
 };

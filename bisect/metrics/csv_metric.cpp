@@ -1,0 +1,164 @@
+// csv:FILE#COLUMN
+
+#include <fcntl.h>
+
+#include "bisect/metrics/formats.hpp"
+#include "bisect/metrics/fresh_files.hpp"
+#include "engine/base/csv.hpp"
+
+namespace lockstep::bisect {
+namespace {
+
+using Cells = std::vector<std::string>;
+
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = char(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
+}
+
+bool is_header_of(const std::string& column, const Cells& cells, const CsvDialect& dialect) {
+  const auto is_number = [&](const std::string& cell) { return dialect.number(cell).has_value(); };
+  return std::ranges::count(cells, column) > 0 && std::ranges::none_of(cells, is_number);
+}
+
+/// The header that is in force where this run's rows start: the last with the column, or the first.
+std::string earlier_header(const FreshFile& file, const std::string& column) {
+  const std::string text = File(file.path, O_RDONLY).read().substr(0, file.start);
+  const auto line_at = [&](size_t at) {
+    const size_t start = at == 0 ? 0 : text.find_last_of("\r\n", at - 1) + 1;
+    return text.substr(start, text.find_first_of("\r\n", start) - start) + "\n";
+  };
+  for (size_t at = text.rfind(column); at != std::string::npos && at > 0;
+       at = text.rfind(column, at - 1)) {
+    try {
+      const Csv line = parse_csv(line_at(at), file.name);
+      if (!line.rows.empty() && is_header_of(column, line.rows[0].cells, line)) return line_at(at);
+    } catch (const InputError&) {
+      continue;  // what an earlier run left torn is no fault of this one
+    }
+  }
+  return line_at(0);
+}
+
+class CsvColumn {
+ public:
+  CsvColumn(const FreshFile& file, std::string column)
+      : file_(file), column_(std::move(column)), series_(file.name + ": " + column_) {}
+
+  Series read() {
+    const std::string text = (file_.start > 0 ? earlier_header(file_, column_) : "") + file_.read();
+    csv_ = parse_csv(text, file_.name);
+    for (const CsvRow& row : csv_.rows) {
+      const bool is_first =
+          &row == &csv_.rows.front() && std::ranges::count(row.cells, column_) > 0;
+      if (is_first || row.cells == header_ || is_header_of(column_, row.cells, csv_)) {
+        set_header(row);
+      } else if (!header_.empty()) {
+        add(row);
+      }
+    }
+    if (header_.empty()) {
+      fail<MissingKey>(
+          "{}: {}", file_.name,
+          not_among("column", column_, csv_.rows.empty() ? Cells() : csv_.rows[0].cells));
+    }
+    require(text.ends_with('\n') || csv_.rows.back().cells.size() >= header_.size(),
+            "{} is cut short", place_of(csv_.rows.back()));
+    if (series_.empty()) fail<MissingKey>("{} has no value from this run", series_.name());
+    refuse_empty_end();
+    return series_;
+  }
+
+ private:
+  std::string place_of(const CsvRow& row) const {
+    if (file_.start == 0) return fmt::format("{}: line {}", file_.name, row.line);
+    return fmt::format("{}: line {} of those that the run added", file_.name, row.line - 1);
+  }
+
+  void set_header(const CsvRow& row) {
+    header_ = row.cells;
+    require(std::ranges::count(header_, column_) == 1, "{} has several columns called '{}'",
+            file_.name, column_);
+    index_ = std::ranges::find(header_, column_) - header_.begin();
+    step_columns_.clear();
+    for (size_t i = 0; i < header_.size(); ++i) {
+      const std::string key = lower_case(header_[i]);
+      if (std::ranges::count(step_keys, key) > 0) step_columns_.try_emplace(key, i);
+    }
+  }
+
+  static std::string_view cell(const CsvRow& row, size_t index) {
+    return index < row.cells.size() ? std::string_view(row.cells[index]) : "";
+  }
+
+  void add(const CsvRow& row) {
+    for (size_t i = header_.size(); i < row.cells.size(); ++i) {
+      if (!row.cells[i].empty()) fail("{} has more cells than the header", place_of(row));
+    }
+    const std::string_view text = cell(row, index_);
+    if (text.empty()) {
+      if (!first_empty_) first_empty_ = &row;
+      return;
+    }
+    if (const std::optional<double> value = csv_.number(text)) {
+      series_.add(*value);
+    } else if (text == "null" || text == "None") {
+      series_.add_not_finite(text);
+    } else {
+      fail("{}: {}", place_of(row), csv_.why_no_number(text));
+    }
+    for (const auto& [key, index] : step_columns_) {
+      if (const std::optional<double> step = csv_.number(cell(row, index)))
+        series_.mark(key, *step);
+    }
+    ++full_rows_;
+    last_full_ = &row;
+  }
+
+  /// pandas writes NaN as an empty cell. That shows where a column which every row had stops, and
+  /// the next row is not one of another kind, as Lightning's row for a test is.
+  void refuse_empty_end() const {
+    if (!first_empty_ || first_empty_ < last_full_ || full_rows_ < 2) return;
+    for (size_t i = 0; i < header_.size(); ++i) {
+      if (cell(*last_full_, i).empty() && !cell(*first_empty_, i).empty()) return;
+    }
+    fail("{}: '{}' is empty from here on, which is how pandas writes NaN", place_of(*first_empty_),
+         column_);
+  }
+
+  const FreshFile& file_;
+  std::string column_;
+  Series series_;
+  Csv csv_;
+  Cells header_;
+  size_t index_ = 0;
+  std::map<std::string, size_t> step_columns_;
+  size_t full_rows_ = 0;
+  const CsvRow* last_full_ = nullptr;
+  const CsvRow* first_empty_ = nullptr;
+};
+
+class CsvMetric final : public LoggedMetric {
+ public:
+  CsvMetric(const Place& place, const MaybeWindow& window)
+      : LoggedMetric(window), files_(place.file, FreshFiles::Kind::log), column_(place.key) {}
+
+  void prepare(const fs::path& tree) override { files_.before_run(tree); }
+
+ private:
+  Series series(const FinishedRun& run) const override {
+    return files_.only_series(
+        run.tree, column_, [&](const FreshFile& file) { return CsvColumn(file, column_).read(); });
+  }
+
+  FreshFiles files_;
+  std::string column_;
+};
+
+}  // namespace
+
+std::unique_ptr<Metric> csv_metric(const Place& place, const MaybeWindow& window) {
+  return std::make_unique<CsvMetric>(place, window);
+}
+
+}  // namespace lockstep::bisect
