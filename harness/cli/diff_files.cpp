@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/base/output.hpp"
+#include "harness/diff/golden.hpp"
 #include "harness/diff/items.hpp"
 #include "harness/diff/logits.hpp"
 #include "harness/diff/value_pairing.hpp"
@@ -30,11 +31,10 @@ void DiffFiles::define(Options& options) {
       "The tensor whose top-1 agreement and KL divergence to print (default: by its name)");
 }
 
-std::pair<Dump, Dump> DiffFiles::open(const std::string& expected, const std::string& actual,
+std::pair<Dump, Dump> DiffFiles::open(Dump expected, const std::string& actual,
                                       const std::vector<NameRule>& map) const {
   if (!map_to_write.empty()) require_replaceable(map_to_write, name_map_file());
-  std::pair dumps{open_dump_or_raw(expected), Dump()};
-  dumps.second = open_dump_or_raw(actual);
+  std::pair dumps{std::move(expected), open_values(actual)};
   read_raw_files(dumps.first, dumps.second, map, raw);
   return dumps;
 }

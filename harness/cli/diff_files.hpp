@@ -19,7 +19,7 @@ struct DiffFiles {
     return map.empty() || !map_to_write.empty();
   }
 
-  std::pair<Dump, Dump> open(const std::string& expected, const std::string& actual,
+  std::pair<Dump, Dump> open(Dump expected, const std::string& actual,
                              const std::vector<NameRule>& map) const;
 
   /// Measures the logits and writes the map. It may throw, so it comes before the verdict is

@@ -90,8 +90,8 @@ void print_tolerances(Console& console, const DiffReport& report) {
   const int64_t measured = std::ranges::count_if(
       report.tensors, [](const TensorResult& result) { return result.verdict.tolerance.measured; });
   if (measured > 0) {
-    console.line("  tolerance: 3 times the noise that --noise shows, for {} of {} tensors",
-                 measured, report.tensors.size());
+    console.line("  tolerance: 3 times the noise that {}, for {} of {} tensors",
+                 report.has_noise_run ? "--noise shows" : "the golden holds", measured, report.tensors.size());
     return;
   }
   for (const auto& [basis, results] : first_and_last) {

@@ -1,8 +1,11 @@
 lockstep_library(TEPID USES tensors results HOT sums.cpp slices.cpp value_kinds.cpp scan.cpp
   logits.cpp quantised.cpp value_sample.cpp)
 lockstep_compile(lockstep_diff diff_causes WARM FOLDERS causes)
+lockstep_compile(lockstep_diff diff_golden TEPID FOLDERS golden EXCEPT golden/sketch.cpp)
+lockstep_compile(lockstep_diff diff_sketch HOT FILES golden/sketch.cpp)
 target_compile_options(lockstep_diff PRIVATE -fopenmp-simd)
-target_link_libraries(lockstep_diff PRIVATE ${UNISTRING_LIBRARY})
+find_package(ZLIB REQUIRED)
+target_link_libraries(lockstep_diff PRIVATE ${UNISTRING_LIBRARY} HDF5::HDF5 ZLIB::ZLIB)
 if(LOCKSTEP_TESTS)
   target_link_libraries(harness_tests PRIVATE HDF5::HDF5)
 endif()

@@ -46,6 +46,18 @@ void find_unread_partners(const std::vector<const DumpTensor*>& alone, const Dum
   }
 }
 
+void add_sketch_findings(const PairVerdict& verdict, std::vector<std::string>& lines) {
+  if (const auto& worst = verdict.worst; worst && worst->used > 1) {
+    lines.push_back("of its exact samples, the " +
+                    describe_worst(worst->position, worst->expected, worst->actual, worst->used));
+  }
+  if (verdict.same_shape && std::isfinite(verdict.used)) {
+    lines.push_back(fmt::format("in all: a relative error of about {:.2g} ({:.3g} times the tolerance)",
+                                verdict.error, verdict.used));
+  }
+  lines.emplace_back("the golden has only a sketch of it; a correct dump would show more of the cause");
+}
+
 }  // namespace
 
 const TensorResult* DiffReport::first() const {
@@ -88,12 +100,14 @@ DiffReport diff_dumps(const Dump& expected, const Dump& actual, const DiffOption
   if (options.noise) {
     noise = pair_noise(expected, actual, report.matching, *options.noise, options.map);
   }
+  report.has_noise_run = !noise.empty();
   report.noise_is_a_copy = options.noise && noise.empty();
   LayerJudge judge(report.matching,
                    {.tolerance = options.tolerance,
                     .any_layout = options.any_layout,
                     .gradients = order_gradients(report.matching, options.gradients),
                     .noise = std::move(noise),
+                    .stored_noise = options.stored_noise,
                     .paddings = find_paddings(expected, actual)});
   int64_t done = 0;
   for (const Matching::Pair& pair : pairs) {
@@ -137,7 +151,9 @@ std::vector<std::string> findings_of(const PairVerdict& verdict) {
   if (!verdict.padding.empty()) {
     lines.push_back(fmt::format("that leaves out what {} marks as padding", verdict.padding));
   }
-  if (const auto& worst = verdict.worst; worst && verdict.excuse != Excuse::layout) {
+  if (verdict.sketched && verdict.excuse != Excuse::layout) {
+    add_sketch_findings(verdict, lines);
+  } else if (const auto& worst = verdict.worst; worst && verdict.excuse != Excuse::layout) {
     lines.push_back(describe_worst(worst->position, worst->expected, worst->actual, worst->used));
     if (verdict.wrong == 0 && verdict.used > 1) {
       lines.push_back(fmt::format("in all: a relative error of {:.2g} ({:.3g} times the tolerance)",

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "harness/diff/golden/stored_noise.hpp"
 #include "harness/diff/judge.hpp"
 #include "harness/diff/matching.hpp"
 #include "harness/results/checklist.hpp"
@@ -18,6 +19,7 @@ struct DiffOptions {
   bool any_layout = false;   ///< A tensor passes if its values agree in another order of its axes.
   bool gradients = false;    ///< Every tensor is one, but for inputs and outputs.
   const Dump* noise = nullptr;  ///< A second correct run.
+  StoredNoise stored_noise;
 };
 
 /// One that is left out is waived, by the user or for want of anything to judge.
@@ -45,6 +47,7 @@ struct DiffReport {
   std::vector<TensorResult> tensors;  ///< One for each expected tensor, in order.
   /// Tensors of either side whose partner is there but cannot be read: neither missing nor extra.
   std::map<const DumpTensor*, const SkippedEntry*> unread_partners;
+  bool has_noise_run = false;
   bool noise_is_a_copy = false;  ///< Of the actual dump, and therefore not used.
 
   /// Null if none diverges. One whose values differ goes before those that differ in layout alone.

@@ -28,6 +28,7 @@ Json entry_of(const TensorResult& result) {
   }
   if (!verdict.layout.empty()) entry["layout"] = verdict.layout;
   if (!verdict.padding.empty()) entry["padding"] = verdict.padding;
+  if (result.expected->sketch) entry["sketch"] = true;
   if (verdict.excuse == Excuse::kink) entry["kink"] = true;
   if (const auto& worst = verdict.worst) {
     entry["worst"] = {{"index", worst->position},

@@ -7,6 +7,7 @@
 #include <functional>
 #include <utility>
 
+#include "harness/diff/golden/sketch_rules.hpp"
 #include "harness/tensors/tensor_reader.hpp"
 
 namespace lockstep {
@@ -49,12 +50,12 @@ Agreement agreement_of(const PairScan& scan, const Tolerance& tolerance,
 /// The rules of a derived tolerance, on a tensor whose elements have been inspected.
 class DerivedRules {
  public:
-  DerivedRules(const PairScan& scan, const Shape& shape, bool result, PairVerdict& verdict)
-      : scan_(scan), verdict_(verdict), tolerance_(verdict.tolerance) {
-    judge_whole(scan.values());
-    judge_whole(scan.fillers());
+  DerivedRules(const PairMeasures& measures, const Shape& shape, bool result, PairVerdict& verdict)
+      : measures_(measures), count_(element_count(shape)), verdict_(verdict), tolerance_(verdict.tolerance) {
+    judge_whole(measures.values);
+    judge_whole(measures.fillers);
     const SliceFindings slices =
-        judge_slices(scan.slicings(), shape, scan.reversed(), verdict.scale, tolerance_, result);
+        judge_slices(measures.slicings, shape, measures.reversed, verdict.scale, tolerance_, result);
     judge_offsets(slices);
     judge_sizes(slices);
     const double element = judge_elements();
@@ -118,7 +119,7 @@ class DerivedRules {
 
   double judge_elements() {
     const double used = verdict_.worst ? verdict_.worst->used : 0;
-    if (used <= 1 || used > 2 || verdict_.wrong > scan_.count() / elements_for_a_stray) return used;
+    if (used <= 1 || used > 2 || verdict_.wrong > count_ / elements_for_a_stray) return used;
     verdict_.wrong = 0;
     return used / 2;
   }
@@ -130,11 +131,12 @@ class DerivedRules {
     if (verdict_.error > 0 && !(underflow < std::max(norm / 4, verdict_.error / 2))) return;
     verdict_.errors = {verdict_.error,
                        verdict_.worst ? verdict_.worst->used * tolerance_.element : 0,
-                       slices.worst ? slices.worst->error : 0, scan_.all().largest_ordinary_error(),
+                       slices.worst ? slices.worst->error : 0, measures_.largest_error,
                        slices.largest};
   }
 
-  const PairScan& scan_;
+  const PairMeasures& measures_;
+  int64_t count_;
   PairVerdict& verdict_;
   const Tolerance& tolerance_;
   double whole_ = 0;
@@ -173,6 +175,11 @@ void PairVerdict::leave_open(std::string reason, std::string remedy) {
   open = {std::move(reason), std::move(remedy)};
 }
 
+std::optional<Diagnosis> apply_derived_rules(const PairMeasures& measures, const Shape& shape,
+                                             bool result, PairVerdict& verdict) {
+  return DerivedRules(measures, shape, result, verdict).pattern();
+}
+
 bool is_unexplained(const Diagnosis& found) {
   return found.cause == Cause::precision || found.cause == Cause::unknown;
 }
@@ -185,6 +192,9 @@ bool have_same_shape(const DumpTensor& expected, const DumpTensor& actual) {
 PairVerdict judge_pair(const DumpTensor& expected, const DumpTensor& actual,
                        const Tolerances& tolerances, const Circumstances& known, bool find_cause,
                        const ReadProgress& progress) {
+  if (expected.sketch) {
+    return judge_by_sketch(expected, actual, tolerances, known, find_cause, progress);
+  }
   const bool same_shape = have_same_shape(expected, actual);
   if (!same_shape && !find_cause) return {};
   if (expected.count() != actual.count()) {
@@ -214,7 +224,9 @@ PairVerdict judge_pair(const DumpTensor& expected, const DumpTensor& actual,
   verdict.agreement = agreement_of(scan, verdict.tolerance, tolerances);
   std::optional<Diagnosis> pattern;
   if (verdict.tolerance.norm) {
-    pattern = DerivedRules(scan, expected.shape, known.result, verdict).pattern();
+    pattern = apply_derived_rules({scan.values(), scan.fillers(), scan.slicings(), scan.reversed(),
+                                   scan.all().largest_ordinary_error()},
+                                  expected.shape, known.result, verdict);
   }
   verdict.passed = verdict.wrong == 0 && verdict.used <= 1;
   if (verdict.passed || !find_cause) return verdict;

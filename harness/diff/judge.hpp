@@ -44,6 +44,7 @@ struct PairVerdict {
   Excuse excuse = Excuse::none;
   std::string layout;   ///< How the actual tensor was rearranged, if it was.
   std::string padding;  ///< The name of the mask whose padded positions were left out.
+  bool sketched = false;  ///< Errors are then estimates, and `worst` is the worst of a sample.
 
   /// It passed a test that it could have failed.
   bool agrees() const {
@@ -61,6 +62,20 @@ struct PairVerdict {
 PairVerdict judge_pair(const DumpTensor& expected, const DumpTensor& actual,
                        const Tolerances& tolerances, const Circumstances& known, bool find_cause,
                        const ReadProgress& progress);
+
+/// What the rules of a derived tolerance need to know of a pair, beside its worst element.
+struct PairMeasures {
+  Sums values;
+  Sums fillers;
+  std::span<const Slicing> slicings;
+  bool reversed = false;
+  double largest_error = 0;  ///< Leaving out the fillers.
+};
+
+/// Completes a verdict that has its tolerance, error, scale and worst element. Returns what the
+/// errors have that rounding would not give them.
+std::optional<Diagnosis> apply_derived_rules(const PairMeasures& measures, const Shape& shape,
+                                             bool result, PairVerdict& verdict);
 
 /// Whether it names nothing that rounding could not have done.
 bool is_unexplained(const Diagnosis& found);

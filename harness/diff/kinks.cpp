@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "harness/diff/golden/sketch_errors.hpp"
 #include "harness/diff/gradients.hpp"
 #include "harness/diff/roles.hpp"
 #include "harness/tensors/tensor_reader.hpp"
@@ -39,7 +40,17 @@ bool is_concentrated(std::vector<Channel> channels) {
   return total(count).errors >= 0.8 * all.errors && total(count).values < all.values / 2;
 }
 
+bool is_concentrated_in(const Slicing& axis) {
+  std::vector<Channel> channels;
+  channels.reserve(axis.slices.size());
+  for (const Slice& slice : axis.slices) channels.push_back({slice.error_squares, slice.squares});
+  return is_concentrated(channels);
+}
+
 bool error_is_in_few_channels(const DumpTensor& expected, const DumpTensor& actual) {
+  if (expected.sketch) {
+    return std::ranges::any_of(sketched_channels(expected, actual), is_concentrated_in);
+  }
   constexpr int64_t most_channels = 1 << 18;
   constexpr int64_t piece = 1 << 13;
   // A parameter has its outputs on its first axis or its last, and an activation on its second.

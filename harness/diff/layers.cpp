@@ -57,6 +57,7 @@ PairVerdict LayerJudge::judge(size_t index, const ReadProgress& progress) {
   // A kink in one run says nothing of the other's.
   if (!after_kink_) sides.known.noise = noise_.at(expected, tolerances_, options_.paddings);
   PairVerdict verdict = compare(sides, progress);
+  options_.stored_noise.reconsider(*sides.expected, *sides.actual, tolerances_, sides.known, verdict);
   seen_.push_back({sides.expected, sides.actual});
 
   const LaterPairs later(matching_, index, tolerances_);
@@ -191,7 +192,7 @@ void LayerJudge::find_porting_cause(const Sides& sides, PairVerdict& verdict) co
   const size_t index = seen_.size() - 1;
   const auto& noise = sides.known.noise;
   std::optional<Diagnosis> found;
-  if (sides.known.gradient) return;
+  if (sides.known.gradient || verdict.sketched) return;
   if (!verdict.passed && verdict.diagnosis && verdict.diagnosis->cause != Cause::mask) {
     found = porting_cause(seen_, index,
                           verdict.tolerance.measured && noise

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "harness/diff/causes/causes.hpp"
+#include "harness/diff/golden/stored_noise.hpp"
 #include "harness/diff/judge.hpp"
 #include "harness/diff/layout.hpp"
 #include "harness/diff/matching.hpp"
@@ -21,6 +22,7 @@ struct LayerOptions {
   bool any_layout = false;
   std::set<const DumpTensor*> gradients;
   NoiseRun noise;
+  StoredNoise stored_noise;
   std::vector<Padding> paddings;
 };
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "engine/core/random.hpp"
+#include "harness/diff/golden/sketch.hpp"
 #include "harness/tensors/tensor_reader.hpp"
 #include "harness/tensors/window.hpp"
 
@@ -96,12 +97,15 @@ std::vector<double> distances(const DumpTensor& expected, const DumpTensor& actu
   std::map<int64_t, double> wanted;
   std::map<int64_t, double> found;
   Random random(1, 0);
-  for (int i = 0; i < 512; ++i) {
-    const int64_t index = random.below(expected.count());
-    wanted[index] = 0;
+  if (expected.sketch) {
+    wanted = expected.sketch->samples_by_place();
+  } else {
+    for (int i = 0; i < 512; ++i) wanted[random.below(expected.count())] = 0;
+    read_at_keys(expected, wanted);
+  }
+  for (const auto& [index, value] : wanted) {
     for (const Arrangement& each : all) found[each.offset(index)] = 0;
   }
-  read_at_keys(expected, wanted);
   read_at_keys(actual, found);
   std::vector<double> result;
   for (const Arrangement& each : all) {

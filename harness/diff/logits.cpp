@@ -97,7 +97,7 @@ LogitsReport measure_logits(const DumpTensor& expected, const DumpTensor& actual
 }
 
 bool has_rows_of_logits(const Matching::Pair& pair) {
-  if (!pair.actual || pair.expected->count() == 0) return false;
+  if (!pair.actual || pair.expected->count() == 0 || pair.expected->sketch) return false;
   std::array shapes{pair.expected->shape, pair.actual->shape};
   const bool classes = !shapes[0].empty() && shapes[0].back() > 1;
   for (Shape& shape : shapes) std::erase(shape, 1);
@@ -135,6 +135,7 @@ std::optional<LogitsReport> compare_logits(const Matching& matching, const std::
       at_the_end = at_the_end &&
                    (matching.order_is_guess || names_the_output(name) || pair->expected->attribute);
     } else if (name == named) {
+      require(!pair->expected->sketch, "--logits: the golden has only a sketch of '{}'", name);
       require(has_rows_of_logits(*pair),
               "--logits: '{}' needs floats of one shape on both sides, with two classes or more",
               name);

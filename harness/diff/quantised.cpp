@@ -375,7 +375,7 @@ bool is_judged_by_steps(const DumpTensor& expected, const DumpTensor& actual,
                         const ToleranceOverrides& overrides) {
   return (expected.quantised || actual.quantised) && is_float(expected.type) &&
          is_float(actual.type) && expected.shape == actual.shape && expected.count() > 0 &&
-         !overrides.exact && !overrides.rtol && !overrides.atol;
+         !overrides.exact && !overrides.rtol && !overrides.atol && !expected.sketch;
 }
 
 PairVerdict judge_by_steps(const DumpTensor& expected, const DumpTensor& actual,

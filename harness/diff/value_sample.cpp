@@ -87,7 +87,7 @@ float ValueSample::distance(const ValueSample& other) const {
 
 bool same_values(const DumpTensor& a, const DumpTensor& b) {
   constexpr int64_t block = 1 << 13;
-  if (a.count() != b.count()) return false;
+  if (a.count() != b.count() || a.sketch || b.sketch) return false;
   std::array readers{TensorReader(a), TensorReader(b)};
   std::array<std::vector<double>, 2> values;
   for (int64_t first = 0; first < a.count(); first += block) {

@@ -28,6 +28,8 @@ struct Quantisation {
   bool ends_short = true;  ///< Its levels stop a step short of the largest magnitude on one side.
 };
 
+struct Sketch;
+
 /// A tensor whose header has been checked, and whose values are still in the file.
 struct DumpTensor {
   /// Without a leading "/" or the file's ending. A file that holds one tensor lends it its name.
@@ -44,6 +46,7 @@ struct DumpTensor {
   OpenBytes open;                           ///< Its stored elements, from offset 0.
   const Quantisation* quantised = nullptr;  ///< If so, `open` gives its values as f32.
   bool has_imatrix = false;                 ///< Its quantiser was told which columns matter most.
+  std::shared_ptr<const Sketch> sketch;     ///< If so, a golden keeps that in place of its values.
 
   std::string_view type_name() const { return quantised ? quantised->name : info(type).name; }
   int64_t count() const { return element_count(shape); }

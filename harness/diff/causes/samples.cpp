@@ -87,7 +87,7 @@ Sides read_positions(const TensorPair& pair, const Channels& channels, const Pos
 }
 
 bool is_comparable(const TensorPair& pair) {
-  return pair.expected && pair.actual && is_float(pair.expected->type) &&
+  return pair.expected && pair.actual && !pair.expected->sketch && is_float(pair.expected->type) &&
          is_float(pair.actual->type) && pair.expected->shape == pair.actual->shape &&
          !pair.expected->shape.empty() && pair.expected->count() > 0;
 }
