@@ -108,8 +108,8 @@ class CsvColumn {
       fail("{}: {}", place_of(row), csv_.why_no_number(text));
     }
     for (const auto& [key, index] : step_columns_) {
-      if (const std::optional<double> step = csv_.number(cell(row, index)))
-        series_.mark(key, *step);
+      const std::optional<double> step = csv_.number(cell(row, index));
+      if (step) series_.mark(key, *step);
     }
     ++full_rows_;
     last_full_ = &row;

@@ -127,10 +127,10 @@ void JsonPath::add(const nlohmann::json& value, Series& series) const {
     fail("{} {} {}, which is not a number", series.name(), around_.empty() ? "is" : "holds",
          described(value));
   }
-  for (auto object = around_.rbegin(); object != around_.rend(); ++object) {
+  for (size_t i = around_.size(); i-- > 0;) {
     for (const char* key : step_keys) {
-      const auto step = (*object)->find(key);
-      if (step != (*object)->end() && step->is_number()) series.mark(key, step->get<double>());
+      const auto step = around_[i]->find(key);
+      if (step != around_[i]->end() && step->is_number()) series.mark(key, step->get<double>());
     }
   }
 }

@@ -140,8 +140,8 @@ class RegexMetric final : public LoggedMetric {
     while (start < text.size() && regex_.Match(text, start, text.size(), RE2::UNANCHORED,
                                                found.data(), int(found.size()))) {
       start = found[0].data() - text.data() + std::max<size_t>(found[0].size(), 1);
-      if (!group(value_group_).empty())
-        visit(Match{group(value_group_), group(step_group_), start});
+      if (group(value_group_).empty()) continue;
+      visit(Match{group(value_group_), group(step_group_), start});
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <ctime>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -64,11 +65,19 @@ int64_t memory_together(const std::vector<pid_t>& processes) {
   return own + files;
 }
 
+/// By the clock, one wait for a core would put off the next look for long.
+std::chrono::nanoseconds time_on_processor() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
 }  // namespace
 
 void PeakMemory::sample() {
-  const auto start = std::chrono::steady_clock::now();
-  if (start < next_) return;
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_) return;
+  const std::chrono::nanoseconds start = time_on_processor();
   const std::vector<pid_t> processes = processes_below(ancestor_);
   int64_t at_most = 0;
   for (const pid_t pid : processes) {
@@ -81,7 +90,7 @@ void PeakMemory::sample() {
     // Pages count twice if a process starts or ends during a look, so a second one must agree.
     peak_ = std::max(peak_, std::min(seen, memory_together(processes)));
   }
-  next_ = start + 20 * (std::chrono::steady_clock::now() - start);
+  next_ = now + 20 * (time_on_processor() - start);
 }
 
 }  // namespace lockstep
