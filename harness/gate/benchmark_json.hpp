@@ -4,7 +4,7 @@
 
 namespace lockstep::gate {
 
-/// Google Benchmark's JSON, from `lockstep bench` or any other program, as a record of times.
+/// The JSON of Google Benchmark, pytest-benchmark or hyperfine, as a record of times.
 /// Throws InputError, naming the origin and the cause.
 Record parse_benchmarks(const std::string& text, const std::string& origin);
 

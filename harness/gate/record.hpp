@@ -75,9 +75,10 @@ struct Timing {
   bool means_hold_waits = false;
   /// For a file that has only the mean and the deviation.
   std::optional<Estimate> summary;
-  double iterations = 0;             ///< The most calls that one process made.
-  std::vector<double> stall_shares;  ///< How much of each run lone slow calls took.
-  std::vector<double> calibration;   ///< The times of the calibration loop.
+  std::optional<Estimate> median_summary;  ///< Where it has the quartiles too.
+  double iterations = 0;                   ///< The most calls that one process made.
+  std::vector<double> stall_shares;        ///< How much of each run lone slow calls took.
+  std::vector<double> calibration;         ///< The times of the calibration loop.
   std::vector<CallProfile> calls;
 
   bool is_busy_time() const { return benchmark.starts_with("util/"); }

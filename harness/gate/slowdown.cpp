@@ -50,7 +50,7 @@ std::vector<TimeTest> tests_for(const Timing& before, const Timing& after, bool 
   constexpr double uneven_laps = 1.1;
   constexpr double uneven_waits = 1.25;
   constexpr const char* waited =
-      "the added time was spent off the processor, as on a busy machine; --base REV can tell";
+      "the added time may be waits for a core, as on a busy machine; --base REV can tell";
   std::vector<TimeTest> tests(1);
   const auto add = [&](Series was, Series now, double leeway, const char* doubt) {
     if ((before.*was).empty() || (after.*now).empty()) return;
@@ -73,7 +73,8 @@ std::vector<TimeTest> tests_for(const Timing& before, const Timing& after, bool 
 }
 
 Estimate level_of(const Timing& timing, Series series, bool trimmed) {
-  if (const auto& all = timing.summary) {
+  const bool of_median = series != &Timing::means && timing.median_summary;
+  if (const auto& all = of_median ? timing.median_summary : timing.summary) {
     if (!trimmed) return *all;
     return {std::log(all->size), all->error / all->size, all->freedom, all->count};
   }
