@@ -7,6 +7,7 @@
 #include <set>
 
 #include "harness/compare/signatures.hpp"
+#include "harness/compare/walk.hpp"
 
 namespace lockstep::signatures {
 namespace {
@@ -81,26 +82,6 @@ bool explains(const Sample& sample, const Closeness& close, const Source& source
   return misses <= sample.wrong.size() / 100;
 }
 
-Shape permuted(const Shape& values, const Shape& axes) {
-  Shape result;
-  for (const int64_t axis : axes) result.push_back(values[axis]);
-  return result;
-}
-
-/// A `Source` that walks an array of `sizes` whose elements lie `strides` apart.
-struct Walk {
-  Shape sizes;
-  Shape strides;
-
-  int64_t operator()(int64_t index) const {
-    int64_t source = 0;
-    for (size_t axis = sizes.size(); axis-- > 0; index /= sizes[axis]) {
-      source += index % sizes[axis] * strides[axis];
-    }
-    return source;
-  }
-};
-
 struct Transposition {
   Walk source;
   std::string finding;
@@ -114,14 +95,11 @@ std::vector<Transposition> transpositions(const Shape& shape, const Shape& actua
   Shape axes(shape.size());
   std::iota(axes.begin(), axes.end(), 0);
   while (shape.size() <= max_rank && std::ranges::next_permutation(axes).found) {
-    const Shape sizes = permuted(shape, axes);
-    (sizes == actual_shape ? fitting : others)
-        .push_back({{sizes, permuted(strides_of(shape), axes)},
+    (permuted(shape, axes) == actual_shape ? fitting : others)
+        .push_back({transposing_walk(shape, axes),
                     fmt::format("the values are the expected ones with the axes in the order {}",
                                 to_string(axes))});
-    Shape strides(shape.size());
-    for (size_t i = 0; i < axes.size(); ++i) strides[axes[i]] = strides_of(sizes)[i];
-    others.push_back({{shape, strides},
+    others.push_back({untransposing_walk(shape, axes),
                       fmt::format("the values are the expected ones, read as if they were stored "
                                   "with the axes in the order {}",
                                   to_string(axes))});

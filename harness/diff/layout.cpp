@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "engine/core/random.hpp"
+#include "harness/compare/walk.hpp"
 #include "harness/diff/golden/sketch.hpp"
 #include "harness/tensors/tensor_reader.hpp"
 #include "harness/tensors/window.hpp"
@@ -20,27 +21,11 @@ namespace {
 
 constexpr size_t most_permuted_axes = 5;
 
-/// A walk over the actual tensor's elements, in the order of the expected ones.
 struct Arrangement {
-  Shape sizes;
-  Shape strides;
+  Walk walk;  ///< Over the actual tensor's elements, in the order of the expected ones.
   std::string how;
   Shape axes;  ///< If it transposes an actual tensor with the expected number of axes.
-
-  int64_t offset(int64_t index) const {
-    int64_t at = 0;
-    for (size_t axis = sizes.size(); axis-- > 0; index /= sizes[axis]) {
-      at += index % sizes[axis] * strides[axis];
-    }
-    return at;
-  }
 };
-
-Shape in_order(const Shape& values, const Shape& axes) {
-  Shape result;
-  for (const int64_t axis : axes) result.push_back(values[axis]);
-  return result;
-}
 
 /// Whether joining neighbouring axes of `fine` can give `coarse`.
 bool joins_into(const Shape& fine, const Shape& coarse) {
@@ -60,27 +45,21 @@ bool is_transposed(Shape a, Shape b) {
 /// The stored order comes first. The side with more axes is the one that is transposed, as when
 /// attention's heads are an axis of their own.
 std::vector<Arrangement> arrangements(const Shape& expected, const Shape& actual) {
-  std::vector<Arrangement> all{{actual, strides_of(actual), "in their stored order"}};
+  std::vector<Arrangement> all{{{actual, strides_of(actual)}, "in their stored order"}};
   const bool of_actual = actual.size() >= expected.size();
   const Shape& fine = of_actual ? actual : expected;
   Shape axes(fine.size());
   std::iota(axes.begin(), axes.end(), 0);
   while (axes.size() <= most_permuted_axes && std::ranges::next_permutation(axes).found) {
-    const Shape sizes = in_order(fine, axes);
+    const Shape sizes = permuted(fine, axes);
     if (actual.size() == expected.size() ? sizes != expected
                                          : !joins_into(sizes, of_actual ? expected : actual)) {
       continue;
     }
     const std::string how = fmt::format("with the {} axes in the order {}",
                                         of_actual ? "actual" : "expected", to_string(axes));
-    if (of_actual) {
-      all.push_back({sizes, in_order(strides_of(actual), axes), how,
-                     actual.size() == expected.size() ? axes : Shape()});
-      continue;
-    }
-    Shape strides(axes.size());
-    for (size_t i = 0; i < axes.size(); ++i) strides[axes[i]] = strides_of(sizes)[i];
-    all.push_back({expected, strides, how});
+    all.push_back({of_actual ? transposing_walk(actual, axes) : untransposing_walk(expected, axes),
+                   how, actual.size() == expected.size() ? axes : Shape()});
   }
   return all;
 }
@@ -104,7 +83,7 @@ std::vector<double> distances(const DumpTensor& expected, const DumpTensor& actu
     read_at_keys(expected, wanted);
   }
   for (const auto& [index, value] : wanted) {
-    for (const Arrangement& each : all) found[each.offset(index)] = 0;
+    for (const Arrangement& each : all) found[each.walk(index)] = 0;
   }
   read_at_keys(actual, found);
   std::vector<double> result;
@@ -112,7 +91,7 @@ std::vector<double> distances(const DumpTensor& expected, const DumpTensor& actu
     double sum = 0;
     double terms = 0;
     for (const auto& [index, x] : wanted) {
-      const double y = found[each.offset(index)];
+      const double y = found[each.walk(index)];
       if (x == 0 && y == 0) continue;
       const double apart = std::abs(x - y) / (std::abs(x) + std::abs(y));
       sum += std::isfinite(apart) ? apart : double(std::isfinite(x) != std::isfinite(y));
@@ -141,9 +120,9 @@ std::optional<Rearranged> LayoutFinder::find(const DumpTensor& expected, const D
   last_ = chosen.how;
   DumpTensor view = in_row_major(actual);
   view.shape = expected.shape;
-  if (!is_row_major(chosen.sizes, chosen.strides)) {
-    view.open = [open = view.open, chosen, bytes = int64_t(info(view.type).bytes)] {
-      return from_strides(open(), chosen.sizes, chosen.strides, bytes);
+  if (const Walk& walk = chosen.walk; !is_row_major(walk.sizes, walk.strides)) {
+    view.open = [open = view.open, walk, bytes = int64_t(info(view.type).bytes)] {
+      return from_strides(open(), walk.sizes, walk.strides, bytes);
     };
   }
   Rearranged moved{std::move(view), chosen.how};
@@ -161,8 +140,8 @@ std::optional<Rearranged> LayoutFinder::find(const DumpTensor& expected, const D
 
 bool LayoutFinder::would_hide_in(const Shape& shape) const {
   if (last_axes_.empty() || last_axes_.size() != shape.size()) return false;
-  return in_order(shape, last_axes_) == shape &&
-         !is_row_major(shape, in_order(strides_of(shape), last_axes_));
+  return permuted(shape, last_axes_) == shape &&
+         !is_row_major(shape, permuted(strides_of(shape), last_axes_));
 }
 
 }  // namespace lockstep
