@@ -37,8 +37,8 @@ struct DiffCommand {
     require(files.map_to_write.empty() && files.logits.empty(),
             "--write-map and --logits are for a comparison, and --accept makes none");
     more_dumps.insert(more_dumps.begin(), actual_path);
-    accept_golden(expected_path, more_dumps, {options, files.raw, max_size}, list, console, document,
-                  items);
+    accept_golden(expected_path, more_dumps, {options, files.raw, max_size}, list, console,
+                  document, items);
   }
 
   void compare(Console& console, Json& document, Checklist& items) {
@@ -50,11 +50,11 @@ struct DiffCommand {
     const ToleranceOverrides& tolerance = options.tolerance;
     require(noise_path.empty() || !(tolerance.exact || tolerance.rtol || tolerance.atol),
             "--noise measures the tolerance, so --exact, --rtol and --atol cannot set it too");
-    const auto [expected, actual] = files.open(
-        golden ? golden->dump : open_dump_or_raw(expected_path), actual_path, options.map);
-    const Dump noise = noise_path.empty() ? Dump() : open_values(noise_path);
+    Dump noise = noise_path.empty() ? Dump() : open_values(noise_path);
     options.noise = noise_path.empty() ? nullptr : &noise;
-    if (options.noise) require_tensors(noise);
+    const auto [expected, actual] =
+        files.open(golden ? golden->dump : open_dump_or_raw(expected_path), actual_path,
+                   options.map, options.noise ? &noise : nullptr);
     const DiffReport report = diff_dumps(expected, actual, options, items,
                                          [&](const std::string& name, int64_t done, int64_t total) {
                                            console.progress(name, done, total);

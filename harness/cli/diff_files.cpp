@@ -32,10 +32,10 @@ void DiffFiles::define(Options& options) {
 }
 
 std::pair<Dump, Dump> DiffFiles::open(Dump expected, const std::string& actual,
-                                      const std::vector<NameRule>& map) const {
+                                      const std::vector<NameRule>& map, Dump* noise) const {
   if (!map_to_write.empty()) require_replaceable(map_to_write, name_map_file());
   std::pair dumps{std::move(expected), open_values(actual)};
-  read_raw_files(dumps.first, dumps.second, map, raw);
+  read_raw_files(dumps.first, dumps.second, map, raw, noise);
   return dumps;
 }
 

@@ -20,7 +20,7 @@ struct DiffFiles {
   }
 
   std::pair<Dump, Dump> open(Dump expected, const std::string& actual,
-                             const std::vector<NameRule>& map) const;
+                             const std::vector<NameRule>& map, Dump* noise) const;
 
   /// Measures the logits and writes the map. It may throw, so it comes before the verdict is
   /// printed, and returns the lines to print after that.

@@ -28,7 +28,8 @@ NoiseRun pair_noise(const Dump& expected, const Dump& actual, const Matching& un
   NoiseRun run;
   for (const Matching::Pair& pair : matching.pairs) {
     if (!pair.actual || !have_same_shape(*pair.expected, *pair.actual)) continue;
-    if (names_what_is_fed(pair.expected->name)) {
+    // A file of one tensor is what the user asked about, whatever it is called.
+    if (!expected.nameless && names_what_is_fed(pair.expected->name)) {
       // It may have been rounded to any type.
       require(agree_under({.precision = parse_precision("bf16")}, *pair.expected, *pair.actual),
               "--noise {} is a run on other data: its {} differs from that of {}", noise.path,

@@ -71,6 +71,7 @@ struct RawFile {
   const DumpTensor* partner = nullptr;  ///< Null unless it has a type of its own.
   bool left_out = false;
   bool flat = false;  ///< It has a type, but nothing gave its shape.
+  bool of_noise = false;
 };
 
 std::string types_that_fit(int64_t bytes, const DumpTensor& partner) {
@@ -101,7 +102,11 @@ class RawReader {
     const bool tokens = partner && !is_float(partner->type) &&
                         partner->bytes() == file.entry.size && !file.dump->nameless &&
                         types_.general && is_float(*types_.general);
-    if (!type && !tokens) type = types_.general;
+    // A noise run may be in the reference's type, where the general one is the port's.
+    const bool other_width = file.of_noise && partner && partner->bytes() == file.entry.size &&
+                             types_.general &&
+                             info(*types_.general).bytes != info(partner->type).bytes;
+    if (!type && !tokens && !other_width) type = types_.general;
     if (!shape) shape = shapes_.general;
     if (!type && !partner) return false;
     file.flat = !shape && !partner;
@@ -176,6 +181,53 @@ void find_raw_partners(std::vector<RawFile>& files, std::array<Dump, 2>& trial,
   }
 }
 
+/// Turns those of the files that can be described into tensors. Returns the paths of the flat ones.
+std::set<std::string> adopt_raw_files(std::vector<RawFile>& files, RawReader& reader) {
+  std::map<Dump*, std::set<std::string>> read;
+  std::set<std::string> flat_files;
+  for (RawFile& file : files) {
+    // An empty file with no partner has nothing to judge.
+    if (file.entry.size == 0 && !file.partner) continue;
+    if (!formats::at_place(file.entry.raw_file, [&] { return reader.describe(file); })) continue;
+    read[file.dump].insert(file.entry.raw_file);
+    if (file.flat) flat_files.insert(file.entry.raw_file);
+    file.dump->tensors.push_back(file.tensor);
+  }
+  for (const auto& [dump, paths] : read) {
+    std::erase_if(dump->skipped, [&paths = paths](const SkippedEntry& entry) {
+      return paths.contains(entry.raw_file);
+    });
+    dump->keeps_order = false;
+    std::ranges::sort(dump->tensors, naturally_before, &DumpTensor::name);
+  }
+  return flat_files;
+}
+
+/// Each takes after its namesake in the actual dump, or in the expected one if only that fits its
+/// size. Returns whether there are any.
+bool read_raw_noise(Dump& noise, const Dump& expected, const Dump& actual, RawReader& reader) {
+  std::vector<RawFile> files;
+  list_raw_files(noise, {}, files);
+  if (files.empty()) return false;
+  std::vector<RawFile> others = files;
+  std::array with_actual{actual, noise};
+  std::array with_expected{expected, noise};
+  find_raw_partners(files, with_actual, actual, {});
+  find_raw_partners(others, with_expected, expected, {});
+  for (size_t i = 0; i < files.size(); ++i) {
+    RawFile& file = files[i];
+    const auto fits = [&](const DumpTensor* tensor) {
+      return tensor && tensor->bytes() == file.entry.size;
+    };
+    if (!file.partner || (!fits(file.partner) && fits(others[i].partner))) {
+      file.partner = others[i].partner;
+    }
+    file.of_noise = true;
+  }
+  adopt_raw_files(files, reader);
+  return true;
+}
+
 /// A file whose name has no partner takes the shape of the tensor whose values it has, or else the
 /// one shape that the other side's spare tensors of its size have.
 void borrow_shapes(Dump& expected, Dump& actual, const std::set<std::string>& flat_files) {
@@ -209,35 +261,21 @@ void borrow_shapes(Dump& expected, Dump& actual, const std::set<std::string>& fl
 }  // namespace
 
 void read_raw_files(Dump& expected, Dump& actual, const std::vector<NameRule>& map,
-                    const RawOptions& options) {
+                    const RawOptions& options, Dump* noise) {
   RawReader reader(options);
   std::vector<RawFile> files;
   for (Dump* dump : {&expected, &actual}) list_raw_files(*dump, map, files);
   if (!files.empty()) {
     std::array trial{expected, actual};
     find_raw_partners(files, trial, expected, map);
-    std::set<std::pair<Dump*, std::string>> read;
-    std::set<std::string> flat_files;
-    for (RawFile& file : files) {
-      // An empty file with no partner has nothing to judge.
-      if (file.entry.size == 0 && !file.partner) continue;
-      if (!formats::at_place(file.entry.raw_file, [&] { return reader.describe(file); })) continue;
-      read.emplace(file.dump, file.entry.raw_file);
-      if (file.flat) flat_files.insert(file.entry.raw_file);
-      file.dump->tensors.push_back(file.tensor);
-      file.dump->keeps_order = false;
-    }
-    for (Dump* dump : {&expected, &actual}) {
-      std::erase_if(dump->skipped, [&](const SkippedEntry& entry) {
-        return read.contains({dump, entry.raw_file});
-      });
-      if (!dump->keeps_order) std::ranges::sort(dump->tensors, naturally_before, &DumpTensor::name);
-    }
+    const std::set<std::string> flat_files = adopt_raw_files(files, reader);
     if (!flat_files.empty() && map.empty()) borrow_shapes(expected, actual, flat_files);
   }
-  reader.require_used(!files.empty());
+  const bool raw_noise = noise && read_raw_noise(*noise, expected, actual, reader);
+  reader.require_used(!files.empty() || raw_noise);
   require_tensors(expected);
   require_tensors(actual);
+  if (noise) require_tensors(*noise);
 }
 
 }  // namespace lockstep

@@ -12,9 +12,9 @@ struct RawOptions {
   std::vector<std::string> shapes;  ///< "1,-1,768"
 };
 
-/// Turns the raw files of both dumps into tensors. One whose type nothing gives stays skipped.
+/// Turns the raw files of the dumps into tensors. One whose type nothing gives stays skipped.
 /// Throws InputError if a size does not fit, or if a dump is left with no tensor.
 void read_raw_files(Dump& expected, Dump& actual, const std::vector<NameRule>& map,
-                    const RawOptions& options);
+                    const RawOptions& options, Dump* noise = nullptr);
 
 }  // namespace lockstep

@@ -360,5 +360,32 @@ TEST_F(DumpFormats, AFolderOfRawFilesIsPairedByNameOrByValue) {
   }
 }
 
+TEST_F(DumpFormats, ANoiseRunMayBeRaw) {
+  const Tensor x = normal(1);
+  const auto rough = [&](uint32_t seed, double error) {
+    return plus(x, normal(seed, x.shape, error));
+  };
+  const std::string expected = npz("expected.npz", {{"fc", x}});
+  const std::string actual = npz("actual.npz", {{"fc", as(DType::f16, rough(2, 0.05))}});
+  const auto verdict = [&](const Tensor& noise, Words flags = {}) {
+    scratch.write("noise/fc.bin", bytes_of(noise));
+    flags.insert(flags.end(), {"--noise", scratch / "noise"});
+    return files(expected, actual, flags);
+  };
+  EXPECT_EQ(verdict(as(DType::f16, rough(3, 0.05))), "pass") << last.err;
+  EXPECT_EQ(verdict(rough(3, 0.05)), "pass") << last.err;
+  EXPECT_EQ(verdict(rough(3, 0.05), {"--raw-type", "f16"}), "pass") << last.err;
+  EXPECT_EQ(verdict(as(DType::bf16, rough(3, 0.05)), {"--raw-type", "bf16"}), "pass") << last.err;
+  EXPECT_THAT(verdict(rough(3, 0.005)), testing::EndsWith(" in fc"));
+  EXPECT_EQ(verdict(normal(3, {7})), "error");
+  EXPECT_THAT(last.err, HasSubstr("fc.bin: it has 28 bytes"));
+  const std::string raw = scratch.write("y.bin", bytes_of(rough(2, 0.05)));
+  const std::string typed = scratch.write("x.npy", npy(x));
+  EXPECT_EQ(files(typed, raw, {"--noise", scratch.write("z.bin", bytes_of(rough(3, 0.05)))}),
+            "pass");
+  EXPECT_EQ(files(typed, raw, {"--noise", raw}), "error");
+  EXPECT_THAT(last.err, HasSubstr("the run under test"));
+}
+
 }  // namespace
 }  // namespace lockstep
