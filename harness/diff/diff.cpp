@@ -5,6 +5,7 @@
 #include "harness/diff/gradients.hpp"
 #include "harness/diff/items.hpp"
 #include "harness/diff/layers.hpp"
+#include "harness/diff/lone_results.hpp"
 #include "harness/diff/roles.hpp"
 
 namespace lockstep {
@@ -52,10 +53,12 @@ void add_sketch_findings(const PairVerdict& verdict, std::vector<std::string>& l
                     describe_worst(worst->position, worst->expected, worst->actual, worst->used));
   }
   if (verdict.same_shape && std::isfinite(verdict.used)) {
-    lines.push_back(fmt::format("in all: a relative error of about {:.2g} ({:.3g} times the tolerance)",
-                                verdict.error, verdict.used));
+    lines.push_back(
+        fmt::format("in all: a relative error of about {:.2g} ({:.3g} times the tolerance)",
+                    verdict.error, verdict.used));
   }
-  lines.emplace_back("the golden has only a sketch of it; a correct dump would show more of the cause");
+  lines.emplace_back(
+      "the golden has only a sketch of it; a correct dump would show more of the cause");
 }
 
 }  // namespace
@@ -80,6 +83,7 @@ DiffReport diff_dumps(const Dump& expected, const Dump& actual, const DiffOption
   DiffReport report{
       expected, actual,
       match_tensors(expected, actual, options.map, options.may_guess ? &guess : nullptr)};
+  if (options.only_common) pair_lone_results(report.matching, expected, actual);
   std::vector<Matching::Pair>& pairs = report.matching.pairs;
   if (report.matching.order_is_guess) {
     std::ranges::stable_partition(

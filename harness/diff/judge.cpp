@@ -7,7 +7,9 @@
 #include <functional>
 #include <utility>
 
+#include "harness/diff/centred_factor.hpp"
 #include "harness/diff/golden/sketch_rules.hpp"
+#include "harness/diff/whole_numbers.hpp"
 #include "harness/tensors/tensor_reader.hpp"
 
 namespace lockstep {
@@ -51,13 +53,17 @@ Agreement agreement_of(const PairScan& scan, const Tolerance& tolerance,
 class DerivedRules {
  public:
   DerivedRules(const PairMeasures& measures, const Shape& shape, bool result, PairVerdict& verdict)
-      : measures_(measures), count_(element_count(shape)), verdict_(verdict), tolerance_(verdict.tolerance) {
+      : measures_(measures),
+        count_(element_count(shape)),
+        verdict_(verdict),
+        tolerance_(verdict.tolerance) {
     judge_whole(measures.values);
     judge_whole(measures.fillers);
-    const SliceFindings slices =
-        judge_slices(measures.slicings, shape, measures.reversed, verdict.scale, tolerance_, result);
+    const SliceFindings slices = judge_slices(measures.slicings, shape, measures.reversed,
+                                              verdict.scale, tolerance_, result);
     judge_offsets(slices);
     judge_sizes(slices);
+    if (result) judge_centred_values();
     const double element = judge_elements();
     verdict.used = std::max({whole_, slices_, element});
     // An error that is too large everywhere is too large in its worst element as well.
@@ -113,6 +119,28 @@ class DerivedRules {
     }
   }
 
+  /// An inner tensor's offset is either taken out by a later layer, or matters as much as the rest.
+  void judge_centred_values() {
+    std::optional<CentredFactor> worst = centred_factor({&measures_.whole, 1}, tolerance_);
+    for (const Slicing& slicing : measures_.slicings) {
+      const std::optional<CentredFactor> found = centred_factor(slicing.slices, tolerance_);
+      if (found && (!worst || found->used > worst->used)) worst = found;
+    }
+    if (!worst) return;
+    if (worst->used <= 1) {
+      if (verdict_.suspicion >= Suspicion::unsettled) return;
+      verdict_.faint = {.error = std::abs(worst->gain), .place = "it", .centred = true};
+      verdict_.suspicion = Suspicion::unsettled;
+      return;
+    }
+    whole_ = std::max(whole_, worst->used);
+    if (pattern_ && pattern_->cause == Cause::scale) return;
+    pattern_ = {
+        Cause::scale,
+        fmt::format("less their mean, the elements share a factor of {:.3g}", 1 + worst->gain),
+        "look for a temperature, or another factor that one side lacks"};
+  }
+
   void note_slice(const WrongSlice& slice) {
     if (!pattern_) pattern_ = {Cause::unknown, slice.describe(), ""};
   }
@@ -129,10 +157,9 @@ class DerivedRules {
     const double underflow = tolerance_.underflow / verdict_.scale;
     const double norm = tolerance_.norm.value_or(0);
     if (verdict_.error > 0 && !(underflow < std::max(norm / 4, verdict_.error / 2))) return;
-    verdict_.errors = {verdict_.error,
-                       verdict_.worst ? verdict_.worst->used * tolerance_.element : 0,
-                       slices.worst ? slices.worst->error : 0, measures_.largest_error,
-                       slices.largest};
+    verdict_.errors = {
+        verdict_.error, verdict_.worst ? verdict_.worst->used * tolerance_.element : 0,
+        slices.worst ? slices.worst->error : 0, measures_.largest_error, slices.largest};
   }
 
   const PairMeasures& measures_;
@@ -225,10 +252,24 @@ PairVerdict judge_pair(const DumpTensor& expected, const DumpTensor& actual,
   std::optional<Diagnosis> pattern;
   if (verdict.tolerance.norm) {
     pattern = apply_derived_rules({scan.values(), scan.fillers(), scan.slicings(), scan.reversed(),
-                                   scan.all().largest_ordinary_error()},
+                                   scan.all().largest_ordinary_error(), scan.as_one_slice()},
                                   expected.shape, known.result, verdict);
   }
   verdict.passed = verdict.wrong == 0 && verdict.used <= 1;
+  // Whole numbers differ by 1 or more, so most tensors need no second look.
+  if ((verdict.passed || verdict.doubtful) && verdict.tolerance.norm && !known.gradient &&
+      scan.largest_error() >= 1) {
+    const ElementType type = scan.kinds().arithmetic();
+    const int bits = std::min<int>(tolerances.bits(type), info(type).precision);
+    if (auto found = find_wrong_whole_numbers(expected, actual, bits)) {
+      verdict.passed = verdict.doubtful = false;
+      verdict.wrong = found->count;
+      verdict.worst = found->first;
+      verdict.used = found->first.used;
+      if (find_cause) verdict.diagnosis = std::move(found->diagnosis);
+      return verdict;
+    }
+  }
   if (verdict.passed || !find_cause) return verdict;
 
   Diagnosis found = diagnose_files(expected, actual, &scan);

@@ -17,7 +17,7 @@ namespace lockstep {
 enum class Agreement : uint8_t { numbers, not_numbers, minus_infinity, within_tolerance_of_zero };
 
 /// Why a difference is no fault, or is one of layout alone.
-enum class Excuse : uint8_t { none, layout, padding, kink, only_noise };
+enum class Excuse : uint8_t { none, layout, padding, kink, only_noise, rounded_angles };
 
 struct PairVerdict {
   bool passed = false;  ///< No rule failed. It may still be `open`, or have nothing to agree in.
@@ -42,8 +42,8 @@ struct PairVerdict {
 
   std::vector<std::string> open;  ///< Why the dumps cannot settle it, and what would.
   Excuse excuse = Excuse::none;
-  std::string layout;   ///< How the actual tensor was rearranged, if it was.
-  std::string padding;  ///< The name of the mask whose padded positions were left out.
+  std::string layout;     ///< How the actual tensor was rearranged, if it was.
+  std::string padding;    ///< The name of the mask whose padded positions were left out.
   bool sketched = false;  ///< Errors are then estimates, and `worst` is the worst of a sample.
 
   /// It passed a test that it could have failed.
@@ -70,6 +70,7 @@ struct PairMeasures {
   std::span<const Slicing> slicings;
   bool reversed = false;
   double largest_error = 0;  ///< Leaving out the fillers.
+  Slice whole;
 };
 
 /// Completes a verdict that has its tolerance, error, scale and worst element. Returns what the

@@ -3,127 +3,338 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <span>
 #include <vector>
 
+#include "harness/diff/element_reader.hpp"
 #include "harness/diff/golden/sketch_errors.hpp"
 #include "harness/diff/gradients.hpp"
 #include "harness/diff/roles.hpp"
-#include "harness/tensors/tensor_reader.hpp"
+#include "harness/diff/value_sample.hpp"
 
 namespace lockstep {
 namespace {
 
-struct Channel {
-  double errors = 0;  ///< Both are sums of squares.
+/// How well switched units explain an error, in rising order.
+enum class KinkFit : uint8_t { none, doubtful, good };
+
+struct GradientChannel {
+  int64_t index = 0;
+  double errors = 0;  ///< Sums of squares.
   double values = 0;
+  double products = 0;
+
+  /// Whether one side is the other times a factor, which may be 0.
+  bool is_scaled() const { return products * products >= (1 - 1e-4) * errors * values; }
+  bool is_lost() const { return values == 0 || std::abs(products / values + 1) < 1e-4; }
 };
 
-bool is_concentrated(std::vector<Channel> channels) {
-  const auto few = std::min<int64_t>(std::ssize(channels) / 16, 32);
-  if (few == 0) return false;
-  const auto total = [&](int64_t count) {
-    Channel sum;
-    for (const Channel& each : std::span(channels).first(count)) {
-      sum = {sum.errors + each.errors, sum.values + each.values};
+using GradientChannels = std::vector<GradientChannel>;
+
+/// A sketch may hold neighbouring channels together, and is too rough to show a scaled one.
+GradientChannels channels_of_sketch(const TensorPair& pair, size_t axis) {
+  GradientChannels channels;
+  for (const Slicing& slicing : sketched_channels(*pair.expected, *pair.actual)) {
+    if (slicing.axis != axis) continue;
+    for (const Slice& slice : slicing.slices) {
+      channels.push_back({std::ssize(channels), slice.error_squares, slice.squares});
     }
-    return sum;
-  };
+  }
+  return channels;
+}
+
+/// Nothing if the axis has too few for a sixteenth of them, or too many to keep.
+GradientChannels channels_along(const TensorPair& pair, size_t axis) {
+  const Shape& shape = pair.expected->shape;
+  if (shape[axis] < 16 || shape[axis] > 1 << 18) return {};
+  if (pair.expected->sketch) return channels_of_sketch(pair, axis);
+  const int64_t stride = strides_of(shape)[axis];
+  GradientChannels channels(shape[axis]);
+  ElementReader expected(*pair.expected);
+  ElementReader actual(*pair.actual);
+  for (int64_t i = 0, count = pair.expected->count(); i < count; ++i) {
+    const int64_t index = i / stride % shape[axis];
+    const double value = expected[i];
+    const double error = actual[i] - value;
+    GradientChannel& channel = channels[index];
+    channel = {index, channel.errors + error * error, channel.values + value * value,
+               channel.products + error * value};
+  }
+  return channels;
+}
+
+GradientChannel sum_of(std::span<const GradientChannel> channels) {
+  GradientChannel sum;
+  for (const GradientChannel& each : channels) {
+    sum = {0, sum.errors + each.errors, sum.values + each.values};
+  }
+  return sum;
+}
+
+/// The few channels that hold 80% of the squared error, the worst first, if the others are off by
+/// no more than `rest` of the tensor. Their sums are shares of the tensor's squared norm.
+GradientChannels wrong_channels(GradientChannels channels, double rest) {
+  if (channels.empty()) return {};
+  const GradientChannel all = sum_of(channels);
   // The last channel alone is how a loop's remainder goes wrong.
-  const Channel all = total(std::ssize(channels));
-  if (channels.back().errors > all.errors / 2) return false;
-  std::ranges::sort(channels, std::greater{}, &Channel::errors);
-  int64_t count = 1;
-  while (count < few && total(count).errors < 0.8 * all.errors) ++count;
+  if (!std::isfinite(all.errors) || channels.back().errors > all.errors / 2) return {};
+  std::ranges::sort(channels, std::greater{}, &GradientChannel::errors);
+  channels.resize(std::min<size_t>(channels.size() / 16, 32));
+  if (all.errors - sum_of(channels).errors > rest * rest * all.values) return {};
+  while (!channels.empty() &&
+         sum_of(channels).errors - channels.back().errors >= 0.8 * all.errors) {
+    channels.pop_back();
+  }
   // Any error is mostly in the channels that are most of the tensor.
-  return total(count).errors >= 0.8 * all.errors && total(count).values < all.values / 2;
+  const GradientChannel few = sum_of(channels);
+  if (few.errors < 0.8 * all.errors || few.values >= all.values / 2) return {};
+  for (GradientChannel& each : channels) {
+    each = {each.index, each.errors / all.values, each.values / all.values,
+            each.products / all.values};
+  }
+  return channels;
 }
 
-bool is_concentrated_in(const Slicing& axis) {
-  std::vector<Channel> channels;
-  channels.reserve(axis.slices.size());
-  for (const Slice& slice : axis.slices) channels.push_back({slice.error_squares, slice.squares});
-  return is_concentrated(channels);
+/// Rounding by a share r switches fewer than r of the units, and so adds less than r to a
+/// gradient's squared error on average. So fewer than m = r / e² channels are off by e on average,
+/// and k of them are with a chance below m^k / k!.
+KinkFit fit_of_chance(std::span<const GradientChannel> wrong, double rounding) {
+  double chance = 1;
+  for (size_t k = 1; k <= wrong.size(); ++k) {
+    const double mean = rounding / wrong[k - 1].errors;
+    chance = std::min(chance, std::pow(mean, double(k)) / std::tgamma(double(k) + 1));
+  }
+  return chance >= 1e-3 ? KinkFit::good : chance >= 1e-6 ? KinkFit::doubtful : KinkFit::none;
 }
 
-bool error_is_in_few_channels(const DumpTensor& expected, const DumpTensor& actual) {
-  if (expected.sketch) {
-    return std::ranges::any_of(sketched_channels(expected, actual), is_concentrated_in);
+/// A switch adds one example's term to a channel's sum, which does not scale the sum. It takes all
+/// of it only in a layer whose units are so seldom on that some never are.
+KinkFit fit_of_pattern(const GradientChannels& channels, int64_t index, int64_t elements) {
+  const GradientChannel& worst = channels[index];
+  if (elements < 8 * std::ssize(channels) || worst.errors == 0 || !worst.is_scaled()) {
+    return KinkFit::good;
   }
-  constexpr int64_t most_channels = 1 << 18;
-  constexpr int64_t piece = 1 << 13;
-  // A parameter has its outputs on its first axis or its last, and an activation on its second.
-  const Shape& shape = expected.shape;
-  const Shape strides = strides_of(shape);
-  std::vector<std::vector<Channel>> errors(shape.size());
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] <= most_channels) errors[axis].resize(shape[axis]);
-  }
-  TensorReader expected_reader(expected);
-  TensorReader actual_reader(actual);
-  for (int64_t first = 0; first < expected.count(); first += piece) {
-    std::vector<double> x(std::min(piece, expected.count() - first));
-    std::vector<double> y(x.size());
-    expected_reader.read(first, x);
-    actual_reader.read(first, y);
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      for (int64_t i = 0; !errors[axis].empty() && i < std::ssize(x); ++i) {
-        Channel& channel = errors[axis][(first + i) / strides[axis] % shape[axis]];
-        channel.errors += (y[i] - x[i]) * (y[i] - x[i]);
-        channel.values += x[i] * x[i];
-      }
+  if (!worst.is_lost()) return KinkFit::none;
+  const auto is_dead = [](const GradientChannel& each) { return each.values + each.errors == 0; };
+  return std::ranges::any_of(channels, is_dead) ? KinkFit::good : KinkFit::doubtful;
+}
+
+bool switches_in(const TensorPair& layer, size_t axis, int64_t channel) {
+  const Shape& shape = layer.expected->shape;
+  const int64_t stride = strides_of(shape)[axis];
+  const int64_t count = layer.expected->count();
+  ElementReader expected(*layer.expected);
+  ElementReader actual(*layer.actual);
+  for (int64_t first = channel * stride; first < count; first += shape[axis] * stride) {
+    for (int64_t i = first; i < first + stride; ++i) {
+      if ((expected[i] > 0) != (actual[i] > 0)) return true;
     }
-  }
-  return std::ranges::any_of(errors, is_concentrated);
-}
-
-/// A block's parameters are saved as they were declared, so its norm may come before the kink that
-/// it inherits from.
-bool kink_lies_just_ahead(const LaterPairs& later, const PairVerdict& verdict) {
-  if (!verdict.diagnosis || !is_unexplained(*verdict.diagnosis)) return false;
-  for (size_t steps = 1; steps <= 5; ++steps) {
-    const std::optional<PairVerdict> next = later.verdict(steps);
-    if (!next || next->passed) continue;
-    // Had this tensor's error caused the next, that would be spread out too.
-    const Matching::Pair& pair = later.pair(steps);
-    if (next->error <= 1.0 / 8 && error_is_in_few_channels(*pair.expected, *pair.actual)) {
-      return next->error >= verdict.error / 8;
-    }
-    if (!is_vector(*pair.expected)) return false;
   }
   return false;
 }
 
+/// If `gradient` is the one that the ReLU of `layer` lets through, whether the units that differ
+/// there account for its error.
+std::optional<bool> gate_explains(const TensorPair& layer, const TensorPair& gradient,
+                                  double tolerance) {
+  if (layer.expected->shape != gradient.expected->shape || layer.expected->sketch ||
+      gradient.expected->sketch)
+    return {};
+  ElementReader expected_gate(*layer.expected);
+  ElementReader actual_gate(*layer.actual);
+  ElementReader expected(*gradient.expected);
+  ElementReader actual(*gradient.actual);
+  const int64_t count = layer.expected->count();
+  int64_t on = 0;
+  int64_t passed = 0;
+  int64_t switched = 0;
+  double squares = 0;
+  double other_errors = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const bool is_on = expected_gate[i] > 0;
+    if (!is_on && expected[i] != 0) return {};
+    on += is_on;
+    passed += expected[i] != 0;
+    squares += expected[i] * expected[i];
+    if (is_on != (actual_gate[i] > 0) && (actual[i] != 0) != is_on) {
+      ++switched;
+    } else {
+      other_errors += std::pow(actual[i] - expected[i], 2);
+    }
+  }
+  // Zeros that the gate does not account for may be a max pool's, which has kinks of its own.
+  if (std::min(on, count - on) < 16 || 16 * passed < 15 * on) return {};
+  return switched > 0 && other_errors <= tolerance * tolerance * squares;
+}
+
+/// Weighs one failed gradient.
+class KinkEvidence {
+ public:
+  KinkEvidence(std::span<const TensorPair> forward, const LaterPairs& later, double rounding,
+               const PairVerdict& verdict)
+      : forward_(forward), later_(later), rounding_(rounding), verdict_(verdict) {}
+
+  /// What the forward pass shows beyond doubt, if anything.
+  std::optional<bool> proof(const TensorPair& pair) const {
+    const auto is_exact = [](const TensorPair& layer) {
+      return same_values(*layer.expected, *layer.actual);
+    };
+    if (!forward_.empty() && std::ranges::all_of(forward_, is_exact)) return false;
+    std::optional<bool> found;
+    for (const TensorPair& layer : forward_) {
+      const auto explains = gate_explains(layer, pair, verdict_.tolerance.norm.value_or(0));
+      if (explains) found = found.value_or(false) || *explains;
+    }
+    return found;
+  }
+
+  KinkFit fit(const TensorPair& pair) const {
+    KinkFit best = fit_at(pair, 0);
+    if (best != KinkFit::good) best = std::max(best, fit_just_ahead());
+    if (best == KinkFit::none) return best;
+    // The unit passes its share on to the earlier layers, which a fault in this tensor would not.
+    int seen = 0;
+    int raised = 0;
+    for (size_t steps = 1; steps <= 6 && raised < 2; ++steps) {
+      const std::optional<PairVerdict> next = later_.verdict(steps);
+      seen += next.has_value();
+      raised += next && next->error > verdict_.error / 8 && next->error < 0.25;
+    }
+    if (raised < 2)
+      return seen > 3 || verdict_.error > 1.0 / 64 ? KinkFit::none : KinkFit::doubtful;
+    // One unit is a small part of a layer.
+    return is_of_parameter(pair) && verdict_.error <= 1.0 / 24 ? best : KinkFit::doubtful;
+  }
+
+ private:
+  static bool is_of_parameter(const TensorPair& pair) {
+    return names_a_parameter(pair.expected->name) || is_vector(*pair.expected);
+  }
+
+  /// What the other channels may be off by. Beside a few large switches there may be many small.
+  double rest() const {
+    return std::max(verdict_.tolerance.norm.value_or(0), std::sqrt(rounding_));
+  }
+
+  /// For the pair that lies `steps` ahead. A parameter has its outputs on its first axis or its
+  /// last.
+  KinkFit fit_at(const TensorPair& pair, size_t steps) const {
+    KinkFit best = KinkFit::none;
+    for (size_t axis = 0; axis < pair.expected->shape.size(); ++axis) {
+      const GradientChannels all = channels_along(pair, axis);
+      const GradientChannels wrong = wrong_channels(all, rest());
+      if (wrong.empty()) continue;
+      const int64_t worst = wrong[0].index;
+      const KinkFit pattern = fit_of_pattern(all, worst, pair.expected->count());
+      if (!is_of_parameter(pair)) {
+        // One switch may have spread over a few tokens or pixels, and a fault there looks the same.
+        const GradientChannel together = sum_of(wrong);
+        best = std::max(
+            best, std::min({KinkFit::doubtful, pattern, fit_of_chance({&together, 1}, rounding_)}));
+        continue;
+      }
+      KinkFit fit = std::min(pattern, fit_of_chance(wrong, rounding_));
+      if (const int64_t count = std::ssize(all); count == pair.expected->shape[axis]) {
+        fit = std::min(fit, fit_of_forward_pass(count, worst));
+        if (is_vector(*pair.expected)) fit = std::min(fit, fit_of_weight(steps, count, worst));
+      }
+      best = std::max(best, fit);
+    }
+    return best;
+  }
+
+  /// A bias has one number for a channel, so the pattern shows only in the weight after it.
+  KinkFit fit_of_weight(size_t bias, int64_t count, int64_t channel) const {
+    for (size_t steps = bias + 1; steps <= bias + 2; ++steps) {
+      if (!later_.verdict(steps)) continue;
+      const Matching::Pair& next = later_.pair(steps);
+      if (is_vector(*next.expected)) continue;
+      KinkFit fit = KinkFit::good;
+      for (size_t axis = 0; axis < next.expected->shape.size(); ++axis) {
+        if (next.expected->shape[axis] != count) continue;
+        const GradientChannels all = channels_along({next.expected, next.actual}, axis);
+        if (std::ssize(all) != count) continue;
+        const GradientChannels wrong = wrong_channels(all, rest());
+        if (std::ranges::find(wrong, channel, &GradientChannel::index) == wrong.end()) continue;
+        fit = std::min({fit, fit_of_pattern(all, channel, next.expected->count()),
+                        fit_of_chance(wrong, rounding_)});
+      }
+      return fit;
+    }
+    return KinkFit::good;
+  }
+
+  /// Layers of this width should show the switch. The one that has it may not have been saved.
+  KinkFit fit_of_forward_pass(int64_t count, int64_t channel) const {
+    KinkFit fit = KinkFit::good;
+    for (const TensorPair& layer : forward_) {
+      for (size_t axis = 0; axis < layer.expected->shape.size(); ++axis) {
+        if (layer.expected->shape[axis] != count) continue;
+        if (layer.expected->sketch || switches_in(layer, axis, channel)) return KinkFit::good;
+        fit = KinkFit::doubtful;
+      }
+    }
+    return fit;
+  }
+
+  /// A block's parameters are saved as they were declared, so its norm may come before the kink
+  /// that it inherits from.
+  KinkFit fit_just_ahead() const {
+    if (!verdict_.diagnosis || !is_unexplained(*verdict_.diagnosis)) return KinkFit::none;
+    for (size_t steps = 1; steps <= 5; ++steps) {
+      const std::optional<PairVerdict> next = later_.verdict(steps);
+      if (!next || next->passed) continue;
+      // Had this tensor's error caused the next, that would be spread out too.
+      const Matching::Pair& pair = later_.pair(steps);
+      const KinkFit fit =
+          next->error <= 1.0 / 8 ? fit_at({pair.expected, pair.actual}, steps) : KinkFit::none;
+      if (fit != KinkFit::none) return next->error >= verdict_.error / 8 ? fit : KinkFit::none;
+      if (!is_vector(*pair.expected)) break;
+    }
+    return KinkFit::none;
+  }
+
+  std::span<const TensorPair> forward_;
+  const LaterPairs& later_;
+  double rounding_;
+  const PairVerdict& verdict_;
+};
+
 }  // namespace
 
-void excuse_if_kink(const TensorPair& pair, double reached, const LaterPairs& later,
-                    PairVerdict& verdict) {
+KinkRules::KinkRules(const Matching& matching, const std::set<const DumpTensor*>& gradients) {
+  if (gradients.empty()) return;
+  for (const Matching::Pair& pair : matching.pairs) {
+    const DumpTensor& tensor = *pair.expected;
+    // A vector may be a running statistic, or another buffer.
+    if (pair.actual && pair.actual->shape == tensor.shape && tensor.shape.size() > 1 &&
+        tensor.count() > 1 && is_float(tensor.type) && !gradients.contains(&tensor) &&
+        !may_be_fed(tensor.name, false) && !names_a_parameter(tensor.name)) {
+      forward_.push_back({&tensor, pair.actual});
+    }
+  }
+}
+
+void KinkRules::excuse_if_kink(const TensorPair& pair, double reached, const LaterPairs& later,
+                               PairVerdict& verdict) {
   // Where nothing has differed yet, no unit can have switched.
   if (!verdict.is_finite_failure() || reached == 0 || verdict.error > 1.0 / 8) return;
-  if (!error_is_in_few_channels(*pair.expected, *pair.actual) &&
-      !kink_lies_just_ahead(later, verdict)) {
-    return;
-  }
-  // The unit passes its share on to the earlier layers, which a fault in this tensor would not.
-  int seen = 0;
-  int raised = 0;
-  for (size_t steps = 1; steps <= 6 && raised < 2; ++steps) {
-    const std::optional<PairVerdict> next = later.verdict(steps);
-    seen += next.has_value();
-    raised += next && next->error > verdict.error / 8 && next->error < 0.25;
-  }
-  if (raised < 2 && (seen > 3 || verdict.error > 1.0 / 64)) return;
+  // An earlier kink has added to the gradients' error, but not to the forward pass's.
+  const double rounding = rounding_.value_or(reached);
+  const KinkEvidence evidence(forward_, later, rounding, verdict);
+  const std::optional<bool> proof = evidence.proof(pair);
+  const KinkFit fit = !proof ? evidence.fit(pair) : *proof ? KinkFit::good : KinkFit::none;
+  if (fit == KinkFit::none) return;
+  rounding_ = rounding;
   verdict.accept(Excuse::kink);
   verdict.faint.reset();
-  // One unit is a small part of a layer. In an activation's gradient, a few tokens look the same.
-  const bool of_parameter = names_a_parameter(pair.expected->name) || is_vector(*pair.expected);
-  if (raised < 2 || !of_parameter || verdict.error > 1.0 / 24) {
-    verdict.open = {fmt::format("a few channels are off, by {} in all, as when a ReLU's unit is on "
-                                "in one run only",
-                                as_percentage(verdict.error)),
-                    "another input would settle it: a fault stays in these channels"};
-  }
+  if (fit == KinkFit::good) return;
+  verdict.open = {fmt::format("a few channels are off, by {} in all, as when a ReLU's unit is on "
+                              "in one run only",
+                              as_percentage(verdict.error)),
+                  "another input would settle it: a fault stays in these channels"};
 }
 
 }  // namespace lockstep

@@ -7,10 +7,10 @@
 #include <string>
 #include <utility>
 
-#include "harness/diff/kinks.hpp"
 #include "harness/diff/later_pairs.hpp"
 #include "harness/diff/quantised.hpp"
 #include "harness/diff/roles.hpp"
+#include "harness/diff/sinusoids.hpp"
 #include "harness/tensors/other_files.hpp"
 
 namespace lockstep {
@@ -32,7 +32,8 @@ LayerJudge::LayerJudge(const Matching& matching, LayerOptions options)
     : matching_(matching),
       options_(std::move(options)),
       tolerances_(options_.tolerance),
-      noise_(options_.noise) {
+      noise_(options_.noise),
+      kinks_(matching, options_.gradients) {
   for (size_t i = 0; i < matching.pairs.size(); ++i) {
     const auto& pair = matching.pairs[i];
     // A loss after it would not show an error in a small part of it.
@@ -44,6 +45,20 @@ LayerJudge::LayerJudge(const Matching& matching, LayerOptions options)
 }
 
 PairVerdict LayerJudge::judge(size_t index, const ReadProgress& progress) {
+  const bool diverged = diverged_;
+  PairVerdict verdict = judge_as_paired(index, progress);
+  const Matching::Pair& pair = matching_.pairs[index];
+  if (!pair.tentative || verdict.passed) return verdict;
+  diverged_ = diverged;
+  verdict.excuse = Excuse::none;
+  verdict.leave_open(
+      fmt::format("it differs from {}, which may be the same result under another name",
+                  pair.actual->name),
+      "pair the two in a --map file, or else leave one out there with `NAME = -`");
+  return verdict;
+}
+
+PairVerdict LayerJudge::judge_as_paired(size_t index, const ReadProgress& progress) {
   const DumpTensor& expected = *matching_.pairs[index].expected;
   const DumpTensor& actual = *matching_.pairs[index].actual;
   if (is_judged_by_steps(expected, actual, options_.tolerance)) {
@@ -55,21 +70,22 @@ PairVerdict LayerJudge::judge(size_t index, const ReadProgress& progress) {
       !sides.known.gradient &&
       (index >= last_computed_ || matching_.order_is_guess || names_an_output(expected.name));
   // A kink in one run says nothing of the other's.
-  if (!after_kink_) sides.known.noise = noise_.at(expected, tolerances_, options_.paddings);
+  if (!kinks_.any_found()) sides.known.noise = noise_.at(expected, tolerances_, options_.paddings);
   PairVerdict verdict = compare(sides, progress);
-  options_.stored_noise.reconsider(*sides.expected, *sides.actual, tolerances_, sides.known, verdict);
+  options_.stored_noise.reconsider(*sides.expected, *sides.actual, tolerances_, sides.known,
+                                   verdict);
   seen_.push_back({sides.expected, sides.actual});
 
   const LaterPairs later(matching_, index, tolerances_);
   excuse_if_only_noise(*sides.expected, sides.known.gradient, last_scale_, later, verdict);
   if (sides.known.gradient) {
-    excuse_if_kink(seen_.back(), tolerances_.reached(verdict.tolerance, true), later, verdict);
+    kinks_.excuse_if_kink(seen_.back(), tolerances_.reached(verdict.tolerance, true), later,
+                          verdict);
+  } else if (!diverged_) {
+    excuse_if_rounded_angles(seen_.back(), verdict);
   }
-  if (verdict.excuse == Excuse::kink) {
-    tolerances_.record_kink(verdict.tolerance);
-    after_kink_ = true;
-  }
-  if (verdict.excuse != Excuse::only_noise && verdict.excuse != Excuse::kink) {
+  if (verdict.excuse == Excuse::kink) tolerances_.record_kink(verdict.tolerance);
+  if (verdict.excuse == Excuse::none || verdict.excuse == Excuse::padding) {
     excuse_if_narrower(sides, verdict);
     if (!diverged_ && verdict.open.empty()) find_porting_cause(sides, verdict);
     note_what_is_open(sides, verdict);

@@ -9,6 +9,7 @@
 #include "harness/diff/causes/causes.hpp"
 #include "harness/diff/golden/stored_noise.hpp"
 #include "harness/diff/judge.hpp"
+#include "harness/diff/kinks.hpp"
 #include "harness/diff/layout.hpp"
 #include "harness/diff/matching.hpp"
 #include "harness/diff/noise_rules.hpp"
@@ -43,6 +44,7 @@ class LayerJudge {
     std::string layout_doubt;
   };
 
+  PairVerdict judge_as_paired(size_t index, const ReadProgress& progress);
   PairVerdict compare(Sides& sides, const ReadProgress& progress);
   PairVerdict compare_real_positions(Sides& sides, PairVerdict whole);
   PairVerdict rejudge(const Sides& sides, bool find_cause) const;
@@ -59,12 +61,12 @@ class LayerJudge {
   LayerOptions options_;
   Tolerances tolerances_;
   MeasuredNoise noise_;
+  KinkRules kinks_;
   LayoutFinder layouts_;
   std::deque<DumpTensor> views_;
   std::vector<TensorPair> seen_;
   size_t last_computed_ = 0;
   bool diverged_ = false;
-  bool after_kink_ = false;
   std::optional<Shape> last_logits_;   ///< The last tensor's shape, if it may be logits.
   std::optional<Precision> narrower_;  ///< The 16-bit type in which a layer was last saved.
   double last_scale_ = 0;

@@ -19,6 +19,7 @@ struct Matching {
     bool left_out = false;               ///< By the map, or because it is `unpaired`.
     PairedBy by = PairedBy::name;
     bool may_be_swapped = false;  ///< With another of its shape, for all that the order shows.
+    bool tentative = false;       ///< They may be different things, so a difference is no failure.
   };
 
   std::vector<Pair> pairs;               ///< One for each expected tensor and attribute.

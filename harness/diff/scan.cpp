@@ -60,21 +60,20 @@ void PairScan::compare(double absolute, double relative, const ReadProgress& pro
 
 void PairScan::measure(const ReadProgress& progress) {
   SliceSums slices(stored_shape());
-  double largest_error = 0;
   for (int64_t first = 0; first < count_; first += block_size) {
     load(first);
     const int64_t infinite = all_.lost() + all_.minus_infinities();
     const double error = all_.add(block_.expected, block_.actual);
     progress(std::ssize(block_.expected));
     kinds_.add(block_.expected, block_.actual);
-    if (error > largest_error) std::tie(largest_error, roughest_) = std::tie(error, block_);
+    if (error > largest_error_) std::tie(largest_error_, roughest_) = std::tie(error, block_);
     block_errors_.push_back(error);
     add_to_slices(slices, error < HUGE_VAL && all_.lost() + all_.minus_infinities() == infinite);
   }
   values_ = all_.total();
   keep(slices);
   const Fillers fillers = all_.fillers();
-  if (fillers.any() && largest_error > 0) measure_without(fillers);
+  if (fillers.any() && largest_error_ > 0) measure_without(fillers);
 }
 
 void PairScan::add_to_slices(SliceSums& slices, bool finite) {
@@ -112,9 +111,13 @@ void PairScan::measure_without(const Fillers& fillers) {
 
 void PairScan::keep(SliceSums& slices) {
   slicings_ = slices.finish();
+  whole_ = slices.whole();
   // Their sums are doubles, which the squares of other values would overflow or underflow.
   const double scale = values_.scale();
-  if (scale <= 1e-100 || scale >= 1e100 || values_.error_squares >= 1e300) slicings_.clear();
+  if (scale <= 1e-100 || scale >= 1e100 || values_.error_squares >= 1e300) {
+    slicings_.clear();
+    whole_ = {};
+  }
   scale_ = LocalScale(slicings_, scale, slices.complete());
 }
 

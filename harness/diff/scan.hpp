@@ -48,11 +48,14 @@ class PairScan {
   ElementType narrower() const { return narrower_; }
   const ValueKinds& kinds() const { return kinds_; }
   const PairSums& all() const { return all_; }
+  /// After `measure`.
+  double largest_error() const { return largest_error_; }
   /// The two parts of `all`.
   const Sums& values() const { return values_; }
   const Sums& fillers() const { return fillers_; }
   /// Without the fillers.
   const std::vector<Slicing>& slicings() const { return slicings_; }
+  const Slice& as_one_slice() const { return whole_; }
   /// Whether their axes count from the last.
   bool reversed() const { return column_major_; }
 
@@ -98,8 +101,10 @@ class PairScan {
   Sums values_;
   Sums fillers_;
   std::vector<Slicing> slicings_;
+  Slice whole_;
   LocalScale scale_{{}, 0, true};
   std::vector<double> block_errors_;
+  double largest_error_ = 0;
   Block roughest_;  ///< The block with the largest error.
 
   double absolute_ = 0;

@@ -6,11 +6,10 @@
 #include <cmath>
 #include <tuple>
 
+#include "harness/diff/centred_factor.hpp"
+
 namespace lockstep {
 namespace {
-
-// Up to this many slices may be unlike things side by side, and more are a layer's channels.
-constexpr int64_t most_columns = 64;
 
 /// The slices along one axis that are wrong in one way.
 struct Tally {
@@ -83,19 +82,23 @@ class SliceRules {
     if (reversed_ || slicing.length != shape_.back() || slicing.length < 256) return;
     const auto length = double(slicing.length);
     Tally gross;
+    Tally scaled;
     for (int64_t i = 0; i < std::ssize(slicing.slices); ++i) {
       const Slice& row = slicing.slices[i];
       const double spread = row.squares - row.values * row.values / length;
       const double errors = row.error_squares - row.errors * row.errors / length;
       const double rounding = tolerance_.own * tolerance_.own / 4 * row.squares;
+      if (const auto factor = centred_factor({&row, 1}, tolerance_)) {
+        scaled.offer(i, std::abs(factor->gain), std::abs(factor->gain), true);
+      }
       if (spread <= 0 || spread >= row.squares / 4 || errors <= rounding) continue;
       const double error = std::sqrt(errors / spread);
       if (error >= 0.5) gross.offer(i, error, error, true);
     }
     const Suspicion suspicion =
         8 * gross.count >= std::ssize(slicing.slices) ? Suspicion::fault : Suspicion::unsettled;
-    if (gross.count == 0 || suspicion <= findings.suspicion) return;
-    findings.faint = wrong_slice(slicing, gross);
+    if (gross.count + scaled.count == 0 || suspicion <= findings.suspicion) return;
+    findings.faint = wrong_slice(slicing, gross.count > 0 ? gross : scaled);
     findings.faint->centred = true;
     findings.suspicion = suspicion;
   }

@@ -12,6 +12,8 @@ namespace lockstep {
 
 /// A slice that is off by this much of its own size has lost its meaning.
 inline constexpr double gross_error = 0.25;
+/// Up to this many slices may be unlike things side by side, and more are a layer's channels.
+inline constexpr int64_t most_columns = 64;
 
 struct WrongSlice {
   size_t axis = 0;

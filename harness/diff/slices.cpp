@@ -29,7 +29,10 @@ LOCKSTEP_WIDE_VECTORS Slice sum_run(const double* expected, const double* actual
   double squares = 0;
   double errors = 0;
   double error_squares = 0;
-#pragma omp simd simdlen(8) reduction(+ : nonzero, values, squares, errors, error_squares)
+  double products = 0;
+  double present = 0;
+#pragma omp simd simdlen(8) \
+    reduction(+ : nonzero, values, squares, errors, error_squares, products, present)
   for (int64_t i = 0; i < count; ++i) {
     const double error = actual[i] - expected[i];
     nonzero += expected[i] != 0 ? 1 : 0;
@@ -37,8 +40,10 @@ LOCKSTEP_WIDE_VECTORS Slice sum_run(const double* expected, const double* actual
     squares += expected[i] * expected[i];
     errors += error;
     error_squares += error * error;
+    products += error * expected[i];
+    present += std::abs(expected[i]) + std::abs(error) != 0 ? 1 : 0;
   }
-  return {nonzero, values, squares, errors, error_squares};
+  return {nonzero, values, squares, errors, error_squares, products, present};
 }
 
 LOCKSTEP_WIDE_VECTORS void add_to_columns(const double* expected, const double* actual,
@@ -52,6 +57,8 @@ LOCKSTEP_WIDE_VECTORS void add_to_columns(const double* expected, const double* 
     columns[i + 2 * pitch] += value * value;
     columns[i + 3 * pitch] += error;
     columns[i + 4 * pitch] += error * error;
+    columns[i + 5 * pitch] += error * value;
+    columns[i + 6 * pitch] += std::abs(value) + std::abs(error) != 0 ? 1 : 0;
   }
 }
 
@@ -74,6 +81,8 @@ Slice& Slice::operator+=(const Slice& other) {
   squares += other.squares;
   errors += other.errors;
   error_squares += other.error_squares;
+  products += other.products;
+  present += other.present;
   return *this;
 }
 
@@ -141,7 +150,10 @@ SliceSums::SliceSums(const Shape& shape) {
 
 void SliceSums::add(int64_t first, std::span<const double> expected,
                     std::span<const double> actual) {
-  if (outer_.empty() && inner_.empty()) return;
+  if (outer_.empty() && inner_.empty()) {
+    whole_ += sum_run(expected.data(), actual.data(), std::ssize(expected));
+    return;
+  }
   int64_t column = first % row_length_;
   for (int64_t i = 0; i < std::ssize(expected); column = 0) {
     const int64_t count = std::min(row_length_ - column, std::ssize(expected) - i);
@@ -149,6 +161,7 @@ void SliceSums::add(int64_t first, std::span<const double> expected,
       add_to_columns(&expected[i], &actual[i], count, &columns_[column], pitch_);
     }
     const Slice run = sum_run(&expected[i], &actual[i], count);
+    whole_ += run;
     for (Slicing& slicing : outer_) {
       slicing.slices[(first + i) / slicing.stride % std::ssize(slicing.slices)] += run;
     }
@@ -161,7 +174,7 @@ std::vector<Slicing> SliceSums::finish() {
     for (int64_t column = 0; column < row_length_; ++column) {
       const auto member = [&](int64_t i) { return columns_[i * pitch_ + column]; };
       slicing.slices[column / slicing.stride % std::ssize(slicing.slices)] +=
-          {member(0), member(1), member(2), member(3), member(4)};
+          {member(0), member(1), member(2), member(3), member(4), member(5), member(6)};
     }
   }
   std::vector<Slicing> all = std::move(outer_);

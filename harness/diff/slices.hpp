@@ -15,6 +15,8 @@ struct Slice {
   double squares = 0;
   double errors = 0;
   double error_squares = 0;
+  double products = 0;  ///< Of each value and its error.
+  double present = 0;   ///< The elements that are not zero on both sides, as padding is.
 
   Slice& operator+=(const Slice& other);
   /// The root mean square of the expected values that are not zero.
@@ -57,6 +59,8 @@ class SliceSums {
   void add(int64_t first, std::span<const double> expected, std::span<const double> actual);
   /// Ends the summing. Leaves out an axis whose slices are too many to keep, or too short to tell.
   std::vector<Slicing> finish();
+  /// The tensor as one slice.
+  const Slice& whole() const { return whole_; }
   /// Whether no axis had too many.
   bool complete() const { return complete_; }
 
@@ -64,6 +68,7 @@ class SliceSums {
   int64_t row_length_ = 1;
   int64_t pitch_ = 0;  ///< From one array of `columns_` to the next.
   bool complete_ = true;
+  Slice whole_;
   std::vector<Slicing> outer_;   ///< A row lies in one slice of each of these,
   std::vector<Slicing> inner_;   ///< and a column in one of each of these.
   std::vector<double> columns_;  ///< An array for each member of `Slice`, so that sums vectorise.

@@ -76,6 +76,8 @@ class Tolerances {
   /// The same, after the tensors that have been recorded.
   Tolerance derived(ElementType narrower, bool probabilities, const Circumstances& known) const;
   const std::optional<Precision>& declared() const { return overrides_.precision; }
+  /// The precision of the arithmetic behind a tensor of this type.
+  int bits(ElementType narrower) const;
 
   /// The same, as if the user had declared this.
   Tolerances assuming(const Precision& precision) const;
@@ -105,7 +107,6 @@ class Tolerances {
   };
 
   History history(const std::string& arithmetic, bool gradient) const;
-  int bits(ElementType narrower) const;
 
   ToleranceOverrides overrides_;
   /// By arithmetic, and whether of gradients. They inherit from the forward pass, but not it from

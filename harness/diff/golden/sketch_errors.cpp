@@ -21,6 +21,18 @@ Sums sums_in_units(double count, double squares, double fourths, double actual_s
           fourths * square * square};
 }
 
+/// The same within one bucket. A large offset is taken out first, since it would drown the rest.
+double product_in(const Bucket& expected, const Bucket& actual, const BucketError& error) {
+  const double count = std::max(expected.nonzero, actual.nonzero);
+  if (count == 0) return 0;
+  const double spread = std::max(0.0, expected.squares - expected.sum * expected.sum / count);
+  const double growth = actual.squares - actual.sum * actual.sum / count - spread;
+  const double errors = std::max(0.0, error.at_least - error.sum * error.sum / count) *
+                        estimate_margin * estimate_margin;
+  const double most = std::sqrt(spread * errors);
+  return std::clamp((growth - errors) / 2, -most, most) + expected.sum * error.sum / count;
+}
+
 }  // namespace
 
 SketchErrors::SketchErrors(const Sketch& expected, Sketch actual)
@@ -82,9 +94,12 @@ Slicing SketchErrors::slicing(size_t partition) const {
   std::vector<double> sizes;
   for (size_t b = 0; b < stored.buckets.size(); ++b) {
     const Bucket& bucket = stored.buckets[b];
+    const Bucket& found = actual_.partitions[partition].buckets[b];
     const BucketError& error = errors_[partition][b];
     slicing.slices.push_back({bucket.nonzero, bucket.sum * unit, bucket.squares * unit * unit,
-                              error.sum * unit, error.at_least * unit * unit});
+                              error.sum * unit, error.at_least * unit * unit,
+                              product_in(bucket, found, error) * unit * unit,
+                              std::max(bucket.nonzero, found.nonzero)});
     if (bucket.nonzero > 0) sizes.push_back(slicing.slices.back().size());
   }
   std::ranges::sort(sizes);
@@ -113,9 +128,9 @@ std::string SketchErrors::place_of(size_t partition, int64_t bucket) const {
   Shape outer = expected_.plan.shape;
   outer.resize(stored.axis + 1);
   const std::string from = to_string(position_of(first, outer));
-  return first == last ? "the row at " + from
-                       : fmt::format("the rows from {} to {}", from,
-                                     to_string(position_of(last, outer)));
+  return first == last
+             ? "the row at " + from
+             : fmt::format("the rows from {} to {}", from, to_string(position_of(last, outer)));
 }
 
 SketchErrors errors_against_sketch(const DumpTensor& expected, DumpTensor actual, ValueKinds& kinds,
@@ -130,7 +145,8 @@ std::vector<Slicing> sketched_channels(const DumpTensor& expected, const DumpTen
   const SketchErrors errors = errors_against_sketch(expected, actual, unused, unreported);
   std::vector<Slicing> axes;
   for (size_t p = 0; p < errors.expected().partitions.size(); ++p) {
-    if (errors.expected().partitions[p].by == Partition::By::axis) axes.push_back(errors.slicing(p));
+    if (errors.expected().partitions[p].by == Partition::By::axis)
+      axes.push_back(errors.slicing(p));
   }
   return axes;
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <functional>
 #include <numbers>
+#include <tuple>
 #include <vector>
 
 #include "engine/base/text.hpp"
@@ -398,6 +399,9 @@ TEST_F(Diff, LogitsFarFromZeroHideNothing) {
   EXPECT_THAT(dumps(logits({16, 300}, -1), logits({16, 300}, 0), in_bf16), EndsWith(" in logits"));
   EXPECT_EQ(dumps(logits({16, 300}, -1), logits({16, 300}, 15), in_bf16), "inconclusive");
   EXPECT_EQ(dumps(logits({1, 300}, -1), logits({1, 300}, 0), in_bf16), "inconclusive");
+  Named other_top = logits({1, 300}, 1);
+  other_top.back().tensor[0] = -84;
+  EXPECT_EQ(dumps(logits({1, 300}, -1), other_top, in_bf16), "inconclusive");
   EXPECT_THAT(last.out, HasSubstr("its KL divergence is"));
 }
 
@@ -483,6 +487,88 @@ TEST_F(Diff, ANoiseRunMustBeAnotherRunOnTheSameData) {
   EXPECT_EQ(dumps(backward_pass(3, 0, 0), backward_pass(3, 1, 50),
                   {"--noise", npz("wild.npz", backward_pass(3, 1, 70))}),
             "inconclusive");
+}
+
+TEST_F(Diff, BoxesDoNotHideClassIds) {
+  // Rows of zeros pad the table, or else the ids are a tensor of their own.
+  const auto table = [](int64_t rows, double first_id, double step, int64_t columns = 6) {
+    return changed(normal(1, {1, 2 * rows - 1, columns}), [&](const Shape& at, double v) {
+      if (at[1] >= rows) return 0.0;
+      return at[2] == columns - 1 ? first_id + step * double(at[1]) : 300 + 80 * v;
+    });
+  };
+  for (const auto& [rows, id, step] :
+       {std::tuple{30, 40, 1}, {30, 900, 3}, {30, 0, 0}, {1, 57, 0}}) {
+    const Tensor right = table(rows, id, step);
+    EXPECT_EQ(pair(right, as(DType::f16, right)), "pass") << id;
+    EXPECT_THAT(pair(right, as(DType::f16, table(rows, id + 1, step))), EndsWith(" in t")) << id;
+    EXPECT_THAT(last.out, HasSubstr("slice 5 along axis 2 holds whole numbers"));
+  }
+  EXPECT_EQ(pair(table(30, 900, 3, 1), as(DType::f16, table(30, 901, 3, 1))), "offset in t");
+  EXPECT_EQ(pair(table(30, 40, 1), as(DType::bf16, table(30, 41, 1))), "offset in t");
+  EXPECT_EQ(pair(table(30, 900, 3), table(30, 901, 3), in_bf16), "offset in t");
+  // The type cannot hold these, and large values are whole without being ids.
+  EXPECT_EQ(pair(table(30, 900, 3), as(DType::bf16, table(30, 900, 3))), "pass");
+  const Tensor large =
+      changed(normal(1, {200, 4}), [](const Shape&, double v) { return 190 + 9 * v; });
+  EXPECT_EQ(pair(as(DType::bf16, large), as(DType::bf16, with_error(large, 0.4))), "pass");
+}
+
+TEST_F(Diff, AnOffsetHidesNoTemperature) {
+  const auto verdict = [&](const Shape& shape, double factor, int64_t from_row = 0,
+                           bool golden = false) {
+    const auto logits = [&](double gain) {
+      return changed(normal(1, shape), [&](const Shape& at, double v) {
+        const int64_t row = at.size() > 1 ? at[0] : 0;
+        return (row >= from_row ? gain : 1) * 4 * v - 60 - 3 * double(row);
+      });
+    };
+    Named expected = exact_run(3);
+    Named actual = run_with_errors(std::vector<double>(3, 0.012));
+    expected.push_back({"lm_head", logits(1)});
+    actual.push_back({"lm_head", as(DType::f32, as(DType::bf16, with_error(logits(factor), 0.1)))});
+    if (!golden) return dumps(expected, actual, in_bf16);
+    lockstep({"diff", "--accept", scratch / "g.h5", npz("e.npz", expected), "--max-size", "0.2"});
+    return files(scratch / "g.h5", npz("a.npz", actual), in_bf16);
+  };
+  for (const Shape& shape : {Shape{16, 1000}, {1000}, {16, 10}}) {
+    EXPECT_EQ(verdict(shape, 1), "pass") << last.out;
+    EXPECT_EQ(verdict(shape, 0.7), "scale in lm_head") << last.out;
+    EXPECT_THAT(last.out, HasSubstr("less their mean, the elements share a factor of 0."));
+    EXPECT_EQ(verdict(shape, 1.25), "scale in lm_head") << last.out;
+  }
+  EXPECT_EQ(verdict({16, 1000}, 0.7, 15), "inconclusive");
+  EXPECT_THAT(last.out, HasSubstr("slice 15 along axis 0 is off by 30% of its own spread"));
+  EXPECT_EQ(verdict({16, 8000}, 1, 0, true), "pass") << last.out;
+  EXPECT_THAT(verdict({16, 8000}, 0.7, 0, true), EndsWith(" in lm_head")) << last.out;
+  EXPECT_THAT(last.out, HasSubstr("only a sketch"));
+  // Rounding flattens values that lie within one of its steps.
+  const Tensor flat =
+      changed(normal(1, {1000}), [](const Shape&, double v) { return 1000 + v / 4; });
+  EXPECT_EQ(pair(flat, as(DType::bf16, flat)), "pass");
+}
+
+TEST_F(Diff, ALongRotaryTableHasTheRoundingOfItsAngles) {
+  const auto table = [](double base, DType angles, bool by_exp = false) {
+    return changed(Tensor({DType::f32, {1, 4096, 24}}), [&](const Shape& at, double) {
+      const float exponent = -float(at[2] % 12) / 12;
+      const double frequency =
+          by_exp ? std::exp(exponent * float(std::log(base))) : std::pow(base, double(exponent));
+      const double angle = round_to(angles, double(at[1]) * round_to(angles, frequency));
+      return at[2] < 12 ? std::cos(angle) : std::sin(angle);
+    });
+  };
+  const Tensor right = table(1e4, DType::f32);
+  const Tensor other = table(1e4, DType::f32, true);
+  EXPECT_EQ(pair(right, other), "pass");
+  EXPECT_EQ(pair(table(1e4, DType::f64), other), "pass");
+  EXPECT_EQ(pair(with_axes(right, {0, 2, 1}), with_axes(other, {0, 2, 1})), "pass");
+  EXPECT_THAT(pair(right, table(10001, DType::f32)), EndsWith(" in t"));
+  EXPECT_THAT(pair(right, table(1e4, DType::f16)), EndsWith(" in t"));
+  EXPECT_THAT(pair(right, as(DType::f32, other, 1.00003)), EndsWith(" in t"));
+  // The same errors, in a tensor that is no such table.
+  const Tensor noise = normal(1, right.shape, 0.1);
+  EXPECT_THAT(pair(plus(right, noise), plus(other, noise)), EndsWith(" in t"));
 }
 
 }  // namespace
