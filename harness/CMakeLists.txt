@@ -41,7 +41,7 @@ set_property(TARGET lockstep_bisect PROPERTY LOCKSTEP_FOLDERS bisect)
 if(LOCKSTEP_TESTS)
   add_subdirectory(tests)
 endif()
-foreach(folder tensors compare matcher results doctor run cases check fuzz diff onnx bench gate
+foreach(folder tensors data compare matcher results doctor run cases check fuzz diff onnx bench gate
                merge eval hunt selftest cli)
   add_subdirectory(${folder})
 endforeach()

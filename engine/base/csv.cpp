@@ -66,7 +66,7 @@ int64_t split_csv(std::string_view text, char separator, int64_t line,
 }
 
 /// The one that cuts the most of the first rows into one number of cells. A comma loses a tie,
-/// since it may be the decimal mark. Spaces stand in text too, so they must cut every row alike.
+/// since it may be the decimal mark. Spaces stand in text too, so they must cut all data alike.
 char likeliest_csv_separator(std::string_view text) {
   std::string_view rest = text;
   for (int i = 0; i < 64; ++i) take_csv_line(rest);
@@ -75,7 +75,11 @@ char likeliest_csv_separator(std::string_view text) {
   int most = 0;
   for (const char separator : {'\t', ';', ',', ' '}) {
     std::map<size_t, int> rows_by_width;
-    split_csv(text, separator, 1, [&](const CsvRow& row) { ++rows_by_width[row.cells.size()]; });
+    bool first = true;
+    split_csv(text, separator, 1, [&](const CsvRow& row) {
+      // NumPy's header has a cell more, and R's one fewer.
+      if (separator != ' ' || !std::exchange(first, false)) ++rows_by_width[row.cells.size()];
+    });
     if (separator == ' ' && (most > 0 || rows_by_width.size() > 1)) break;
     for (const auto& [width, rows] : rows_by_width) {
       if (width > 1 && rows > most) std::tie(best, most) = std::pair(separator, rows);

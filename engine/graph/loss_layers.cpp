@@ -5,6 +5,10 @@
 namespace lockstep {
 namespace {
 
+void require_classes(const Layer& layer) {
+  require(layer.assembly.network.classes > 0, "this loss needs 'classes', which is missing");
+}
+
 ValueId labels_of(const Layer& layer) {
   const ValueId labels = layer.assembly.model.fields[labels_field];
   return layer.graph().view(labels, {layer.graph()[labels].type.count()});
@@ -63,6 +67,7 @@ void add_loss(const Layer& layer, std::string_view op, const std::vector<ValueId
 
 ValueId cross_entropy(const Layer& layer) {
   Assembly& assembly = layer.assembly;
+  require_classes(layer);
   const ValueId scores = rows_of(layer);
   const Shape shape = layer.graph()[scores].type.shape;
   require(shape[1] == assembly.network.classes, "got {} scores, but 'classes' is {}", shape[1],
@@ -83,6 +88,23 @@ ValueId labels_as_target(const Layer& layer, int64_t scores) {
                                    {{"starts", Shape{1}}, {"ends", Shape{2}}, {"axes", Shape{1}}});
 }
 
+/// In a network without classes, the labels are real numbers, and the input predicts them.
+ValueId regression_loss(const Layer& layer, const std::string& op) {
+  Graph& graph = layer.graph();
+  const ValueId labels = layer.assembly.model.fields[labels_field];
+  const Shape shape = layer.shape();
+  const Shape example(shape.begin() + 1, shape.end());
+  const int64_t targets = element_count(layer.assembly.network.fields[labels_field].shape);
+  require(element_count(example) == targets,
+          "got {} predictions for an example with {} labels; to learn as many, write labels = {}",
+          element_count(example), targets, to_string(example));
+  const Shape column{element_count(shape), 1};
+  const ValueId predictions = graph.view(layer.input, column);
+  layer.assembly.logits = predictions;
+  if (layer.training()) add_loss(layer, op, {predictions, graph.view(labels, column)});
+  return layer.input;
+}
+
 /// A loss against `target`, or else against the labels.
 ValueId mean_loss(const Layer& layer) {
   Graph& graph = layer.graph();
@@ -90,15 +112,22 @@ ValueId mean_loss(const Layer& layer) {
   const bool takes_logits = op == "binary_cross_entropy";
   const Node* sigmoid = takes_logits ? squashing_behind(graph, layer.input, "sigmoid") : nullptr;
   const ValueId x = sigmoid ? graph.view(sigmoid->inputs[0], layer.shape()) : layer.input;
-  if (const Setting* given = layer.settings.find("target")) {
+  const Setting* given = layer.settings.find("target");
+  if (layer.assembly.network.classes == 0 && !takes_logits &&
+      (!given || given->text() == "labels")) {
+    return regression_loss(layer, op);
+  }
+  if (given) {
     const ValueId target = layer.output_of(*given);
     if (layer.training()) add_loss(layer, op, {x, target});
     return layer.input;
   }
+  require_classes(layer);
   const Shape shape = graph[rows_of(layer)].type.shape;
   const int64_t classes = layer.assembly.network.classes;
   require(shape[1] == classes || (takes_logits && shape[1] == 1 && classes == 2),
-          "got {} scores, but 'classes' is {}; give a 'target' to learn anything but the labels",
+          "got {} scores, but 'classes' is {}; leave that out for regression, or give a 'target' "
+          "to learn anything but the labels",
           shape[1], classes);
   const ValueId scores = graph.view(x, shape);
   layer.assembly.logits = scores;
@@ -108,6 +137,7 @@ ValueId mean_loss(const Layer& layer) {
 
 ValueId center_loss(const Layer& layer) {
   Assembly& assembly = layer.assembly;
+  require_classes(layer);
   const ValueId rows = rows_of(layer);
   const ValueId centers = layer.keep(
       "centers", {assembly.network.classes, layer.graph()[rows].type.shape[1]}, Role::statistic);

@@ -75,6 +75,16 @@ std::vector<Field> fields_of(const Setting& file, int64_t classes) {
   return fields;
 }
 
+/// 0 for regression: a file without 'classes' that has a loss on real numbers.
+int64_t classes_of(const Setting& file) {
+  const auto regresses = [](const Setting& layer) {
+    const std::string& type = layer.at("type").text();
+    return type == "mean_squared_error" || type == "smooth_l1";
+  };
+  if (!file.find("classes") && std::ranges::any_of(file.at("layer").items(), regresses)) return 0;
+  return file.at("classes").integer(2, 1 << 24);
+}
+
 }  // namespace
 
 int64_t Model::stored_values() const {
@@ -123,7 +133,8 @@ Model build_model(const Network& network, const BuildOptions& options) {
   add_layers(assembly);
   if (!assembly.logits) {
     network.file.at("layer").reject(
-        "no layer, such as \"cross_entropy\", compares with the labels, so nothing is learned");
+        "no layer, such as \"cross_entropy\", compares with the labels, so nothing is learned; "
+        "for regression, leave out 'classes' and give \"mean_squared_error\" no 'target'");
   }
   model.logits = *assembly.logits;
   if (options.mode == Mode::training) {
@@ -141,10 +152,11 @@ Network load_network(const std::filesystem::path& file) {
 Network parse_network(std::string name, std::string text, const std::filesystem::path& origin) {
   Setting file = parse_toml(text, origin);
   file.allow_only({"input", "labels", "fields", "classes", "data", "batch", "epochs", "optimizer",
-                   "layer", "check"});
+                   "layer", "check", "columns"});
+  if (const Setting* columns = file.find("columns")) columns->allow_only({"labels", "ignore"});
   Network network{.name = std::move(name),
                   .text = std::move(text),
-                  .classes = file.at("classes").integer(2, 1 << 24),
+                  .classes = classes_of(file),
                   .batch = file.integer_or("batch", 128, 1),
                   .epochs = file.integer_or("epochs", 5, 1)};
   network.fields = fields_of(file, network.classes);

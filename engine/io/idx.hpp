@@ -8,10 +8,11 @@
 
 namespace lockstep {
 
-/// The contents of an IDX file, the format of MNIST. Bytes stay bytes, to keep images small.
+/// The contents of an IDX file, the format of MNIST, or any other array of examples. Bytes stay
+/// bytes, to keep images small.
 struct IdxArray {
   Shape shape;
-  std::variant<std::vector<uint8_t>, std::vector<float>> values;
+  std::variant<std::vector<uint8_t>, std::vector<float>, std::vector<double>> values;
   size_t element_bytes = 1;
 
   double operator[](int64_t flat) const {

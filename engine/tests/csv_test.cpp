@@ -31,8 +31,8 @@ TEST(Csv, TheSeparatorIsFound) {
                                    {"a;b,c\n1,2\n", {"1", "2"}},
                                    {"\"a\";\"b\"\n\"1,5\";\"2\"\n", {"1,5", "2"}},
                                    {"sep=|\na|b\n1,2|3", {"1,2", "3"}},
-                                   {"1e0 2e0\n3e0 4e0\n", {"3e0", "4e0"}},
-                                   {"0.5\nval loss\n", {"val loss"}}}) {
+                                   {"# a b\n1e0 2e0\n3e0 4e0\n", {"3e0", "4e0"}},
+                                   {"val loss\n0.5\nno value\n", {"no value"}}}) {
     EXPECT_EQ(parse_csv(text, "f").rows.back().cells, last) << text;
   }
 }

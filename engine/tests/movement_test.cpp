@@ -4,6 +4,7 @@
 
 #include "engine/backends/backends.hpp"
 #include "engine/tests/support.hpp"
+#include "engine/train/fall.hpp"
 #include "engine/train/trainer.hpp"
 
 namespace lockstep {

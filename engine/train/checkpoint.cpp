@@ -5,15 +5,57 @@
 
 #include "engine/base/file.hpp"
 #include "engine/base/output.hpp"
+#include "engine/base/text.hpp"
 #include "engine/io/hdf5.hpp"
 #include "engine/train/predictor.hpp"
 
 namespace lockstep {
 namespace {
 
-constexpr Format format{"checkpoint", "2"};
-/// It has no profile, and does not say on how much its accuracy was measured.
-constexpr Format first_format{"checkpoint", "1"};
+/// Version 2 added the profile and the accuracy's trials, and 3 the preparation and regression.
+constexpr Format format{"checkpoint", "3"};
+
+constexpr std::array prepared_moments{std::pair{"features", &Preparation::features},
+                                      std::pair{"targets", &Preparation::targets}};
+constexpr std::array prepared_names{std::pair{"columns", &Preparation::columns},
+                                    std::pair{"label_columns", &Preparation::label_columns},
+                                    std::pair{"class_names", &Preparation::class_names}};
+
+void add_preparation(const Preparation& preparation, Group& root) {
+  if (!preparation.split_digest.empty()) root.attributes["split"] = preparation.split_digest;
+  for (const auto& [name, member] : prepared_moments) {
+    std::vector<double> values;
+    for (const Moments& each : preparation.*member) {
+      values.insert(values.end(), {each.mean, each.deviation});
+    }
+    if (values.empty()) continue;
+    root.groups["preparation"].tensors[name] = {{DType::f64, {std::ssize(values) / 2, 2}}, values};
+  }
+  // As tensors, since HDF5's attributes are too small for the names of a wide table.
+  for (const auto& [name, member] : prepared_names) {
+    std::vector<double> bytes;
+    for (const uint8_t byte : join(preparation.*member, "\n")) bytes.push_back(byte);
+    if (bytes.empty()) continue;
+    root.groups["preparation"].tensors[name] = {{DType::i32, {std::ssize(bytes)}}, bytes};
+  }
+}
+
+Preparation read_preparation(Group& root) {
+  Preparation preparation{.split_digest = root.attribute("split")};
+  std::map<std::string, Tensor>& tensors = root.groups["preparation"].tensors;
+  for (const auto& [name, member] : prepared_moments) {
+    const std::vector<double>& values = tensors[name].values;
+    for (size_t i = 0; i + 1 < values.size(); i += 2) {
+      (preparation.*member).push_back({values[i], values[i + 1]});
+    }
+  }
+  for (const auto& [name, member] : prepared_names) {
+    std::string text;
+    for (const double byte : tensors[name].values) text += char(uint8_t(byte));
+    preparation.*member = split(text, "\n");
+  }
+  return preparation;
+}
 
 void require_no_overflow(const Checkpoint& checkpoint, const std::string& name, DType dtype) {
   const Tensor& stored = checkpoint.tensors.at(name);
@@ -65,13 +107,22 @@ Checkpoint from_group(Group root, const std::filesystem::path& file) {
       precision.empty() ? Precision{checkpoint.sample["input"].dtype} : parse_precision(precision);
   const std::vector<double>& alphabet = root.groups["run"].tensors["alphabet"].values;
   checkpoint.alphabet.assign(alphabet.begin(), alphabet.end());
-  if (root.attribute("version") == first_format.version) return checkpoint;
+  if (root.attribute("version") == "1") return checkpoint;
   checkpoint.accuracy_trials = number("accuracy_trials");
   checkpoint.profile = read_profile(std::move(root.groups["profile"]), checkpoint.network);
   checkpoint.test_profile =
       read_profile(std::move(root.groups["test_profile"]), checkpoint.network);
   checkpoint.examples = int64_t(number("examples"));
   checkpoint.class_shares = std::move(root.groups["run"].tensors["class_shares"]);
+  checkpoint.preparation = read_preparation(root);
+  // `check` saves models that have seen no data.
+  if (checkpoint.examples == 0) return checkpoint;
+  require(checkpoint.preparation.fits(checkpoint.network),
+          "the preparation of its data does not fit its network");
+  if (is_regression(checkpoint.network)) {
+    checkpoint.errors = {number("rmse"), number("mean_squared_error"),
+                         root.groups["run"].tensors["errors"].values};
+  }
   return checkpoint;
 }
 
@@ -202,6 +253,13 @@ void save_checkpoint(const std::filesystem::path& file, const Checkpoint& checkp
   if (!checkpoint.class_shares.values.empty()) {
     root.groups["run"].tensors["class_shares"] = checkpoint.class_shares;
   }
+  if (const RegressionErrors& errors = checkpoint.errors; !errors.sizes.empty()) {
+    root.groups["run"].tensors.insert(
+        {{"rmse", scalar(DType::f64, errors.rmse)},
+         {"mean_squared_error", scalar(DType::f64, errors.mean_square)},
+         {"errors", Tensor({DType::f64, {std::ssize(errors.sizes)}}, errors.sizes)}});
+  }
+  add_preparation(checkpoint.preparation, root);
   root.groups["tensors"].tensors = checkpoint.tensors;
   root.groups["probe"].tensors = checkpoint.sample;
   root.groups["profile"] = group_of(checkpoint.profile);
@@ -212,8 +270,9 @@ void save_checkpoint(const std::filesystem::path& file, const Checkpoint& checkp
 
 Checkpoint load_checkpoint(const std::filesystem::path& file) {
   Group root = read_hdf5(file);
-  (root.attribute("version") == first_format.version ? first_format : format)
-      .require_of(root, file);
+  const std::string version = root.attribute("version");
+  const bool earlier = version == "1" || version == "2";
+  Format{format.kind, earlier ? version.c_str() : format.version}.require_of(root, file);
   require(root.intact(), "{}: damaged: the file has been altered since it was saved",
           file.string());
   try {

@@ -10,6 +10,7 @@
 #include "engine/graph/executor.hpp"
 #include "engine/train/dataset.hpp"
 #include "engine/train/profile.hpp"
+#include "engine/train/regression.hpp"
 
 namespace lockstep {
 
@@ -28,7 +29,7 @@ struct Checkpoint {
   std::string data_path;
   Moments scaling;
   std::u32string alphabet;
-  double accuracy = 0;  ///< On that data's test examples.
+  double accuracy = 0;  ///< On that data's test examples. In regression, R².
   /// How many independent labels that is worth. 0 in version 1, which does not say.
   double accuracy_trials = 0;
   // Version 1 has none of these four.
@@ -37,6 +38,9 @@ struct Checkpoint {
   Tensor class_shares;   ///< Among those.
   /// Of the test examples, for the fields in which they were unlike the training examples.
   Profile test_profile;
+  // Versions 1 and 2 have neither of these.
+  Preparation preparation;
+  RegressionErrors errors;  ///< On the test examples, in regression.
   /// Parameters, running statistics, optimiser state and counters, each in its own type.
   std::map<std::string, Tensor> tensors;
   /// The sample batch: a few examples, by field, and what each layer made of them where they were

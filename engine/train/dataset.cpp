@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "engine/train/profile.hpp"
 #include "engine/train/sources.hpp"
 
 namespace lockstep {
@@ -13,6 +14,8 @@ Dataset from_source(const Network& network, const DataRequest& request) {
   if (network.data == "text") return text_dataset(network, request);
   if (!request.path.empty()) return read_idx_folder(network, request.path, request.test_only);
   if (network.data != "fashion-mnist") return generated_dataset(network, request.seed);
+  require(!is_regression(network) || network.file.find("data"),
+          "{} has no data of its own: give --data a CSV file or an .npz file", network.name);
   constexpr const char* folder = "/usr/share/datasets/fashion-mnist";
   require(std::filesystem::is_directory(folder),
           "{} is missing: install the package dataset-fashion-mnist, or give --data a folder of "
@@ -22,6 +25,13 @@ Dataset from_source(const Network& network, const DataRequest& request) {
 }
 
 }  // namespace
+
+bool shape_fits(Shape example, Shape field) {
+  std::erase(example, 1);
+  std::erase(field, 1);
+  return field.size() <= 1 || example.size() <= 1 ? element_count(example) == element_count(field)
+                                                  : example == field;
+}
 
 void keep_examples(Split& split, int64_t count, bool spaced) {
   const int64_t size = split.size();
@@ -65,20 +75,71 @@ bool is_far_from(const Moments& expected, const Moments& found, int64_t examples
          found.deviation > (1 + limit) * expected.deviation || narrower;
 }
 
+std::vector<Moments> moments_by_feature(const IdxArray& array, int64_t count, int64_t run) {
+  std::vector<Moments> moments(count);
+  // Welford's sums, which keep a constant exact. Until the end, `deviation` holds the squares.
+  std::vector<double> seen(count);
+  for (int64_t i = 0, size = element_count(array.shape); i < size; ++i) {
+    const int64_t feature = i / run % count;
+    auto& [mean, squares] = moments[feature];
+    const double value = array[i];
+    const double offset = value - mean;
+    mean += offset / ++seen[feature];
+    squares += offset * (value - mean);
+  }
+  for (Moments& each : moments) each.deviation = std::sqrt(each.deviation / seen[0]);
+  return moments;
+}
+
+bool Preparation::fits(const Network& network) const {
+  const Field& input = network.fields[input_field];
+  const int64_t labels = element_count(network.fields[labels_field].shape);
+  const auto none_or = [](const auto& list, int64_t size) {
+    return list.empty() || std::ssize(list) == size;
+  };
+  return none_or(features, FeatureLayout(input).count) &&
+         std::ssize(targets) == (is_regression(network) ? labels : 0) &&
+         none_or(columns, element_count(input.shape)) && none_or(label_columns, labels) &&
+         std::ssize(class_names) <= network.classes;
+}
+
+void Dataset::limit_and_measure(const Network& network, int64_t examples) {
+  for (Split* split : {&train, &test}) keep_examples(*split, examples, network.data != "text");
+  if (train.size() == 0) return;
+  scaling = moments_of(train);
+  if (!is_regression(network)) return;
+  preparation.targets = moments_by_feature(train.fields[labels_field],
+                                           element_count(network.fields[labels_field].shape), 1);
+  require(std::ranges::max(preparation.targets, {}, &Moments::deviation).deviation > 0,
+          "{}: the {} training examples all have the same label, so there is nothing to learn",
+          source, train.size());
+}
+
 void Dataset::copy_examples(const Split& split, std::span<const int64_t> indices,
                             Batch& batch) const {
   for (size_t field = 0; field < batch.size(); ++field) {
-    const bool scaled = field == input_field && is_real(batch[field].dtype);
-    const double mean = scaled ? scaling.mean : 0;
-    const double gain = scaled && scaling.deviation > 0 ? 1 / scaling.deviation : 1;
+    std::span<const Moments> scales;
+    if (field == labels_field) scales = preparation.targets;
+    if (field == input_field && is_real(batch[field].dtype)) {
+      scales = preparation.features.empty() ? std::span(&scaling, 1) : preparation.features;
+    }
+    const Moments as_it_is;
+    if (scales.empty()) scales = {&as_it_is, 1};
+    const size_t width = batch[field].count() / batch[field].shape[0];
+    // An image's features are its channels, whose elements lie together.
+    const size_t run =
+        scales.size() == 1 || batch[field].shape.size() > 3 ? width / scales.size() : 1;
     std::visit(
         [&](const auto& elements) {
-          const size_t width = elements.size() / split.size();
           double* next = batch[field].values.data();
           for (const int64_t index : indices) {
-            // Through f32, so that the float64 reference trains on the very same numbers.
-            for (const double element : std::span(elements).subspan(index * width, width)) {
-              *next++ = float((element - mean) * gain);
+            for (size_t first = 0; first < width; first += run) {
+              const auto [mean, deviation] = scales[first / run % scales.size()];
+              const double gain = deviation > 0 ? 1 / deviation : 1;
+              // Through f32, so that the float64 reference trains on the very same numbers.
+              for (const double element : std::span(elements).subspan(index * width + first, run)) {
+                *next++ = float((element - mean) * gain);
+              }
             }
           }
         },
@@ -94,10 +155,7 @@ std::vector<int64_t> in_order(int64_t count) {
 
 Dataset load_dataset(const Network& network, const DataRequest& request) {
   Dataset data = from_source(network, request);
-  for (Split* split : {&data.train, &data.test}) {
-    keep_examples(*split, request.examples, network.data != "text");
-  }
-  if (data.train.size() > 0) data.scaling = moments_of(data.train);
+  data.limit_and_measure(network, request.examples);
   return data;
 }
 

@@ -10,6 +10,12 @@
 
 namespace lockstep {
 
+/// Whether its labels are real numbers, and not classes.
+inline bool is_regression(const Network& network) { return network.classes == 0; }
+
+/// A network may take each example flat, and sizes of 1 do not matter. Other shapes must agree.
+bool shape_fits(Shape example, Shape field);
+
 /// An array for each of the network's fields, with the examples along its first axis.
 struct Split {
   std::vector<IdxArray> fields;
@@ -36,6 +42,24 @@ Moments moments_of(const Split& split);
 /// same data would be.
 bool is_far_from(const Moments& expected, const Moments& found, int64_t examples);
 
+/// Those of each of `count` features, which take turns in runs of `run` elements.
+std::vector<Moments> moments_by_feature(const IdxArray& array, int64_t count, int64_t run);
+
+/// How the examples of a file become what the network takes. A checkpoint keeps it, so that other
+/// files are read alike. What does not apply is empty.
+struct Preparation {
+  /// If there are any, these standardise each feature of the input, in place of one `scaling`.
+  std::vector<Moments> features;
+  std::vector<Moments> targets;  ///< In regression, these standardise each of an example's labels.
+  std::vector<std::string> columns;  ///< Of a CSV file, for the input.
+  std::vector<std::string> label_columns;
+  std::vector<std::string> class_names;  ///< Unless the labels are the classes' numbers.
+  /// If one file was split for training and testing, a digest of its labels, to know it again.
+  std::string split_digest;
+
+  bool fits(const Network& network) const;
+};
+
 struct Dataset {
   std::string source;  ///< For messages.
   Split train;
@@ -44,7 +68,12 @@ struct Dataset {
   Moments scaling;
   /// For text, the character that each token stands for.
   std::u32string alphabet;
+  Preparation preparation;
+  std::vector<std::string> notes;  ///< For the user: what was made of a file.
 
+  /// Keeps at most `examples` in each split, unless that is 0, and takes the scaling of the whole
+  /// input and of any targets from the training examples that are left.
+  void limit_and_measure(const Network& network, int64_t examples);
   /// Fills the first rows of `batch` with these examples, standardised.
   void copy_examples(const Split& split, std::span<const int64_t> indices, Batch& batch) const;
 };

@@ -44,14 +44,6 @@ fs::path find_idx_file(const fs::path& folder, const std::string& usual_name) {
   return folder / matches[0];
 }
 
-/// A network may take each example flat, and sizes of 1 do not matter. Other shapes must agree.
-bool shape_fits(Shape example, Shape input) {
-  std::erase(example, 1);
-  std::erase(input, 1);
-  return input.size() <= 1 || example.size() <= 1 ? element_count(example) == element_count(input)
-                                                  : example == input;
-}
-
 /// The input is in "SPLIT-images-idx3-ubyte". Other fields have their own name and rank.
 fs::path file_of(const Field& field, const fs::path& folder, const std::string& split) {
   if (field.name == "input") return find_idx_file(folder, split + "-images-idx3-ubyte");
@@ -94,7 +86,8 @@ Split read_split(const Network& network, const fs::path& folder, const std::stri
 }  // namespace
 
 Dataset read_idx_folder(const Network& network, const fs::path& folder, bool test_only) {
-  require(fs::is_directory(folder), "{}: not a folder; for {}, --data takes a folder of IDX files",
+  require(fs::is_directory(folder),
+          "{}: not a folder of IDX files, a CSV file or an .npz file, which --data takes for {}",
           folder.string(), network.name);
   Dataset data{.source = folder.string()};
   if (!test_only) data.train = read_split(network, folder, "train");

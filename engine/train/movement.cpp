@@ -4,44 +4,24 @@
 #include <cmath>
 #include <utility>
 
+#include "engine/train/surprise.hpp"
+
 namespace lockstep {
 namespace {
 
-/// For a whole field, and for the accuracy. Both are bounds, and the real rates are lower.
+/// For a whole field, and for the balance of the classes. Both are bounds, and the real rates are
+/// lower.
 constexpr double false_movement = 1e-4;
-constexpr double false_fall = 1e-3;
+constexpr double false_imbalance = 1e-3;
 /// Cohen's h for a small effect, such as 50% against 60%. Real test sets differ from their training
 /// sets by less, which enough examples would show. The passages of a text differ by more.
 constexpr double least_effect = 0.2;
 constexpr double least_effect_in_text = 0.4;
 /// In deviations. A value that is rounded in another way has not moved.
 constexpr double least_distance = 0.05;
-constexpr size_t most_named = 3;
-
-/// The mean of so many independent numbers between 0 and 1.
-struct ShareOf {
-  double share;
-  double trials;
-};
-
-/// The logarithm of the likelihood ratio against their being alike. By Chernoff's bound it passes x
-/// with a chance of about exp(-x) at most, whatever the distribution and however few the trials.
-double surprise(ShareOf a, ShareOf b) {
-  const double pooled = (a.share * a.trials + b.share * b.trials) / (a.trials + b.trials);
-  const auto term = [](double p, double q) { return p > 0 && q > 0 ? p * std::log(p / q) : 0; };
-  const auto part = [&](ShareOf side) {
-    return side.trials * (term(side.share, pooled) + term(1 - side.share, 1 - pooled));
-  };
-  return part(a) + part(b);
-}
 
 double effect(double from, double to) {
   return 2 * (std::asin(std::sqrt(to)) - std::asin(std::sqrt(from)));
-}
-
-std::string feature_name(const Field& field, int64_t feature) {
-  if (FeatureLayout(field).is_image) return fmt::format("channel {} of '{}'", feature, field.name);
-  return fmt::format("feature {} of '{}'", feature, field.name);
 }
 
 /// Compares the features of one field of floats with their profile.
@@ -222,120 +202,12 @@ std::vector<Movement> token_movement(const FieldProfile& saved, const Network& n
                        100 * then[token])}};
 }
 
-/// Whether a field's tokens tell much less of the labels than they did. That shows a renumbering
-/// among tokens that are equally common.
-bool lost_its_meaning(const FieldProfile& saved, const Network& network, const Split& split,
-                      size_t field) {
-  const Tensor& table = saved.tokens_by_label;
-  if (table.values.empty()) return false;
-  std::vector<double> prior(network.classes);
-  for (int64_t i = 0; i < table.count(); ++i) prior[i % network.classes] += table[i];
-  // How much likelier the token made the label in training.
-  const auto lift = [&](int64_t token, int64_t label) {
-    return saved.tokens[token] > 0 ? table(token, label) / saved.tokens[token] - prior[label] : 0;
-  };
-  const int64_t width = element_count(network.fields[field].shape);
-  double then = 0;
-  for (int64_t i = 0; i < table.count(); ++i) {
-    then += table[i] * lift(i / network.classes, i % network.classes);
-  }
-  // The table fits its own examples better than any others, by up to one sighting of each token.
-  const auto seen =
-      std::ranges::count_if(saved.tokens.values, [](double share) { return share > 0; });
-  then -= double(seen) / double(saved.examples * width);
-
-  const auto size = double(split.size());
-  double now = 0;
-  double squares = 0;
-  for (int64_t example = 0; example < split.size(); ++example) {
-    double mean = 0;
-    for (int64_t i = 0; i < width; ++i) {
-      mean += lift(int64_t(split.fields[field][example * width + i]),
-                   int64_t(split.fields[labels_field][example])) /
-              double(width);
-    }
-    now += mean / size;
-    squares += mean * mean / size;
-  }
-  const double error =
-      std::sqrt(std::max(0.0, squares - now * now) * (1 / size + 1 / double(saved.examples)));
-  return then > 0 && now < 0.75 * then && now < then - 3 * error;
-}
-
-/// The accuracy of a few test examples after one feature is negated or two are swapped.
-class Repairs {
- public:
-  Repairs(const Dataset& data, Predictor& predictor) : predictor_(predictor) {
-    constexpr int64_t most_examples = 512;
-    few_.scaling = data.scaling;
-    few_.test = data.test;
-    keep_examples(few_.test, most_examples, true);
-  }
-
-  TestResult untouched() { return predictor_.test(few_); }
-
-  /// A feature that is paired with itself is negated.
-  TestResult after(size_t field, const FeatureLayout& layout, int64_t a, int64_t b) {
-    const IdxArray original = few_.test.fields[field];
-    std::vector<float> values(element_count(original.shape));
-    for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = float(original[i]);
-    for (int64_t i = 0; i < few_.test.size() * layout.elements; ++i) {
-      float& first = values[layout.index(i / layout.elements, a, i % layout.elements)];
-      float& second = values[layout.index(i / layout.elements, b, i % layout.elements)];
-      first = a == b ? -first : std::exchange(second, first);
-    }
-    few_.test.fields[field].values = std::move(values);
-    TestResult result = predictor_.test(few_);
-    few_.test.fields[field] = original;
-    return result;
-  }
-
- private:
-  Predictor& predictor_;
-  Dataset few_;
-};
-
-/// Each costs a pass over the examples, so a wide field gets only the negations, or none.
-std::vector<std::pair<int64_t, int64_t>> repairs_to_try(const Field& field) {
-  constexpr int64_t most_negated = 64;
-  constexpr int64_t most_swapped = 12;
-  const int64_t count = FeatureLayout(field).count;
-  std::vector<std::pair<int64_t, int64_t>> pairs;
-  for (int64_t a = 0; a < count && count <= most_negated && field.below == 0; ++a) {
-    for (int64_t b = count <= most_swapped ? 0 : a; b <= a; ++b) pairs.emplace_back(b, a);
-  }
-  return pairs;
-}
-
-std::vector<Movement> repairs_that_work(const Checkpoint& checkpoint, const Dataset& data,
-                                        Predictor& predictor) {
-  Repairs repairs(data, predictor);
-  // A repair must win back most of the loss, and not merely get within sampling error.
-  const double enough = std::lerp(repairs.untouched().accuracy, checkpoint.accuracy, 0.75);
-  std::vector<Movement> found;
-  for (size_t i = 0; i < checkpoint.network.fields.size(); ++i) {
-    const Field& field = checkpoint.network.fields[i];
-    if (!checkpoint.sample.contains(field.name)) continue;
-    for (const auto& [a, b] : repairs_to_try(field)) {
-      const double accuracy = repairs.after(i, FeatureLayout(field), a, b).accuracy;
-      if (accuracy < enough) continue;
-      const std::string what =
-          a == b ? "may have its sign flipped" : "may be swapped with " + feature_name(field, b);
-      found.push_back({field.name, a, a == b ? MovementKind::sign : MovementKind::swapped,
-                       fmt::format("{} {}: undoing that gives an accuracy of {:.4f}",
-                                   feature_name(field, a), what, accuracy)});
-    }
-  }
-  // If many changes do as well, the fall is too small to tell them apart.
-  return found.size() <= most_named ? found : std::vector<Movement>();
-}
-
 /// Examples whose classes have the shares that they had in training. None if they have those
 /// already, or if too few would be left to show a movement.
 std::vector<int64_t> rebalanced(const Checkpoint& checkpoint, const Split& split) {
   constexpr int64_t fewest = 100;
   const Network& network = checkpoint.network;
-  if (element_count(network.fields[labels_field].shape) != 1) return {};
+  if (is_regression(network) || element_count(network.fields[labels_field].shape) != 1) return {};
   const std::vector<int64_t> examples = profiled_examples(split);
   const auto size = double(examples.size());
   const Tensor& then = checkpoint.class_shares;
@@ -347,7 +219,7 @@ std::vector<int64_t> rebalanced(const Checkpoint& checkpoint, const Split& split
     if (then[i] > 0) kept = std::min(kept, size * now[i] / then[i]);
     clearest = std::max(clearest, surprise({then[i], double(checkpoint.examples)}, {now[i], size}));
   }
-  if (kept < fewest || clearest < -std::log(false_fall)) return {};
+  if (kept < fewest || clearest < -std::log(false_imbalance)) return {};
   // Each class is thinned evenly, since a file may be in order of time.
   std::vector<double> credit(then.count(), 0.5);
   std::vector<int64_t> chosen;
@@ -394,6 +266,11 @@ std::vector<Movement> unexplained_movements(const Checkpoint& checkpoint, const 
 
 }  // namespace
 
+std::string feature_name(const Field& field, int64_t feature) {
+  if (FeatureLayout(field).is_image) return fmt::format("channel {} of '{}'", feature, field.name);
+  return fmt::format("feature {} of '{}'", feature, field.name);
+}
+
 std::vector<Movement> movements(const Profile& profile, const Network& network,
                                 const Split& split) {
   return movements_among(profile, network, split, profiled_examples(split));
@@ -408,45 +285,6 @@ std::vector<Movement> movements(const Checkpoint& checkpoint, const Dataset& dat
   return {{.field = "input",
            .text = fmt::format("'input' has {}, against {} in training", to_string(found),
                                to_string(checkpoint.scaling))}};
-}
-
-bool accuracy_fell(const Checkpoint& checkpoint, const TestResult& now) {
-  // Where the saved test set's size is unknown, it is taken to be like this one, and not tiny.
-  const double trials =
-      checkpoint.accuracy_trials > 0 ? checkpoint.accuracy_trials : std::max(now.trials, 100.0);
-  return now.accuracy < checkpoint.accuracy &&
-         surprise({checkpoint.accuracy, trials}, {now.accuracy, now.trials}) >
-             -std::log(false_fall);
-}
-
-bool accuracy_in_doubt(const Checkpoint& checkpoint, const TestResult& now) {
-  constexpr double large_fall = 0.2;
-  const bool would_show = accuracy_fell(
-      checkpoint,
-      {.accuracy = std::max(0.0, checkpoint.accuracy - large_fall), .trials = now.trials});
-  return checkpoint.accuracy - now.accuracy > large_fall / (would_show ? 2 : 4) &&
-         !accuracy_fell(checkpoint, now);
-}
-
-std::vector<Movement> explain_fall(const Checkpoint& checkpoint, const Dataset& data,
-                                   Predictor& predictor) {
-  std::vector<Movement> found = repairs_that_work(checkpoint, data, predictor);
-  if (!found.empty()) return found;
-  for (size_t i = 0; i < checkpoint.network.fields.size(); ++i) {
-    const std::string& name = checkpoint.network.fields[i].name;
-    const auto saved = checkpoint.profile.find(name);
-    if (saved == checkpoint.profile.end() ||
-        !lost_its_meaning(saved->second, checkpoint.network, data.test, i)) {
-      continue;
-    }
-    found.push_back(
-        {.field = name,
-         .kind = MovementKind::tokens,
-         .text = fmt::format(
-             "the tokens of '{}' go with other labels, as if they or the labels were renumbered",
-             name)});
-  }
-  return found;
 }
 
 }  // namespace lockstep

@@ -47,6 +47,10 @@ double independent_labels(const std::vector<uint8_t>& correct, int64_t labels, b
 
 }  // namespace
 
+std::string_view score_name(const Network& network) {
+  return is_regression(network) ? "R²" : "accuracy";
+}
+
 std::string advice_on_overflow(Precision precision) {
   return precision.storage == DType::f16
              ? "try: --dtype bf16 or f32, since f16 overflows above 65504"
@@ -107,6 +111,7 @@ TestResult Predictor::test(const Dataset& data) {
   const int64_t size = data.test.size();
   const int64_t steps = (size + batch_ - 1) / batch_;
   std::vector<uint8_t> correct(size * labels);
+  RegressionScore regression(is_regression(network_) ? size : 0, labels);
   std::string first_not_finite;
   forget(executor_, model_);
   for (int64_t step = 0; step < steps; ++step) {
@@ -124,9 +129,18 @@ TestResult Predictor::test(const Dataset& data) {
       }
     }
     for (int64_t row = 0; row < std::ssize(examples) * labels; ++row) {
-      correct[examples[row / labels] * labels + row % labels] =
-          predicts({&logits(row, 0), size_t(logits.shape[1])}, batch[labels_field][row]);
+      const int64_t place = examples[row / labels] * labels + row % labels;
+      const double label = batch[labels_field][row];
+      if (is_regression(network_)) {
+        regression.add(place, logits[row], label);
+      } else {
+        correct[place] = predicts({&logits(row, 0), size_t(logits.shape[1])}, label);
+      }
     }
+  }
+  if (is_regression(network_)) {
+    if (!first_not_finite.empty()) return {.first_not_finite = first_not_finite, .errors = {NAN}};
+    return {regression.r_squared(), "", double(size), regression.errors(data.preparation.targets)};
   }
   const double accuracy =
       std::accumulate(correct.begin(), correct.end(), 0.0) / double(size * labels);

@@ -5,6 +5,7 @@
 
 #include "engine/graph/executor.hpp"
 #include "engine/train/dataset.hpp"
+#include "engine/train/regression.hpp"
 
 namespace lockstep {
 
@@ -13,13 +14,17 @@ void write_batch(Executor& executor, const Model& model, const Batch& batch);
 void forget(Executor& executor, const Model& model);
 
 struct TestResult {
-  double accuracy = 0;  ///< The share of the labels that it got right.
+  double accuracy = 0;  ///< The share of the labels that it got right. In regression, R².
   /// If any scores held NaN or infinity, the first layer that did in their batch.
   std::string first_not_finite;
   /// How many independent labels the accuracy is worth: fewer than there are, if those of one
   /// example tend to be right together.
   double trials = 0;
+  RegressionErrors errors;  ///< In regression only.
 };
+
+/// "accuracy", or "R²".
+std::string_view score_name(const Network& network);
 
 /// What to try when a model in this precision is not finite.
 std::string advice_on_overflow(Precision precision);

@@ -23,7 +23,8 @@ constexpr std::array profile_parts{ProfilePart{"moments", &FieldProfile::moments
 std::array<Shape, profile_parts.size()> shapes_for(const Field& field, const Network& network) {
   if (field.below > 0) {
     constexpr int64_t largest_table = 1 << 16;
-    const bool by_label = element_count(network.fields[labels_field].shape) == 1 &&
+    const bool by_label = !is_regression(network) &&
+                          element_count(network.fields[labels_field].shape) == 1 &&
                           field.below * network.classes <= largest_table;
     return {{{}, {}, {}, {field.below}, by_label ? Shape{field.below, network.classes} : Shape{}}};
   }

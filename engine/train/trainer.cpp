@@ -84,6 +84,7 @@ Checkpoint Trainer::checkpoint() {
   result.seed = seed_;
   result.epochs = epochs_;
   result.scaling = data_.scaling;
+  result.preparation = data_.preparation;
   result.alphabet = data_.alphabet;
   return result;
 }
@@ -107,8 +108,11 @@ void Trainer::save(const std::filesystem::path& file, Checkpoint checkpoint, con
   checkpoint.examples = data_.train.size();
   checkpoint.profile = profile_;
   checkpoint.test_profile = test_profile_;
-  checkpoint.class_shares =
-      token_shares(network_, data_.train, labels_field, profiled_examples(data_.train), false);
+  if (!is_regression(network_)) {
+    checkpoint.class_shares =
+        token_shares(network_, data_.train, labels_field, profiled_examples(data_.train), false);
+  }
+  checkpoint.errors = test.errors;
   checkpoint.accuracy = test.accuracy;
   checkpoint.accuracy_trials = test.trials;
   checkpoint.data_path = std::move(data_path);
@@ -121,6 +125,9 @@ std::vector<std::string> Trainer::resume(const Checkpoint& checkpoint) {
             "{}: the checkpoint was saved from {} and holds '{}', which {} has no place for",
             checkpoint.origin, checkpoint.network.name, entry.first, network_.name);
   }
+  require(checkpoint.preparation.fits(network_),
+          "{}: the model was trained on other features or labels than {} takes", checkpoint.origin,
+          network_.name);
   require(!is_far_from(checkpoint.scaling, data_.scaling, data_.train.size()),
           "{}: the model was trained on data with {}, but {} has {}", checkpoint.origin,
           to_string(checkpoint.scaling), data_.source, to_string(data_.scaling));
@@ -129,6 +136,8 @@ std::vector<std::string> Trainer::resume(const Checkpoint& checkpoint) {
     warnings.push_back(
         fmt::format("{} is not the data that {} was trained on", data_.source, checkpoint.origin));
   }
+  data_.preparation.features = checkpoint.preparation.features;
+  data_.preparation.targets = checkpoint.preparation.targets;
   for (const Movement& moved : movements(checkpoint.profile, network_, data_.train)) {
     warnings.push_back(fmt::format("{}: {}", data_.source, moved.text));
   }

@@ -1,6 +1,7 @@
 #include "engine/io/hdf5.hpp"
 #include "harness/cli/command.hpp"
 #include "harness/eval/evaluation.hpp"
+#include "harness/eval/training.hpp"
 #include "harness/run/targets.hpp"
 
 namespace lockstep::cli {
@@ -47,8 +48,13 @@ struct EvalCommand {
     console.list_waived(list);
     if (!result.data) return;
     const Dataset& data = *result.data;
-    console.line("accuracy {:.4f} on {} examples from {} ({:.4f} when it was saved)",
-                 result.test.accuracy, data.test.size(), data.source, checkpoint.accuracy);
+    console.line("{} on {} examples from {} ({} when it was saved)",
+                 score_text(network, result.test.accuracy, result.test.errors), data.test.size(),
+                 data.source,
+                 is_regression(network)
+                     ? score_text(network, checkpoint.accuracy, checkpoint.errors)
+                     : fmt::format("{:.4f}", checkpoint.accuracy));
+    for (const std::string& note : data.notes) console.line("{}", note);
     if (!sample) return;
     const std::string text = sample_text(*backend, network, precision, result.model.store, data,
                                          *sample, checkpoint.seed);
@@ -63,7 +69,7 @@ Action define_eval(Options& options) {
   options.text("--backend", command->backend_name,
                "ref, cpu, opencl, cuda, emulated-a100 or emulated-h100");
   options.file("--data", command->data_path,
-               "A folder of IDX files, or a text file (default: what it was trained on)");
+               "A CSV, .npz or text file, or a folder (default: what it was trained on)");
   options.text("--dtype", command->dtype,
                "f32, f16, bf16, or on tensor cores tf32 (default: what it was saved in)");
   options.number("--sample", command->sample, 1,

@@ -1,6 +1,7 @@
 #include "harness/cases/catalog.hpp"
 #include "harness/cli/command.hpp"
 #include "harness/cli/plan_file.hpp"
+#include "harness/data/open_data.hpp"
 #include "harness/eval/training.hpp"
 #include "harness/run/targets.hpp"
 
@@ -11,6 +12,7 @@ struct TrainCommand {
   std::string network_name;
   std::string backend_name = "cpu";
   std::string data_path;
+  std::vector<std::string> label_columns;
   std::optional<int> epochs;
   std::optional<int> examples;
   std::optional<int> seed;
@@ -45,10 +47,12 @@ struct TrainCommand {
     const Precision precision = require_precision(
         *backend, dtype, start ? start->precision_on(*backend) : Precision{backend->real_type()});
     if (const auto warning = idle_emulation(*backend, precision)) console.warning(*warning);
-    Dataset data = load_dataset(network, {.path = data_path,
-                                          .seed = run_seed,
-                                          .alphabet = start ? start->alphabet : U"",
-                                          .examples = examples.value_or(0)});
+    Dataset data = open_data(network,
+                             {.path = data_path,
+                              .seed = run_seed,
+                              .alphabet = start ? start->alphabet : U"",
+                              .examples = examples.value_or(0)},
+                             {label_columns, start ? &start->preparation : nullptr});
     Trainer trainer(*backend, network, data, run_seed, precision);
     Training training{trainer, last_epoch, save_file, data_path};
     if (earlier) training.first_saved = earlier->epochs;
@@ -61,11 +65,12 @@ struct TrainCommand {
                  precision.name(), backend_name, backend->describe().at("device"));
     console.line("{} training and {} test examples from {}", data.train.size(), data.test.size(),
                  data.source);
+    for (const std::string& note : data.notes) console.line("{}", note);
     training.progress = std::bind_front(&Console::progress, &console);
     training.on_epoch = [&](const Epoch& epoch) {
-      const auto& [number, loss, accuracy, seconds, skipped] = epoch;
+      const auto& [number, loss, score, seconds, skipped] = epoch;
       console.line(
-          "epoch {}  loss {:.4f}  accuracy {:.4f}  {:.1f} s{}", number, loss, accuracy, seconds,
+          "epoch {}  loss {:.4f}  {}  {:.1f} s{}", number, loss, score, seconds,
           skipped > 0 ? fmt::format("  {} steps overflowed and were skipped", skipped) : "");
     };
     Item& item = list.add("training", network.name);
@@ -87,7 +92,9 @@ Action define_train(Options& options) {
   options.text("--backend", command->backend_name,
                "ref, cpu, opencl, cuda, emulated-a100 or emulated-h100");
   options.file("--data", command->data_path,
-               "A folder of IDX files, or a text file (default: the network's data)");
+               "A CSV, .npz or text file, or a folder (default: the network's data)");
+  options.texts("--label", command->label_columns,
+                "The CSV column to predict, by name or number; repeat it for several");
   options.text("--dtype", command->dtype,
                "f32, f16, bf16, or on tensor cores tf32 (default: f32, or the resumed run's)");
   options.number("--sample", command->sample, 1,

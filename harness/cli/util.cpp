@@ -4,6 +4,7 @@
 #include "harness/cases/catalog.hpp"
 #include "harness/cli/command.hpp"
 #include "harness/cli/plan_file.hpp"
+#include "harness/data/open_data.hpp"
 #include "harness/results/backends.hpp"
 #include "harness/run/targets.hpp"
 
@@ -73,7 +74,7 @@ struct UtilCommand {
     std::map<std::string, std::string> device = backend->describe();
     document["environment"]["backends"][backend->name()] = device;
     document.update({{"network", network.name}, {"backend", backend->name()}});
-    Dataset data = load_dataset(network, {.path = data_path});
+    Dataset data = open_data(network, {.path = data_path});
     Trainer trainer(*backend, network, data, 0,
                     require_precision(*backend, dtype, {backend->real_type()}));
     if (!plan_file.empty()) follow_plan(plan_file, *backend, trainer.executor(), console);

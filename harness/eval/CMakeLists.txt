@@ -1,1 +1,1 @@
-lockstep_library(COLD USES check)
+lockstep_library(COLD USES check data)

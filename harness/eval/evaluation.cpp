@@ -3,8 +3,29 @@
 #include <algorithm>
 
 #include "engine/io/hdf5.hpp"
+#include "harness/data/open_data.hpp"
 
 namespace lockstep {
+namespace {
+
+std::string what_got_worse(const Checkpoint& checkpoint, const TestResult& test) {
+  if (is_regression(checkpoint.network)) {
+    return fmt::format("the RMSE rose from {:.6g} to {:.6g}", checkpoint.errors.rmse,
+                       test.errors.rmse);
+  }
+  return fmt::format("the accuracy fell from {:.4f} to {:.4f}", checkpoint.accuracy, test.accuracy);
+}
+
+void name_columns(const Checkpoint& checkpoint, std::vector<Movement>& moved) {
+  const std::vector<std::string>& columns = checkpoint.preparation.columns;
+  if (checkpoint.network.fields[input_field].shape.size() > 1 || columns.empty()) return;
+  for (Movement& movement : moved) {
+    if (movement.index < 0 || movement.kind == MovementKind::tokens) continue;
+    movement.text = fmt::format("'{}': {}", columns.at(movement.index), movement.text);
+  }
+}
+
+}  // namespace
 
 void Evaluation::judge(const std::string& data_path, Checklist& list) {
   const Network& network = checkpoint.network;
@@ -22,8 +43,9 @@ void Evaluation::judge(const std::string& data_path, Checklist& list) {
   if (replay.failed()) blame(layers, replay.tensor, to_string(why), replay.details);
   layers.pass();
   try {
-    data = load_dataset(
-        network, {checkpoint.data_or(data_path), checkpoint.seed, true, checkpoint.alphabet});
+    data = open_data(network,
+                     {checkpoint.data_or(data_path), checkpoint.seed, true, checkpoint.alphabet},
+                     {.saved = &checkpoint.preparation});
   } catch (const InputError& error) {
     // The replay needs no data, so its finding stands.
     if (!replay.failed()) fail("the sample batch agrees, but: {}", error.what());
@@ -31,6 +53,7 @@ void Evaluation::judge(const std::string& data_path, Checklist& list) {
     return;
   }
   data->scaling = checkpoint.scaling;
+  data->preparation = checkpoint.preparation;
   Predictor predictor(backend, network, network.batch, model.precision, model.store);
   test = predictor.test(*data);
   const bool finite = test.first_not_finite.empty();
@@ -39,6 +62,7 @@ void Evaluation::judge(const std::string& data_path, Checklist& list) {
   if (moved.empty() && fell && finite && !replay.failed()) {
     moved = explain_fall(checkpoint, *data, predictor);
   }
+  name_columns(checkpoint, moved);
 
   std::vector<std::string> lines{"the inputs are unlike those that the model was trained on"};
   for (const Movement& movement : moved) lines.push_back("inputs-differ: " + movement.text);
@@ -49,17 +73,14 @@ void Evaluation::judge(const std::string& data_path, Checklist& list) {
           {test.first_not_finite + " is not finite on some test examples",
            advice_on_overflow(model.precision)});
   } else if (fell) {
-    lines = {fmt::format("the accuracy fell from {:.4f} to {:.4f}, which is beyond sampling error",
-                         checkpoint.accuracy, test.accuracy)};
+    lines = {what_got_worse(checkpoint, test) + ", which is beyond sampling error"};
     if (first.empty()) {
       lines.emplace_back("try: compare the labels, and the order and encoding of the inputs");
     }
     blame(accuracy, "accuracy", "accuracy-fell", lines);
   } else if (accuracy_in_doubt(checkpoint, test)) {
     accuracy.cannot_judge(
-        {fmt::format(
-             "the accuracy fell from {:.4f} to {:.4f}, but on so few examples that may be chance",
-             checkpoint.accuracy, test.accuracy),
+        {what_got_worse(checkpoint, test) + ", but on so few examples that may be chance",
          "try: more test examples, both here and when the model is saved"});
   }
   inputs.pass();
@@ -96,6 +117,12 @@ void Evaluation::add_to(Json& document) const {
                    {"cause", first.empty() ? Json() : Json(cause)},
                    {"moved", Json::array()}});
   if (data) document["data"] = data->source;
+  if (is_regression(checkpoint.network)) {
+    document.update({{"r2", document["accuracy"]},
+                     {"rmse", data ? Json(test.errors.rmse) : Json()},
+                     {"saved_rmse", checkpoint.errors.rmse}});
+    if (!test.first_not_finite.empty()) document["r2"] = nullptr;
+  }
   for (const auto& [field, index, kind, text] : moved) {
     document["moved"].push_back({{"field", field},
                                  {"index", index < 0 ? Json() : Json(index)},

@@ -1,7 +1,7 @@
 // Whether a saved model still does what it did, and if not, whether it or its data is at fault.
 #pragma once
 
-#include "engine/train/movement.hpp"
+#include "engine/train/fall.hpp"
 #include "harness/check/sample_replay.hpp"
 #include "harness/results/document.hpp"
 

@@ -8,6 +8,11 @@
 
 namespace lockstep {
 
+std::string score_text(const Network& network, double accuracy, const RegressionErrors& errors) {
+  return fmt::format("{} {:.4f}{}", score_name(network), accuracy,
+                     is_regression(network) ? fmt::format("  RMSE {:.6g}", errors.rmse) : "");
+}
+
 void Training::run(Item& item, Json& document) const {
   document["environment"]["backends"][trainer.backend().name()] = trainer.backend().describe();
   document.update({{"network", trainer.network().name},
@@ -17,6 +22,12 @@ void Training::run(Item& item, Json& document) const {
                    {"seed", trainer.seed()},
                    {"parameters", trainer.stored_values()},
                    {"epochs", Json::array()}});
+  const Preparation& preparation = trainer.data().preparation;
+  if (!preparation.columns.empty()) {
+    document.update(
+        {{"columns", preparation.columns}, {"label_columns", preparation.label_columns}});
+  }
+  if (!preparation.class_names.empty()) document["class_names"] = preparation.class_names;
   // A name that still finds the data from another folder. Nothing will find a pipe's again.
   std::string place = data_path;
   if (!place.empty()) {
@@ -33,13 +44,20 @@ void Training::run(Item& item, Json& document) const {
         [&](int64_t step) { progress(title, step, trainer.steps_per_epoch()); });
     const TestResult test = trainer.test();
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    on_epoch({number, loss, test.accuracy, time.count(), trainer.skipped_steps()});
+    on_epoch({number, loss, score_text(trainer.network(), test.accuracy, test.errors), time.count(),
+              trainer.skipped_steps()});
     document["epochs"].push_back({{"epoch", number},
                                   {"loss", loss},
                                   {"accuracy", test.accuracy},
                                   {"seconds", time.count()},
                                   {"skipped_steps", trainer.skipped_steps()}});
     document["accuracy"] = test.accuracy;
+    if (is_regression(trainer.network())) {
+      const Json fit{{"r2", test.first_not_finite.empty() ? Json(test.accuracy) : Json()},
+                     {"rmse", test.errors.rmse}};
+      document["epochs"].back().update(fit);
+      document.update(fit);
+    }
     // The loss comes before the last update, so the model itself is looked at too.
     Checkpoint checkpoint = trainer.checkpoint();
     if (!std::isfinite(loss) || !checkpoint.finite() || !test.first_not_finite.empty()) {

@@ -6,10 +6,13 @@
 
 namespace lockstep {
 
+/// "accuracy 0.9500", or "R² 0.9500  RMSE 1.25".
+std::string score_text(const Network& network, double accuracy, const RegressionErrors& errors);
+
 struct Epoch {
   int64_t number;
   double loss;
-  double accuracy;
+  std::string score;  ///< On the test examples, in words.
   double seconds;
   int64_t skipped_steps;
 };

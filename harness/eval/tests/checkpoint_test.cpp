@@ -332,7 +332,7 @@ TEST_F(Checkpoints, TheDumpHoldsEveryLayersOutput) {
 TEST_F(Checkpoints, EachFormatVersionEvaluatesResumesAndFailsOnAFall) {
   scratch.write("data/t10k-images-idx3-ubyte", idx_file({32, 2}, std::string(64, '\1')));
   scratch.write("data/t10k-labels-idx1-ubyte", idx_file({32}, std::string(32, '\1')));
-  for (const char* version : {"1", "2"}) {
+  for (const char* version : {"1", "2", "3"}) {
     write_file(saved, read_file(fmt::format(LOCKSTEP_TEST_DATA "/checkpoint-v{}.h5", version)));
     EXPECT_THAT(lockstep({"eval", saved}).out,
                 AllOf(testing::StartsWith("PASS"), HasSubstr("accuracy 1.0000")));
