@@ -18,6 +18,7 @@ mkdir "$scratch/some where"
 tar -xzf "$scratch/bundle.tar.gz" -C "$scratch/some where"
 bundle="$scratch/some where/lockstep-gpu"
 [[ -e "$bundle/extra/peer script.py" ]] || fail "the extra file is missing"
+if compgen -G "$bundle/lib/libcurl*"; then fail "the bundle carries curl, which nothing calls"; fi
 require_every_architecture "$bundle/lockstep"
 
 # On its own C library, every library that it loads must come from the bundle.
