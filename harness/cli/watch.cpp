@@ -37,6 +37,7 @@ struct WatchCommand {
     console.conclude(list, wording);
     print_devices(console, document);
     for (const std::string& line : describe(report.stacks)) console.line("      {}", line);
+    for (const std::string& line : describe(report.python)) console.line("      {}", line);
     for (const Problem& problem : report.problems) {
       console.verdict("NOTE", problem.finding, {"try: " + problem.advice});
     }

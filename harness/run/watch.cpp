@@ -261,6 +261,7 @@ class Supervisor {
       std::ranges::move(find_problems(process.id), std::back_inserter(report.problems));
       std::ranges::move(stacks_of(process.id), std::back_inserter(report.stacks));
     }
+    report.python = python_stacks_of(processes);
   }
 
   void note_handlers(const std::vector<Task>& tasks) {

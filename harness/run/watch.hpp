@@ -3,6 +3,7 @@
 #include "engine/base/process.hpp"
 #include "harness/doctor/nvml.hpp"
 #include "harness/doctor/problems.hpp"
+#include "harness/doctor/python_stacks.hpp"
 #include "harness/doctor/stacks.hpp"
 #include "harness/run/watchdog.hpp"
 
@@ -22,6 +23,7 @@ struct WatchReport {
   /// Why the command was killed, or else what it left behind.
   std::string hang;
   std::vector<ThreadStack> stacks;
+  std::vector<PythonStacks> python;
   std::vector<Problem> problems;  ///< What may have caused the hang.
   // What it left behind, and that did not end well.
   std::vector<Orphan> failed_orphans;

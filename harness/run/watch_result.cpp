@@ -107,6 +107,7 @@ std::vector<std::string> judge_watch(const WatchRequest& request, const WatchRep
   }
   add_problems(document, report.problems);
   if (report.end.hung || !report.killed.empty()) add_stacks(document, report.stacks);
+  add_python_stacks(document, report.python);
   return findings;
 }
 

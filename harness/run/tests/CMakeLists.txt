@@ -2,7 +2,7 @@
 find_package(OpenBLAS REQUIRED)
 find_package(Threads REQUIRED)
 
-lockstep_tests(process_tests . process lockstep_engine nlohmann_json::nlohmann_json)
+lockstep_tests(process_tests . process lockstep_doctor lockstep_engine nlohmann_json::nlohmann_json)
 target_compile_definitions(process_tests PRIVATE LOCKSTEP_PROGRAM="$<TARGET_FILE:lockstep>"
   LOCKSTEP_FIXTURES="${CMAKE_CURRENT_BINARY_DIR}" LOCKSTEP_OPENBLAS="${OpenBLAS_LIBRARY}")
 
