@@ -1,6 +1,10 @@
 // The only file that includes the TOML parser, which is slow to compile.
 
+#include "engine/io/toml.hpp"
+
 #include <toml++/toml.h>
+
+#include <sstream>
 
 #include "engine/base/file.hpp"
 #include "engine/io/setting.hpp"
@@ -34,6 +38,13 @@ Setting convert(const std::filesystem::path& file, std::string_view name, const 
 }
 
 }  // namespace
+
+std::string toml_string(const std::string& text) {
+  std::ostringstream stream;
+  const toml::value<std::string> value(text);
+  stream << toml::toml_formatter(value, toml::format_flags::none);
+  return stream.str();
+}
 
 Setting read_toml(const std::filesystem::path& file) { return parse_toml(read_file(file), file); }
 

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <iterator>
 #include <nlohmann/json.hpp>
 
 #include "engine/backends/backends.hpp"
+#include "engine/base/file.hpp"
 #include "engine/base/text.hpp"
 #include "engine/plugin/plugin.hpp"
 #include "harness/check/kernel_choice.hpp"
@@ -24,6 +26,7 @@ struct CheckCommand {
   std::string shard;
   std::string save;
   std::string choice;
+  std::string known;
   bool list = false;
   bool exact_buffers = false;
 
@@ -74,6 +77,7 @@ struct CheckCommand {
     const std::string& kernel = network ? selection.kernel : result.kernel;
     if (!gap && !kernel.empty()) command += " --kernel " + shell_word(kernel);
     if (suite != usual_suite()) command += " --suite " + suite;
+    if (!known.empty()) command += " --known " + shell_word(known);
     CatalogOptions options = catalog_options;
     options.plugins = options.plugins.having({result.backend, result.saved_on});
     return command + options.flags() + workers.flags();
@@ -89,14 +93,19 @@ struct CheckCommand {
                {"case_ids", digest(join(selected_ids(catalog, whole)))}};
     if (selection.once) cases["once"] = true;
     if (!choice.empty()) cases["choice"] = choice;
+    if (!known.empty()) cases["known"] = digest(read_file(known));
     add_shard_keys(document, selection.shard, catalog_options, std::move(cases),
                    {{"require", sorted_set(selection.required)}, {"kernel", selection.kernel}});
   }
 
   Catalog load_cases() const {
     Catalog catalog = catalog_options.read(selection.ops);
-    const std::string& folder = catalog_options.cases;
-    add_saved_calls(folder.empty() ? shipped("cases").string() : folder, catalog);
+    const std::filesystem::path folder =
+        catalog_options.cases.empty() ? shipped("cases").string() : catalog_options.cases;
+    add_saved_calls(folder, catalog);
+    // An entry that counted twice could excuse a second output.
+    if (known.empty() || same_file(known, folder / "known.toml")) return catalog;
+    std::ranges::move(load_known_deviations(read_toml(known)), std::back_inserter(catalog.known));
     return catalog;
   }
 
@@ -182,6 +191,7 @@ Action define_check(Options& options) {
                {"first", "other"});
   options.flag("--once", command->selection.once,
                "Give each kernel one small case in each type, and no more");
+  options.file("--known", command->known, "More known deviations, as lockstep known writes them");
   options.text("--shard", command->shard, "Only part I of N equal parts, given as I/N");
   options.text("--save", command->save,
                "The folder for networks' failing calls (default: lockstep-failures)");

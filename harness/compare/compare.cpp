@@ -11,6 +11,7 @@
 #include "engine/oracle/noisy.hpp"
 #include "harness/compare/declared.hpp"
 #include "harness/compare/envelope.hpp"
+#include "harness/compare/places.hpp"
 
 namespace lockstep {
 namespace {
@@ -64,6 +65,9 @@ class Tally {
     // Among elements that had no tolerance at all, the largest error is the worst.
     const double error =
         std::isnan(actual - expected.value) ? infinity : std::abs(actual - expected.value);
+    if (used > 1) places_.add(index);
+    if (used > 1 && error < infinity)
+      result_.largest_error = std::max(result_.largest_error, error);
     if (count_ == 1 || used > result_.worst_used || (used == infinity && error > worst_error_)) {
       worst_index_ = index;
       worst_error_ = error;
@@ -87,6 +91,8 @@ class Tally {
     }
     return result_;
   }
+
+  const Places& places() const { return places_; }
 
   /// Says why a tensor failed, from each element's tolerance under the first rule.
   Diagnosis find_cause(const Expected& expected, const Tensor& actual) const {
@@ -227,6 +233,7 @@ class Tally {
   int64_t non_finite_ = 0;
   int64_t worst_index_ = 0;
   double worst_error_ = 0;
+  Places places_;
   Moments moments_;
   bool shared_gain_ = false;
 };
@@ -285,7 +292,9 @@ Comparison apply_rules(const Expected& expected, const Tensor& actual, Tally tal
   }
   Comparison result = tally.conclude(expected.shape, expected.error_shared_by);
   result.vacuous = result.passed() && of_zeros.is_vacuous(expected);
-  if (!result.passed()) result.diagnosis = tally.find_cause(expected, actual);
+  if (result.passed()) return result;
+  result.diagnosis = tally.find_cause(expected, actual);
+  result.places = tally.places().text();
   return result;
 }
 

@@ -34,6 +34,9 @@ struct Comparison {
   /// It passed, but earned nothing: every element is NaN, or the tolerance is so large that zeros
   /// would pass in place of an answer that is not zero.
   bool vacuous = false;
+  // If it failed: the elements outside their tolerance, and the largest finite error among them.
+  std::string places;
+  double largest_error = 0;
 
   bool passed() const { return used <= 1; }
   /// The finding and the worst element, as lines of a report.

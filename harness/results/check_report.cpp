@@ -12,6 +12,36 @@ namespace {
 
 using Lines = std::vector<std::string>;
 
+Json entry_of(const Finding& finding) {
+  Json entry{{"rule", to_string(finding.rule)},
+             {"output", finding.tensor},
+             {"message", finding.message},
+             {"known", finding.excused}};
+  if (finding.rule != Rule::values) return entry;
+  entry.update({{"when", finding.when},
+                {"places", finding.places},
+                {"used", json_number(finding.used)},
+                {"error", json_number(finding.error)},
+                {"expected", json_number(finding.expected)},
+                {"actual", json_number(finding.actual)}});
+  return entry;
+}
+
+Finding finding_in(const Json& entry) {
+  const auto number = [&](const char* key) { return number_in(entry.value(key, Json(0))); };
+  const auto rule = std::ranges::find(rule_names(), entry.at("rule").get<std::string>());
+  return {.rule = rule == rule_names().end() ? Rule::other : Rule(rule - rule_names().begin()),
+          .tensor = entry.at("output"),
+          .message = entry.at("message"),
+          .used = number("used"),
+          .expected = number("expected"),
+          .actual = number("actual"),
+          .error = number("error"),
+          .places = entry.value("places", ""),
+          .when = entry.value("when", ""),
+          .excused = entry.at("known")};
+}
+
 Json entry_of(const Result& result) {
   const Judgement& judgement = result.judgement;
   Json entry{{"case", result.case_id},
@@ -36,6 +66,10 @@ Json entry_of(const Result& result) {
   if (judgement.mismatch || judgement.failed()) {
     entry["cause"] =
         to_string(judgement.mismatch ? judgement.mismatch->diagnosis.cause : Cause::unknown);
+  }
+  if (judgement.failed()) {
+    for (const Finding& finding : judgement.findings)
+      entry["findings"].push_back(entry_of(finding));
   }
   entry["rerun"] = result.rerun;
   if (const auto& fuzzed = result.fuzzed) {
@@ -78,6 +112,9 @@ Result result_in(const Json& entry) {
       .rerun = entry.value("rerun", ""),
       .device = entry.value("device", "")};
   result.judgement.vacuous = entry.value("vacuous", false);
+  for (const Json& finding : entry.value("findings", Json::array())) {
+    result.judgement.findings.push_back(finding_in(finding));
+  }
   if (entry.contains("worst")) {
     result.judgement.tensor = entry["worst"].at("tensor");
     result.judgement.mismatch = mismatch_in(entry);

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "engine/base/text.hpp"
+#include "harness/compare/places.hpp"
 
 namespace lockstep {
 namespace {
@@ -25,6 +26,14 @@ Status status_named(std::string_view name) {
   const auto* found = std::ranges::find(status_names, name);
   return found == status_names.end() ? Status::fail : Status(found - status_names.begin());
 }
+
+const std::vector<std::string>& rule_names() {
+  static const std::vector<std::string> names{"other",  "values", "stray-write", "repeat",
+                                              "barred", "memory", "lost-device"};
+  return names;
+}
+
+std::string_view to_string(Rule rule) { return rule_names()[size_t(rule)]; }
 
 bool Judgement::breaks(Rule rule) const {
   return std::ranges::count(findings, rule, &Finding::rule) > 0;
@@ -48,7 +57,9 @@ void Judgement::add(const std::string& tensor_name, const Comparison& comparison
   const double error = std::abs(comparison.actual - comparison.expected);
   findings.push_back({Rule::values, tensor_name, join(lines, "\n"), comparison.used,
                       comparison.expected, comparison.actual,
-                      comparison.worst_used <= 1 ? 0 : error * (1 - 1 / comparison.worst_used)});
+                      comparison.worst_used <= 1 ? 0 : error * (1 - 1 / comparison.worst_used),
+                      comparison.largest_error, comparison.places,
+                      std::string(when.substr(when.empty() ? 0 : 1))});
   if (mismatch) {
     if (details.size() < most_lines) details.push_back("also " + join(lines, "; "));
     return;
@@ -68,15 +79,20 @@ void Judgement::add(const std::string& tensor_name, const Expected& expected, co
   add(tensor_name, found, when);
   if (found.passed() || same_class(found.expected, found.actual)) return;
   Tensor rest = actual;
+  Places places;
   bool mended = false;
   for (int64_t i = 0; i < rest.count(); ++i) {
     if (!same_class(found.expected, expected[i].value) || !same_class(found.actual, rest[i])) {
       continue;
     }
     rest[i] = expected[i].value;
+    places.add(i);
     mended = true;
   }
-  if (mended) add(tensor_name, expected, rest, declared, regime, when);
+  if (!mended) return;
+  findings.back().places = places.text();
+  findings.back().error = 0;
+  add(tensor_name, expected, rest, declared, regime, when);
 }
 
 void FirstDivergence::add(std::string_view pass, const NamedTensor& named, Judgement judgement) {

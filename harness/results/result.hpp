@@ -1,6 +1,7 @@
 // What checking one kernel on one case found.
 #pragma once
 
+#include <cmath>
 #include <memory>
 #include <optional>
 #include <string>
@@ -28,6 +29,10 @@ enum class Rule : uint8_t {
   lost_device,  ///< It fails everything from now on.
 };
 
+/// In the order of the rules, as JSON and known.toml spell them.
+const std::vector<std::string>& rule_names();
+std::string_view to_string(Rule rule);
+
 /// One thing that is wrong with one tensor, or with the call as a whole.
 struct Finding {
   Rule rule = Rule::other;
@@ -38,6 +43,12 @@ struct Finding {
   double expected = 0;
   double actual = 0;
   double excess = 0;  ///< How far that element is beyond its own tolerance.
+  double error = 0;   ///< The largest finite error of a wrong element.
+  std::string places;
+  std::string when;      ///< The stress check that showed it, such as "on 3 threads".
+  bool excused = false;  ///< By a known deviation.
+
+  bool is_finite() const { return std::isfinite(expected) && std::isfinite(actual); }
 };
 
 /// What checking found, apart from where.

@@ -63,10 +63,11 @@ class CallCheck {
     judge(trial_, declared_, outputs, "");
     judge_repeat(first_, runner.run_on(inputs_, Garbage::large, judgement_), "");
 
-    // A failure that may yet be excused must not hide another.
+    // A failure that may yet be excused must not hide another. Only a kernel that spoils memory is
+    // spared, lest a crash take the place of that finding.
     const bool excusable = std::ranges::count(trial_.deviating_kernels, kernel_.path) > 0;
     const auto further = [&](bool wanted) {
-      return wanted && guard_zones_ && (excusable || !judgement_.failed());
+      return wanted && guard_zones_ && (excusable || !judgement_.breaks(Rule::stray_write));
     };
     const bool on_host = dynamic_cast<HostBackend*>(&backend_) != nullptr;
     if (further(trial_.stress.reuse)) check_after_other_inputs();

@@ -76,7 +76,7 @@ void judge_copies(std::span<const std::byte> all, const DeclaredErrors& declared
   // Comparing bytes is far quicker than judging, and few copies differ from all earlier ones.
   constexpr size_t remembered = 64;
   std::vector<const std::byte*> passed;
-  const size_t most_findings = judgement.findings.size() + (judgement.failed() ? remembered : 1);
+  const size_t most_findings = judgement.findings.size() + remembered;
   for (size_t at = 0; at < all.size() && judgement.findings.size() < most_findings; at += size) {
     const auto same = [&](const std::byte* other) {
       return std::memcmp(other, &all[at], size) == 0;

@@ -51,15 +51,16 @@ void visit_fields(AnyResult& result, Visit visit) {
   auto& judgement = result.judgement;
   visit(result.case_id, result.op, result.backend, result.kernel, result.layer, result.saved_on,
         judgement.status, judgement.used, judgement.details, judgement.tensor, judgement.vacuous);
-  for (auto& [rule, tensor, message, used, expected, actual, excess] : judgement.findings) {
-    visit(rule, tensor, message, used, expected, actual, excess);
+  for (auto& [rule, tensor, message, used, expected, actual, excess, error, places, when, excused] :
+       judgement.findings) {
+    visit(rule, tensor, message, used, expected, actual, excess, error, places, when, excused);
   }
   if (!judgement.mismatch) return;
   // A binding stops compiling when a comparison gains a field, which would otherwise be lost.
-  auto& [used, finding, worst, expected, actual, worst_used, diagnosis, vacuous] =
-      *judgement.mismatch;
+  auto& [used, finding, worst, expected, actual, worst_used, diagnosis, vacuous, places,
+         largest_error] = *judgement.mismatch;
   visit(used, finding, worst, expected, actual, worst_used, diagnosis.cause, diagnosis.finding,
-        diagnosis.advice, diagnosis.map.shape, vacuous);
+        diagnosis.advice, diagnosis.map.shape, vacuous, places, largest_error);
   for (auto& view : diagnosis.map.views) visit(view.axes, view.cell, view.rows);
 }
 
