@@ -1,4 +1,5 @@
 # Fails a pull request whose accuracy, error or speed has drifted from the branch that it targets.
+# If a gate of your own command fails, it then finds the commit and the layer.
 name: Gate
 
 on:
@@ -12,6 +13,10 @@ on:
         description: More arguments for lockstep gate, as a shell reads them
         type: string
         default: ''
+      bisect:
+        description: Whether to bisect after a gate with --run has failed
+        type: boolean
+        default: true
 
 permissions:
   contents: read
@@ -19,7 +24,7 @@ permissions:
 jobs:
   gate:
     runs-on: ubuntu-latest
-    timeout-minutes: 180
+    timeout-minutes: 360
     container: debian:12
     defaults:
       run:
@@ -46,12 +51,24 @@ jobs:
       # A pull request is checked out as a merge, whose first parent is the target branch.
       - name: Gate
         id: gate
+        timeout-minutes: 170
         env:
           ARGUMENTS: ${{ inputs.arguments }}
         run: |
-          out=$RUNNER_TEMP/lockstep
+          out=$RUNNER_TEMP/lockstep code=0
           eval "set -- ${ARGUMENTS//$'\n'/ }"
-          lockstep gate --base HEAD^ --json "$out/gate.json" --junit "$out/gate.xml" "$@"
+          lockstep gate --base HEAD^ --json "$out/gate.json" --junit "$out/gate.xml" "$@" || code=$?
+          if [ "$code" = 1 ] && jq -e .bisect "$out/gate.json" >/dev/null; then
+            echo "can_bisect=true" >>"$GITHUB_OUTPUT"
+          fi
+          exit "$code"
+      # Its limit leaves time to report the gate's failure.
+      - name: Bisect
+        if: ${{ failure() && inputs.bisect && steps.gate.outputs.can_bisect == 'true' }}
+        timeout-minutes: 170
+        run: |
+          out=$RUNNER_TEMP/lockstep
+          lockstep bisect --from "$out/gate.json" --json "$out/bisect.json"
       - name: Summarise
         if: ${{ !cancelled() && steps.gate.outcome != 'skipped' }}
         run: |
