@@ -14,6 +14,7 @@ from .content import Curve
 from .wording import counted, duration, shortened
 
 MOST_LABELS = 36
+MOST_BAND_POINTS = 600
 
 
 def _legend(axes: Axes, entries: dict[str, Artist]) -> None:
@@ -113,6 +114,86 @@ def learning(curves: list[Curve]) -> Figure:
             style = ("-", "--", ":", "-.")[index % 4]
             (line,) = axes.plot(epochs, mean, color=hue, linestyle=style, marker="o", markersize=3)
             entries[f"{label} ({counted(len(seeds), 'seed')})"] = line
+    _legend(axes, entries)
+    return figure
+
+
+@dataclass
+class Side:
+    """What a metric was at the base or at the head."""
+
+    label: str
+    values: list[float]  # by seed, from 1
+    steps: list[float]
+    mean: list[float]
+    low: list[float]
+    high: list[float]
+
+
+@as_svg
+def both_curves(sides: list[Side], parts_at: float) -> Figure:
+    figure = new_figure(2.9)
+    axes = figure.add_subplot(xlabel="step")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    entries: dict[str, Artist] = {}
+    for index, side in enumerate(sides):
+        if not side.steps:
+            continue
+        hue = colour(index)
+        steps, low, high = _coarse_band(side)
+        axes.fill_between(steps, low, high, color=hue, alpha=0.2, linewidth=0).set_gid("band")
+        (entries[side.label],) = axes.plot(
+            side.steps,
+            side.mean,
+            color=hue,
+            linestyle="--" if index else "-",
+            marker="o" if len(side.steps) <= 30 else "",
+            markersize=3,
+        )
+    if math.isfinite(parts_at):
+        entries[f"they part at {parts_at:.12g}"] = axes.axvline(parts_at, color=RED, linewidth=1.2)
+    _legend(axes, entries)
+    return figure
+
+
+def _coarse_band(side: Side) -> tuple[list[float], list[float], list[float]]:
+    """Matplotlib thins a long line but not a filled shape. Each piece keeps its extremes."""
+    size = math.ceil(len(side.steps) / MOST_BAND_POINTS)
+    starts = range(0, len(side.steps), size)
+    steps = [side.steps[start] for start in starts]
+    steps[-1] = side.steps[-1]
+    low, high = (
+        [pick(filter(math.isfinite, edge[i : i + size]), default=math.nan) for i in starts]
+        for pick, edge in ((min, side.low), (max, side.high))
+    )
+    return steps, low, high
+
+
+@as_svg
+def by_seed(sides: list[Side]) -> Figure:
+    """A value that was lost is a cross on the lower edge."""
+    figure = new_figure(2.9)
+    axes = figure.add_subplot(xlabel="seed")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.ticklabel_format(axis="y", useOffset=False)
+    entries: dict[str, Artist] = {}
+    lost = []
+    for index, side in enumerate(sides):
+        seen = {seed: v for seed, v in enumerate(side.values, 1) if math.isfinite(v)}
+        lost += [seed for seed in range(1, len(side.values) + 1) if seed not in seen]
+        if not seen:
+            continue
+        mean = fmean(seen.values())
+        style = {"color": colour(index), "markerfacecolor": "none", "markersize": 6}
+        (marks,) = axes.plot(list(seen), list(seen.values()), "os"[index], **style)
+        entries[f"{side.label}, mean {mean:.5g}"] = marks
+        axes.axhline(mean, color=colour(index), linestyle="--" if index else "-", linewidth=1)
+    if lost:
+        edge = axes.get_xaxis_transform()
+        (entries["no value"],) = axes.plot(
+            lost, [0] * len(lost), "X", color=RED, markersize=8, transform=edge, clip_on=False
+        )
+    axes.set_xlim(0.5, max(len(side.values) for side in sides) + 0.5)
     _legend(axes, entries)
     return figure
 

@@ -127,6 +127,7 @@ class Reading:
     verdict: Verdict = Verdict.ERROR
     headline: str = ""  # only our own words, and numbers
     subject: str = ""  # a name or a message that follows it
+    next_step: str = ""  # a command that finds the commit
     notes: list[str] = field(default_factory=list)
     ran_on: list[Device] = field(default_factory=list)
     environment: list[tuple[str, str]] = field(default_factory=list)

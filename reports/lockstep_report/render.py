@@ -46,9 +46,9 @@ def _infinity(value: float) -> str | None:
     return None if math.isnan(value) else "Infinity"
 
 
-def _code(text: str) -> str:
+def _code(text: str, most: int = 200) -> str:
     """A code span. GitHub would find links and mentions even in escaped text."""
-    text = shortened(text, 200)
+    text = shortened(text, most)
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if "`" in text or not text.strip() else f"`{text}`"
 

@@ -21,8 +21,10 @@ READERS: dict[str, Callable[[Record, Reading], None]] = {
     "fuzz": checks.read_fuzz,
     "gate": gate.read_gate,
     "golden": checks.read_golden,
+    "known": checks.read_known,
     "model": tensors.read_model,
     "replay": checks.read_check,
+    "run-baseline": gate.read_run_baseline,
     "selftest": checks.read_selftest,
     "train": training.read_train,
     "util": speed.read_util,
@@ -50,6 +52,8 @@ def _identify(document: Record) -> tuple[str, Verdict]:
         raise UnreadableError(f"it has version {version:g}, and this program reads {SCHEMA}")
     if document.text("format") == "lockstep-baseline":
         return "baseline", Verdict.DATA
+    if document.text("format") == "lockstep-run-baseline":
+        return "run-baseline", Verdict.DATA
     document.require("command", "verdict")
     verdict = document.text("verdict")
     if verdict not in _VERDICTS:

@@ -16,6 +16,10 @@ def _title(commit: Record) -> str:
     return f"{commit.text('commit')[:10]} {commit.text('subject')}"
 
 
+def _layer(culprit: Record) -> str:
+    return "first in " + culprit.text("layer") if culprit.text("layer") else ""
+
+
 def _change(change: Record) -> str:
     return (
         f"{change.number('before'):.6g} -> {change.number('after'):.6g}, by "
@@ -31,7 +35,8 @@ def _items(document: Record) -> list[Item]:
             details.append("from its parent: " + _change(culprit.record("change")))
         if "share" in culprit:
             details.append(f"it explains {culprit.number('share'):.0%} of the gap between the ends")
-        items.append(Item(_title(culprit), "found", details=details + culprit.texts("details")))
+        details += culprit.texts("details")
+        items.append(Item(_title(culprit), "found", _layer(culprit), details=details))
     for question in document.records("open"):
         suspects = [
             f"suspect, at {chance(suspect.number('chance'))}: {suspect.text('commit')[:10]}"
@@ -52,7 +57,7 @@ def read_bisect(document: Record, reading: Reading) -> None:
         confidence = chance(culprits[0].number("confidence"))
         which = "the culprit" if len(culprits) == 1 else f"the worst of {len(culprits)} culprits"
         reading.headline = f"{which}, at {confidence} after {runs}"
-        reading.subject = _title(culprits[0])
+        reading.subject = ", ".join(filter(None, (_title(culprits[0]), _layer(culprits[0]))))
     elif reading.verdict is Verdict.PASS:
         reading.headline = f"no regression, after {runs}"
     else:

@@ -143,3 +143,11 @@ def read_selftest(document: Record, reading: Reading) -> None:
     if not items:
         reading.lower(Verdict.NONE, "nothing was checked")
     reading.panels.append(Panel("Planted faults and correct variants", items=items))
+
+
+def read_known(document: Record, reading: Reading) -> None:
+    # Writing the entries judges no kernel.
+    if reading.verdict is Verdict.PASS:
+        reading.verdict = Verdict.DATA
+    reading.headline = counted(document.number("written"), "known deviation") + " written"
+    reading.subject = document.text("file")

@@ -7,6 +7,7 @@ from ..content import Curve, Figure, Item, Panel, Reading, Verdict
 from ..source import Record, printable
 from ..wording import counted, percent
 from .checks import item_of
+from .metrics import metrics_panel
 from .speed import MOST_TIMINGS, speed_panel
 
 
@@ -38,6 +39,8 @@ def _item(comparison: Record) -> Item:
     if "detectable" in comparison:
         least = comparison.number("detectable")
         size = f"{least:.3f}" if kind in ("accuracy", "stability") else percent(least)
+        if kind == "metric":
+            size = f"{least:.3g}"
         unit = " of a tolerance" if kind == "error" else ""
         details.append(f"the smallest change that it could have seen: {size}{unit}")
     name = f"{kind}: {_name(comparison)}"
@@ -64,7 +67,12 @@ def read_gate(document: Record, reading: Reading) -> None:
         reading.headline = f"no verdict on {tones['open']} of {total}"
     elif reading.verdict is Verdict.PASS:
         reading.headline = f"no drift in {total}"
-    reading.panels.append(Panel("Comparisons", items=items))
+    reading.panels += [Panel("Comparisons", items=items), metrics_panel(document)]
+    for comparison in comparisons:
+        if comparison.text("kind") == "dump" and comparison.text("layer"):
+            reading.notes.append("the first tensor that differs: " + comparison.text("layer"))
+    if command := document.record("bisect").text("command"):
+        reading.next_step = command
 
     for side in ("base", "head"):
         record = document.record(side)
@@ -96,6 +104,11 @@ def read_gate(document: Record, reading: Reading) -> None:
     }
     if bars:
         reading.panels.append(Panel("Device busy time", figures=[Figure("", charts.shares(bars))]))
+
+
+def read_run_baseline(document: Record, reading: Reading) -> None:
+    reading.environment.append(("commit", document.text("commit")))
+    reading.headline = "a baseline of a command's runs"
 
 
 def read_baseline(document: Record, reading: Reading) -> None:

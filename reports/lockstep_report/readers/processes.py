@@ -24,6 +24,18 @@ def _problems_and_threads(document: Record, status: str) -> list[Item]:
     ]
 
 
+def _python_threads(document: Record) -> list[Item]:
+    items = []
+    for process in document.records("python"):
+        where = f"process {process.number('pid'):.0f}"
+        if "no_stack" in process:
+            items.append(Item("no Python stacks", "note", where, details=[process.text("no_stack")]))
+        for thread in process.records("threads"):
+            name = f"Python thread {thread.number('thread'):.0f} ({thread.text('name')})"
+            items.append(Item(name, "note", where, details=thread.texts("stack")))
+    return items
+
+
 def read_watch(document: Record, reading: Reading) -> None:
     document.require("status")
     command = shlex.join(document.texts("arguments"))
@@ -36,7 +48,8 @@ def read_watch(document: Record, reading: Reading) -> None:
         reading.headline, reading.subject = f"{ending} after {seconds}", document.text("reason")
     item = Item(command, "fail" if status == "idle" else status, document.text("reason"))
     item.rerun = command
-    reading.panels.append(Panel("Watched", items=[item, *_problems_and_threads(document, "note")]))
+    items = [item, *_python_threads(document), *_problems_and_threads(document, "note")]
+    reading.panels.append(Panel("Watched", items=items))
     if "gpu_util" in document:
         svg = charts.shares({"GPU": {"busy": document.number("gpu_util")}})
         reading.panels.append(Panel("Device busy time", figures=[Figure("", svg)]))
