@@ -62,8 +62,9 @@ std::string entry_text(const Result& result, const Finding& finding, const Known
     add("places", finding.places);
     if (!std::isfinite(finding.expected)) text += fmt::format("expected = {}\n", finding.expected);
     if (!finding.is_finite()) text += fmt::format("got = {:.6g}\n", finding.actual);
-    if (std::isfinite(finding.used))
+    if (std::isfinite(finding.used)) {
       text += fmt::format("ceiling = {}\n", rounded_up(finding.used));
+    }
     if (finding.error > 0) text += fmt::format("error = {}\n", rounded_up(finding.error));
   } else {
     add("finding", finding.message);

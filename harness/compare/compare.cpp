@@ -66,8 +66,9 @@ class Tally {
     const double error =
         std::isnan(actual - expected.value) ? infinity : std::abs(actual - expected.value);
     if (used > 1) places_.add(index);
-    if (used > 1 && error < infinity)
+    if (used > 1 && error < infinity) {
       result_.largest_error = std::max(result_.largest_error, error);
+    }
     if (count_ == 1 || used > result_.worst_used || (used == infinity && error > worst_error_)) {
       worst_index_ = index;
       worst_error_ = error;

@@ -68,8 +68,9 @@ Json entry_of(const Result& result) {
         to_string(judgement.mismatch ? judgement.mismatch->diagnosis.cause : Cause::unknown);
   }
   if (judgement.failed()) {
-    for (const Finding& finding : judgement.findings)
+    for (const Finding& finding : judgement.findings) {
       entry["findings"].push_back(entry_of(finding));
+    }
   }
   entry["rerun"] = result.rerun;
   if (const auto& fuzzed = result.fuzzed) {
