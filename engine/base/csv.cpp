@@ -89,13 +89,14 @@ char likeliest_csv_separator(std::string_view text) {
 }
 
 std::optional<double> plain_csv_number(std::string_view text) {
-  const char* end = text.data() + text.size();
+  const char* start = std::to_address(text.begin());
+  const char* end = start + text.size();
   double value = 0;
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  const auto [stop, error] = std::from_chars(start, end, value);
   if (stop != end || error == std::errc::invalid_argument) return std::nullopt;
   if (error == std::errc()) return value;
   long double wide = 0;  // which rounds to zero or infinity
-  if (std::from_chars(text.data(), end, wide).ec != std::errc()) return std::nullopt;
+  if (std::from_chars(start, end, wide).ec != std::errc()) return std::nullopt;
   return double(wide);
 }
 

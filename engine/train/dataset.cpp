@@ -24,6 +24,14 @@ Dataset from_source(const Network& network, const DataRequest& request) {
   return read_idx_folder(network, folder, request.test_only);
 }
 
+std::span<const Moments> scales_of(const Dataset& data, size_t field, DType dtype) {
+  static constexpr Moments as_it_is;
+  const Preparation& preparation = data.preparation;
+  if (field == labels_field && !preparation.targets.empty()) return preparation.targets;
+  if (field != input_field || !is_real(dtype)) return {&as_it_is, 1};
+  return preparation.features.empty() ? std::span(&data.scaling, 1) : preparation.features;
+}
+
 }  // namespace
 
 bool shape_fits(Shape example, Shape field) {
@@ -118,13 +126,7 @@ void Dataset::limit_and_measure(const Network& network, int64_t examples) {
 void Dataset::copy_examples(const Split& split, std::span<const int64_t> indices,
                             Batch& batch) const {
   for (size_t field = 0; field < batch.size(); ++field) {
-    std::span<const Moments> scales;
-    if (field == labels_field) scales = preparation.targets;
-    if (field == input_field && is_real(batch[field].dtype)) {
-      scales = preparation.features.empty() ? std::span(&scaling, 1) : preparation.features;
-    }
-    const Moments as_it_is;
-    if (scales.empty()) scales = {&as_it_is, 1};
+    const std::span<const Moments> scales = scales_of(*this, field, batch[field].dtype);
     const size_t width = batch[field].count() / batch[field].shape[0];
     // An image's features are its channels, whose elements lie together.
     const size_t run =

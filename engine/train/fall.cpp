@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
+#include <numeric>
 #include <utility>
 
 #include "engine/train/surprise.hpp"
@@ -12,20 +14,28 @@ namespace {
 /// A bound, and the real rate is lower.
 constexpr double false_fall = 1e-3;
 
+/// The errors' variance, as a share of the labels', from their mean size as if they were normal.
+/// One outlier would sway their mean square.
+double typical_square(const RegressionErrors& errors) {
+  const double sum = std::accumulate(errors.sizes.begin(), errors.sizes.end(), 0.0);
+  return std::numbers::pi / 2 * std::pow(sum / double(errors.sizes.size()), 2);
+}
+
 /// R² itself would not do: it also falls when the labels merely lie closer together.
 bool errors_grew(const Checkpoint& checkpoint, const TestResult& now) {
-  // In variances of the labels. Rounding alone multiplies the errors of a nearly exact fit.
+  // Rounding alone multiplies the errors of a nearly exact fit.
   constexpr double least_growth = 1e-3;
-  return now.errors.mean_square - checkpoint.errors.mean_square > least_growth &&
+  return typical_square(now.errors) - typical_square(checkpoint.errors) > least_growth &&
          errors_are_larger(checkpoint.errors, now.errors, false_fall);
 }
 
-/// The errors have grown by a tenth of the labels' variance and by half, or by a hundredth and
-/// fourfold.
+/// The typical error has grown by a tenth of the labels' variance and by half, or by a hundredth
+/// and threefold. Or a few errors are so large that the mean square is tenfold.
 bool errors_in_doubt(const Checkpoint& checkpoint, const TestResult& now) {
-  const double then = checkpoint.errors.mean_square;
-  const double growth = now.errors.mean_square - then;
-  return growth > std::min(std::max(0.1, then / 2), std::max(0.01, 3 * then)) &&
+  const double then = typical_square(checkpoint.errors);
+  const double growth = typical_square(now.errors) - then;
+  const bool outliers = now.errors.mean_square > std::max(0.1, 10 * checkpoint.errors.mean_square);
+  return (outliers || growth > std::min(std::max(0.1, then / 2), std::max(0.01, 2 * then))) &&
          !errors_grew(checkpoint, now);
 }
 

@@ -212,8 +212,9 @@ DataPart read_array_part(const Network& network, const std::vector<NamedArray>& 
   data.notes.push_back(fmt::format("inputs from '{}', labels from '{}'", names[0], names[1]));
   part.place = [=, file = data.source](size_t field, int64_t element) {
     Shape position = position_of(element, shapes[field]);
-    if (channels_last[field])
+    if (channels_last[field]) {
       std::rotate(position.begin() + 1, position.begin() + 2, position.end());
+    }
     return fmt::format("{}: {}{}", file, names[field], to_string(position));
   };
   return part;

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "engine/train/checkpoint.hpp"
+#include "engine/train/fall.hpp"
 #include "harness/data/open_data.hpp"
 #include "harness/diff/tests/fixture.hpp"
 
@@ -255,6 +255,19 @@ TEST_F(OwnData, EvalOfRegressionPassesOnLikeDataAndFailsOnFaults) {
   });
   EXPECT_EQ(eval(file, {"--backend", "planted"}).exit, 1);
   EXPECT_EQ(result()["first"], "linear1");
+}
+
+TEST(RegressionScore, OneOutlierNeitherHidesLargerErrorsNorPassesUnseen) {
+  const auto result = [](double gain, double outlier) {
+    RegressionScore score(400, 1);
+    for (int i = 0; i < 400; ++i) score.add(i, i == 0 ? outlier : gain * i / 4000, 0);
+    return TestResult{.errors = score.errors({})};
+  };
+  Checkpoint saved{.errors = result(1, 3).errors};
+  EXPECT_TRUE(accuracy_fell(saved, result(2, 0)));
+  EXPECT_FALSE(accuracy_fell(saved, result(1, 3)) || accuracy_in_doubt(saved, result(1, 3)));
+  saved.errors = result(1, 0).errors;
+  EXPECT_TRUE(accuracy_in_doubt(saved, result(1, 10)));
 }
 
 TEST_F(OwnData, AStoredRegressionModelStillPredicts) {
