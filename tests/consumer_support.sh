@@ -16,11 +16,18 @@ test_consumer() {
   cmake --build "$build" --target softmax write_dump
   consumer_fails softmax 'kernel example/loops'
   consumer_fails squares 'scale: '
+  consumer_fails kept_squares 'scale: '
+  cmake --build "$build" --target kept_squares_accept
+  ctest --test-dir "$build" --output-on-failure --no-tests=error -R '^kept_squares$'
 
   cp "$project/squares.npy" "$build"
   echo 'int main(void) { return 0; }' >"$project/write_dump.c"
   cmake --build "$build" --target write_dump
   consumer_fails squares 'did not write squares.npy'
+  consumer_fails kept_squares 'did not write kept.npy'
+  if cmake --build "$build" --target kept_squares_accept >/dev/null; then
+    fail "the consumer accepted a stale dump"
+  fi
 }
 
 # consumer_fails TEST TEXT

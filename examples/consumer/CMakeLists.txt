@@ -19,6 +19,9 @@ lockstep_add_plugin_test(NAME softmax PLUGIN softmax OPTIONS --op softmax)
 add_executable(write_dump write_dump.c)
 lockstep_add_diff_test(NAME squares EXPECTED squares.npy ACTUAL squares.npy
                        COMMAND write_dump squares.npy)
+# The target kept_squares_accept writes this golden anew.
+lockstep_add_diff_test(NAME kept_squares GOLDEN squares.h5 ACTUAL kept.npy
+                       COMMAND write_dump kept.npy)
 
 add_executable(rings ../rings.cpp)
 target_link_libraries(rings PRIVATE Lockstep::Lockstep)
