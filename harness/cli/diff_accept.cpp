@@ -53,7 +53,8 @@ void report_refusal(const DumpRefused& refused, Console& console, Json& document
   lines.insert(lines.begin(), why);
   Item& item = items.add("dump", refused.dump);
   fails ? item.fail(lines) : item.cannot_judge(lines);
-  console.conclude(items, {.fail = fmt::format("{} {}", refused.dump, why), .details = found.lines});
+  console.conclude(items,
+                   {.fail = fmt::format("{} {}", refused.dump, why), .details = found.lines});
   console.line("  nothing was accepted");
   if (!fails) return;
   document["first"] = found.first;
@@ -75,10 +76,10 @@ void accept_golden(const std::string& golden, const std::vector<std::string>& du
   }
   for (const std::string& dump : dumps) items.add("dump", dump).pass();
   const auto bytes = double(accepted.bytes);
-  console.conclude(items, {fmt::format("{} {} ({})", accepted.written ? "wrote" : "no change to",
-                                       golden,
-                                       bytes < 1e6 ? fmt::format("{:.0f} kB", bytes / 1e3)
-                                                   : fmt::format("{:.1f} MB", bytes / 1e6))});
+  console.conclude(items,
+                   {fmt::format("{} {} ({})", accepted.written ? "wrote" : "no change to", golden,
+                                bytes < 1e6 ? fmt::format("{:.0f} kB", bytes / 1e3)
+                                            : fmt::format("{:.1f} MB", bytes / 1e6))});
   for (const std::string& line : describe_golden(accepted.golden)) console.line("  {}", line);
   if (accepted.changes) print_changes(console, *accepted.changes, list);
   for (const std::string& warning : accepted.warnings) console.line("  warning: {}", warning);
@@ -93,10 +94,9 @@ std::vector<std::string> describe_golden(const DumpGolden& golden) {
   const size_t tensors = golden.dump.tensors.size();
   const int64_t sketches = golden.sketch_count();
   std::vector<std::string> lines{
-      sketches == 0
-          ? fmt::format("golden: {} whole", tensors == 1 ? "1 tensor," : fmt::format("{} tensors, all", tensors))
-          : fmt::format("golden: {} of {} tensors kept as sketches, for --max-size {}", sketches,
-                        tensors, golden.max_megabytes)};
+      sketches == 0 ? fmt::format("golden: {} of {} tensors kept whole", tensors, tensors)
+                    : fmt::format("golden: {} of {} tensors kept as sketches, for --max-size {}",
+                                  sketches, tensors, golden.max_megabytes)};
   const auto noisiest = std::ranges::max_element(
       golden.noise, {}, [](const auto& entry) { return entry.second.norm; });
   if (noisiest == golden.noise.end()) {

@@ -91,7 +91,8 @@ void print_tolerances(Console& console, const DiffReport& report) {
       report.tensors, [](const TensorResult& result) { return result.verdict.tolerance.measured; });
   if (measured > 0) {
     console.line("  tolerance: 3 times the noise that {}, for {} of {} tensors",
-                 report.has_noise_run ? "--noise shows" : "the golden holds", measured, report.tensors.size());
+                 report.has_noise_run ? "--noise shows" : "the golden holds", measured,
+                 report.tensors.size());
     return;
   }
   for (const auto& [basis, results] : first_and_last) {

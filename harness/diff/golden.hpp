@@ -39,7 +39,7 @@ struct AcceptOptions {
 struct Acceptance {
   DumpGolden golden;
   int64_t bytes = 0;
-  bool written = false;  ///< If not, the file had these very bytes.
+  bool written = false;                  ///< If not, the file had these very bytes.
   std::optional<GoldenChanges> changes;  ///< If there was a golden before.
   std::vector<std::string> warnings;
 };

@@ -72,9 +72,11 @@ PairVerdict LayerJudge::judge_as_paired(size_t index, const ReadProgress& progre
   // A kink in one run says nothing of the other's.
   if (!kinks_.any_found()) sides.known.noise = noise_.at(expected, tolerances_, options_.paddings);
   PairVerdict verdict = compare(sides, progress);
+  seen_.push_back({sides.expected, sides.actual});
+  // What has a known cause is no noise, however evenly it is spread.
+  if (options_.stored_noise.measuring && !diverged_) find_porting_cause(sides, verdict);
   options_.stored_noise.reconsider(*sides.expected, *sides.actual, tolerances_, sides.known,
                                    verdict);
-  seen_.push_back({sides.expected, sides.actual});
 
   const LaterPairs later(matching_, index, tolerances_);
   excuse_if_only_noise(*sides.expected, sides.known.gradient, last_scale_, later, verdict);

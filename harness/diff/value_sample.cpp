@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "harness/compare/diagnose.hpp"
+#include "harness/diff/golden/sketch_errors.hpp"
 #include "harness/tensors/tensor_reader.hpp"
 
 namespace lockstep {
@@ -87,7 +88,8 @@ float ValueSample::distance(const ValueSample& other) const {
 
 bool same_values(const DumpTensor& a, const DumpTensor& b) {
   constexpr int64_t block = 1 << 13;
-  if (a.count() != b.count() || a.sketch || b.sketch) return false;
+  if (a.count() != b.count()) return false;
+  if (a.sketch || b.sketch) return a.sketch ? has_sketched_values(a, b) : has_sketched_values(b, a);
   std::array readers{TensorReader(a), TensorReader(b)};
   std::array<std::vector<double>, 2> values;
   for (int64_t first = 0; first < a.count(); first += block) {

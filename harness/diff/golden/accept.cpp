@@ -90,7 +90,7 @@ class Acceptor {
     Dump twin = first;
     read_raw_files(first, twin, {}, has_raw_files(first) ? options_.raw : RawOptions());
     const DiffOptions& given = options_.diff;
-    golden_.rules = {given.tolerance, given.gradients, given.any_layout, given.only_common};
+    golden_.rules = {given.tolerance, given.gradients, given.any_layout};
     std::set<std::string> left_out;
     for (const NameRule& rule : given.map) {
       if (rule.actual == "-" && pattern_fits_entry(rule.expected, first)) {
@@ -167,7 +167,8 @@ class Acceptor {
       const PairVerdict& verdict = result.verdict;
       errors.push_back(verdict.error);
       // What is left open for its pattern may be a fault, and must not excuse itself.
-      const bool patterned = !verdict.open.empty() && (verdict.faint || verdict.excuse == Excuse::kink);
+      const bool patterned =
+          !verdict.open.empty() && (verdict.faint || verdict.excuse == Excuse::kink);
       if (!verdict.errors || verdict.excuse == Excuse::only_noise || patterned ||
           names_what_is_fed(result.expected->name)) {
         continue;
@@ -177,8 +178,9 @@ class Acceptor {
       last = verdict.errors->norm;
     }
     if (std::ranges::count(errors, 0) == std::ssize(errors) || !seen_.insert(errors).second) {
-      result_.warnings.push_back(fmt::format(
-          "{} has the very values of an earlier dump, so it measures no noise", report.actual.path));
+      result_.warnings.push_back(
+          fmt::format("{} has the very values of an earlier dump, so it measures no noise",
+                      report.actual.path));
       return;
     }
     ++golden_.runs;
@@ -260,9 +262,9 @@ Acceptance accept_dumps(const fs::path& golden, const std::vector<fs::path>& dum
   const std::string image = image_of(fresh);
   result.bytes = std::ssize(image);
   if (double(result.bytes) > 1e6 * fresh.max_megabytes && fresh.max_megabytes > 0) {
-    result.warnings.push_back(fmt::format(
-        "it does not fit in {} MB even with the coarsest sketches; save fewer tensors",
-        fresh.max_megabytes));
+    result.warnings.push_back(
+        fmt::format("it does not fit in {} MB even with the coarsest sketches; save fewer tensors",
+                    fresh.max_megabytes));
   }
   result.written = !earlier || fs::file_size(golden) != image.size() || read_file(golden) != image;
   if (result.written) write_output(golden, dump_golden_kind(), image);

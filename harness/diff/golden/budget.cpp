@@ -49,12 +49,13 @@ void sketch_to_fit(Dump& dump, double bytes) {
   const std::vector<Padding> paddings = find_paddings(dump, {});
   // Of equal tensors the later go first: a fault in a block's code shows in the first block.
   std::vector<DumpTensor*> largest;
-  for (auto tensor = dump.tensors.rbegin(); tensor != dump.tensors.rend(); ++tensor) {
-    if (tensor->count() > 0 && std::ranges::count(paddings, tensor->name, &Padding::mask) == 0 &&
-        double(tensor->bytes()) > 4 * sketch_bytes(*tensor, SketchPlan::fewest_buckets)) {
-      largest.push_back(&*tensor);
+  for (DumpTensor& tensor : dump.tensors) {
+    if (tensor.count() > 0 && std::ranges::count(paddings, tensor.name, &Padding::mask) == 0 &&
+        double(tensor.bytes()) > 4 * sketch_bytes(tensor, SketchPlan::fewest_buckets)) {
+      largest.push_back(&tensor);
     }
   }
+  std::ranges::reverse(largest);
   std::ranges::stable_sort(largest, std::greater{}, &DumpTensor::bytes);
   std::map<DumpTensor*, int64_t> chosen;
   double size = whole;

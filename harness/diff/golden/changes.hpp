@@ -17,11 +17,12 @@ struct GoldenChanges {
   std::vector<std::string> added;
   std::vector<std::string> removed;
   int64_t unchanged = 0;
-  std::string first;  ///< The first that moved beyond its tolerance,
+  std::string first;                  ///< The first that moved beyond its tolerance,
   std::vector<std::string> findings;  ///< and how.
 };
 
-GoldenChanges changes_from(const DumpGolden& earlier, const Dump& now, const DiffProgress& progress);
+GoldenChanges changes_from(const DumpGolden& earlier, const Dump& now,
+                           const DiffProgress& progress);
 
 Json to_json(const GoldenChanges& changes);
 

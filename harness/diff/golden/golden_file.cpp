@@ -27,10 +27,13 @@ std::string crc_text(uint32_t crc) { return fmt::format("{:08x}", crc); }
 hid_t golden_type(ElementType type) {
   using enum ElementType;
   if (const std::optional<DType> dtype = as_dtype(type)) return hdf5::file_type(*dtype);
-  const std::map<ElementType, hid_t> others{
-      {i8, H5T_NATIVE_INT8},    {i16, H5T_NATIVE_INT16},  {i64, H5T_NATIVE_INT64},
-      {u16, H5T_NATIVE_UINT16}, {u32, H5T_NATIVE_UINT32}, {u64, H5T_NATIVE_UINT64},
-      {long_double, H5T_NATIVE_LDOUBLE}};
+  const std::map<ElementType, hid_t> others{{i8, H5T_NATIVE_INT8},
+                                            {i16, H5T_NATIVE_INT16},
+                                            {i64, H5T_NATIVE_INT64},
+                                            {u16, H5T_NATIVE_UINT16},
+                                            {u32, H5T_NATIVE_UINT32},
+                                            {u64, H5T_NATIVE_UINT64},
+                                            {long_double, H5T_NATIVE_LDOUBLE}};
   const auto found = others.find(type);
   return found == others.end() ? H5T_NATIVE_UINT8 : found->second;
 }
@@ -216,13 +219,14 @@ std::optional<Group> root_of_golden(const std::filesystem::path& path) {
 
 std::string GoldenRules::as_flags() const {
   std::vector<std::string> flags;
-  if (tolerance.precision) flags.push_back(fmt::format("--precision {}", tolerance.precision->name()));
+  if (tolerance.precision) {
+    flags.push_back(fmt::format("--precision {}", tolerance.precision->name()));
+  }
   if (tolerance.rtol) flags.push_back(fmt::format("--rtol {}", *tolerance.rtol));
   if (tolerance.atol) flags.push_back(fmt::format("--atol {}", *tolerance.atol));
   if (tolerance.exact) flags.emplace_back("--exact");
   if (gradients) flags.emplace_back("--gradients");
   if (any_layout) flags.emplace_back("--any-layout");
-  if (only_common) flags.emplace_back("--common");
   for (const std::string& name : left_out) flags.push_back(fmt::format("`{} = -`", name));
   return join(flags, " ");
 }
@@ -232,7 +236,6 @@ void GoldenRules::add_to(DiffOptions& options) const {
   if (!given.precision && !given.rtol && !given.atol && !given.exact) options.tolerance = tolerance;
   options.gradients = options.gradients || gradients;
   options.any_layout = options.any_layout || any_layout;
-  options.only_common = options.only_common || only_common;
   for (const std::string& name : left_out) options.map.push_back({name, "-", "the golden's map"});
 }
 

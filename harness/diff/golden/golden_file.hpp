@@ -9,12 +9,12 @@
 
 namespace lockstep {
 
-/// The options that define the comparison, which a golden remembers.
+/// The options that define the comparison, which a golden remembers. `--common` is not among them:
+/// it would let every later dump lose tensors.
 struct GoldenRules {
   ToleranceOverrides tolerance;
   bool gradients = false;
   bool any_layout = false;
-  bool only_common = false;
   std::vector<std::string> left_out;  ///< The patterns that a map gave "-".
 
   /// As the user gave them, such as "--precision bf16 --gradients".

@@ -77,9 +77,11 @@ auto loading_from(const Json& object) {
 
 Json golden_settings_json(const DumpGolden& golden) {
   const GoldenRules& rules = golden.rules;
-  Json options{{"exact", rules.tolerance.exact},    {"gradients", rules.gradients},
-               {"any_layout", rules.any_layout},    {"common", rules.only_common},
-               {"max_size", golden.max_megabytes},  {"left_out", Json::array()}};
+  Json options{{"exact", rules.tolerance.exact},
+               {"gradients", rules.gradients},
+               {"any_layout", rules.any_layout},
+               {"max_size", golden.max_megabytes},
+               {"left_out", Json::array()}};
   if (rules.tolerance.precision) options["precision"] = rules.tolerance.precision->name();
   if (rules.tolerance.rtol) options["rtol"] = *rules.tolerance.rtol;
   if (rules.tolerance.atol) options["atol"] = *rules.tolerance.atol;
@@ -97,7 +99,6 @@ void read_golden_settings(const Json& index, DumpGolden& golden) {
   option("exact", rules.tolerance.exact);
   option("gradients", rules.gradients);
   option("any_layout", rules.any_layout);
-  option("common", rules.only_common);
   option("max_size", golden.max_megabytes);
   if (options.contains("precision")) {
     rules.tolerance.precision = parse_precision(options["precision"].get<std::string>());
@@ -112,9 +113,8 @@ void read_golden_settings(const Json& index, DumpGolden& golden) {
 }
 
 Json golden_entry_json(const DumpTensor& tensor, const PairErrors* noise) {
-  Json entry{{"name", json_of_name(tensor.name)},
-             {"dtype", tensor.type_name()},
-             {"shape", tensor.shape}};
+  Json entry{
+      {"name", json_of_name(tensor.name)}, {"dtype", tensor.type_name()}, {"shape", tensor.shape}};
   if (!tensor.inner_name.empty()) entry["inner_name"] = json_of_name(tensor.inner_name);
   if (tensor.complex) entry["complex"] = true;
   if (tensor.attribute) entry["attribute"] = true;

@@ -178,7 +178,8 @@ void plan_units(const DumpTensor& tensor, SketchPlan& plan) {
       }
     }
   });
-  const bool apart = least >= 4 * largest_ordinary;
+  // With nothing but zeros beside them, they are the values.
+  const bool apart = largest_ordinary > 0 && least >= 4 * largest_ordinary;
   plan.unit = unit_near(apart ? largest_ordinary : std::max(most, largest_ordinary));
   plan.filler_unit = unit_near(most);
   if (apart) plan.filler_from = least / 2;

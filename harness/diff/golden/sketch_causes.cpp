@@ -22,27 +22,8 @@ std::optional<int64_t> bucket_at_fault(const SketchErrors& errors, size_t partit
   rest -= std::max(0.0, largest - noise);
   const Sketch& sketch = errors.expected();
   const bool most_of_it = sketch.partitions[partition].buckets[top].squares > 0.75 * sketch.squares;
-  if (most_of_it || !(largest > 2 * noise && largest > 8 * rest)) return {};
+  if (most_of_it || !(largest > std::max(2 * noise, 8 * rest))) return {};
   return top;
-}
-
-std::optional<Diagnosis> where_the_error_lies(const SketchErrors& errors) {
-  std::vector<std::string> places;
-  bool last = true;
-  bool zeros = false;
-  for (size_t p = 0; p + 1 < errors.expected().partitions.size(); ++p) {
-    const std::optional<int64_t> bucket = bucket_at_fault(errors, p);
-    if (!bucket) continue;
-    const std::vector<Bucket>& found = errors.actual().partitions[p].buckets;
-    places.push_back(errors.place_of(p, *bucket));
-    last = last && *bucket + 1 == std::ssize(found);
-    zeros = zeros || found[*bucket].nonzero == 0;
-  }
-  if (places.empty()) return {};
-  const std::string finding = "the error lies in " + join(places, " and ");
-  if (last) return Diagnosis{Cause::tail, finding + ", at the end", "look at a loop's remainder"};
-  if (zeros) return Diagnosis{Cause::zeros, finding + ", where the actual values are zeros"};
-  return Diagnosis{Cause::unknown, finding};
 }
 
 /// The samples are far apart, so only a cause that needs no neighbours can be read from them.
@@ -67,12 +48,31 @@ std::optional<Diagnosis> cause_in_samples(const SketchErrors& errors,
 
 }  // namespace
 
+std::optional<Diagnosis> where_the_error_lies(const SketchErrors& errors) {
+  std::vector<std::string> places;
+  bool last = true;
+  bool zeros = false;
+  for (size_t p = 0; p + 1 < errors.expected().partitions.size(); ++p) {
+    const std::optional<int64_t> bucket = bucket_at_fault(errors, p);
+    if (!bucket) continue;
+    const std::vector<Bucket>& found = errors.actual().partitions[p].buckets;
+    places.push_back(errors.place_of(p, *bucket));
+    last = last && *bucket + 1 == std::ssize(found);
+    zeros = zeros || found[*bucket].nonzero == 0;
+  }
+  if (places.empty()) return {};
+  const std::string finding = "the error lies in " + join(places, " and ");
+  if (last) return Diagnosis{Cause::tail, finding + ", at the end", "look at a loop's remainder"};
+  if (zeros) return Diagnosis{Cause::zeros, finding + ", where the actual values are zeros"};
+  return Diagnosis{Cause::unknown, finding};
+}
+
 Diagnosis diagnose_others(const SketchErrors& errors) {
   const Sketch& expected = errors.expected();
   const Sketch& actual = errors.actual();
   if (actual.lost != expected.lost) {
-    std::string finding = fmt::format("NaN or +inf in {} of the elements, and in {} of the golden's",
-                                      actual.lost, expected.lost);
+    std::string finding = fmt::format(
+        "NaN or +inf in {} of the elements, and in {} of the golden's", actual.lost, expected.lost);
     if (expected.lost == 0) {
       finding += "; the first is " + to_string(position_of(actual.first_lost, expected.plan.shape));
     }

@@ -5,6 +5,9 @@
 
 namespace lockstep {
 
+/// Nothing, unless one bucket of some partition holds nearly all of it.
+std::optional<Diagnosis> where_the_error_lies(const SketchErrors& errors);
+
 /// For tensors whose NaNs, infinities or fillers lie in different places.
 Diagnosis diagnose_others(const SketchErrors& errors);
 

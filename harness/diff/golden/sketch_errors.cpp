@@ -140,13 +140,21 @@ SketchErrors errors_against_sketch(const DumpTensor& expected, DumpTensor actual
   return {*expected.sketch, sketch_like(expected.sketch->plan, actual, kinds, progress)};
 }
 
+bool has_sketched_values(const DumpTensor& sketched, const DumpTensor& other) {
+  if (other.sketch) return sketched.sketch->hash == other.sketch->hash;
+  ValueKinds unused(sketched.shape, sketched.type, {});
+  return sketched.sketch->hash ==
+         errors_against_sketch(sketched, other, unused, unreported).actual().hash;
+}
+
 std::vector<Slicing> sketched_channels(const DumpTensor& expected, const DumpTensor& actual) {
   ValueKinds unused(expected.shape, expected.type, {});
   const SketchErrors errors = errors_against_sketch(expected, actual, unused, unreported);
   std::vector<Slicing> axes;
   for (size_t p = 0; p < errors.expected().partitions.size(); ++p) {
-    if (errors.expected().partitions[p].by == Partition::By::axis)
+    if (errors.expected().partitions[p].by == Partition::By::axis) {
       axes.push_back(errors.slicing(p));
+    }
   }
   return axes;
 }

@@ -50,6 +50,9 @@ class SketchErrors {
 SketchErrors errors_against_sketch(const DumpTensor& expected, DumpTensor actual, ValueKinds& kinds,
                                    const ReadProgress& progress);
 
+/// By their hashes. `other` has as many elements, and may have only a sketch too.
+bool has_sketched_values(const DumpTensor& sketched, const DumpTensor& other);
+
 /// For each axis, the estimated errors and the values in its slices, or groups of slices.
 std::vector<Slicing> sketched_channels(const DumpTensor& expected, const DumpTensor& actual);
 

@@ -27,7 +27,8 @@ Tolerance tolerance_for_sketch(const SketchErrors& errors, const ValueKinds& act
       estimates.push_back(error.estimate);
     }
     const double even = std::sqrt(median(estimates) * double(estimates.size()) / sketch.squares);
-    tolerance.element = std::max(tolerance.element, 16 * std::min(tolerance.norm.value_or(0), even));
+    tolerance.element =
+        std::max(tolerance.element, 16 * std::min(tolerance.norm.value_or(0), even));
   }
   if (sketch.on_grid_of_half || actual.are_on_grid_of_half()) {
     tolerance.underflow = std::max(tolerance.underflow, 0x1p-22);
@@ -39,7 +40,8 @@ Tolerance tolerance_for_sketch(const SketchErrors& errors, const ValueKinds& act
 Agreement agreement_with(const Sketch& sketch, const Tolerance& tolerance, double error,
                          double own) {
   const int64_t count = element_count(sketch.plan.shape);
-  const auto numbers = int64_t(sketch.nonzero) + sketch.others - sketch.lost - sketch.minus_infinities;
+  const auto numbers =
+      int64_t(sketch.nonzero) + sketch.others - sketch.lost - sketch.minus_infinities;
   if (sketch.minus_infinities == count) return Agreement::minus_infinity;
   if (is_mostly_lost(sketch.lost, numbers)) return Agreement::not_numbers;
   if (tolerance.norm || numbers == 0 || error <= own) return Agreement::numbers;
@@ -61,8 +63,8 @@ class SketchRules {
     verdict_.used = verdict_.worst ? verdict_.worst->used : 0;
     if (rule_.norm) {
       const std::vector<Slicing> slicings = errors_.whole_slicings();
-      const PairMeasures measures{errors_.values(), errors_.fillers(), slicings, false,
-                                  2 * largest_error_};
+      const PairMeasures measures{errors_.values(),   errors_.fillers(), slicings, false,
+                                  2 * largest_error_, sampled_};
       pattern_ = apply_derived_rules(measures, sketch_.plan.shape, result, verdict_);
       judge_groups();
     } else {
@@ -70,6 +72,8 @@ class SketchRules {
     }
     judge_outliers();
     verdict_.passed = verdict_.used <= 1;
+    // Rounding does not take half of one slice and spare the rest.
+    if (gross_ && where_the_error_lies(errors_)) verdict_.doubtful = false;
   }
 
   Diagnosis diagnosis() const {
@@ -99,18 +103,28 @@ class SketchRules {
       pair.tolerance = absolute() + rule_.element * size;
       sample_tolerances_.push_back(pair.tolerance);
       // The hash has judged those.
-      if (!pair.finite() || pair.error() == 0 || are_both_lowest(pair.expected, pair.actual)) {
-        continue;
-      }
+      if (!pair.finite() || are_both_lowest(pair.expected, pair.actual)) continue;
       if (std::abs(pair.expected) < sketch_.plan.filler_from) {
-        largest_error_ = std::max(largest_error_, std::abs(pair.error()));
+        add_sample(pair.expected, pair.error());
       }
+      if (pair.error() == 0) continue;
       const double used = std::abs(pair.error()) / pair.tolerance / (rule_.norm ? 2 : 1);
       verdict_.wrong += int64_t(used > 1);
       if (verdict_.worst && used <= verdict_.worst->used) continue;
       verdict_.worst = {position_of(pair.index, sketch_.plan.shape), pair.expected, pair.actual,
                         used};
     }
+  }
+
+  void add_sample(double value, double error) {
+    largest_error_ = std::max(largest_error_, std::abs(error));
+    sampled_ += {.nonzero = double(value != 0),
+                 .values = value,
+                 .squares = value * value,
+                 .errors = error,
+                 .error_squares = error * error,
+                 .products = value * error,
+                 .present = double(value != 0 || error != 0)};
   }
 
   /// One slice at its tolerance gives its group of `n` an error of 1/√n of that.
@@ -126,7 +140,11 @@ class SketchRules {
       for (const Slice& group : groups.slices) {
         const double size = std::max(group.size(), groups.typical);
         const double error = std::sqrt(group.error_squares / double(groups.length));
-        if (size > 0) raise(error / (allowed * size + absolute()));
+        if (size == 0) continue;
+        const double used = error / (allowed * size + absolute());
+        raise(used);
+        // The error has been lowered by the estimate's margin, which makes a third of a half.
+        gross_ = gross_ || (used > 1 && error * std::sqrt(together) >= size / 3);
       }
     }
   }
@@ -195,7 +213,9 @@ class SketchRules {
   PairVerdict& verdict_;
   const Tolerance& rule_;
   std::vector<double> sample_tolerances_;
+  Slice sampled_;
   double largest_error_ = 0;
+  bool gross_ = false;  ///< A group has the error of a slice that is off by half.
   std::optional<Diagnosis> pattern_;
 };
 
@@ -227,12 +247,12 @@ PairVerdict judge_by_sketch(const DumpTensor& expected, const DumpTensor& actual
   const SketchErrors errors = errors_against_sketch(expected, actual, kinds, progress);
   const Sketch& sketch = errors.expected();
   const bool equal = sketch.hash == errors.actual().hash;
-  const Sums sums = sketch.nonzero > 0 || sketch.fillers.nonzero == 0 ? errors.values()
-                                                                      : errors.fillers();
+  const Sums sums = errors.values();
   const std::optional<Tolerance> fixed = tolerances.fixed(expected.type, actual.type);
   PairVerdict verdict{
       .same_shape = true,
-      .tolerance = fixed ? *fixed : tolerance_for_sketch(errors, kinds, narrower, tolerances, known),
+      .tolerance =
+          fixed ? *fixed : tolerance_for_sketch(errors, kinds, narrower, tolerances, known),
       .error = equal ? 0 : std::max(sums.relative_error(), DBL_EPSILON),
       .scale = sums.scale(),
       .correlation = sums.correlation(),

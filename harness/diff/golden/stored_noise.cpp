@@ -39,8 +39,8 @@ void StoredNoise::reconsider(const DumpTensor& expected, const DumpTensor& actua
     noisy.noise = verdict.errors;
   }
   if (!noisy.noise) return;
-  PairVerdict second = judge_pair(expected, actual, tolerances, noisy,
-                                  verdict.diagnosis.has_value(), unreported);
+  PairVerdict second =
+      judge_pair(expected, actual, tolerances, noisy, verdict.diagnosis.has_value(), unreported);
   if (!second.tolerance.measured || (!second.passed && second.used >= verdict.used)) return;
   second.layout = verdict.layout;
   second.padding = verdict.padding;
