@@ -35,9 +35,17 @@ bool was_judged(const std::string& backend, const CheckReport& report) {
   });
 }
 
-/// A check that found the device full is reported as that, and is no sign of an idle backend.
+/// Even on a case that could not have failed.
+bool passed_any(const std::string& backend, const CheckReport& report) {
+  return std::ranges::any_of(report.results, [&](const Result& result) {
+    return result.backend == backend && result.judgement.status == Status::pass;
+  });
+}
+
+/// A check that found the device full, or that proves nothing, is reported as that, and is no sign
+/// of an idle backend.
 bool was_reached(const std::string& backend, const CheckReport& report) {
-  return was_judged(backend, report) ||
+  return was_judged(backend, report) || passed_any(backend, report) ||
          std::ranges::any_of(report.results, [&](const Result& result) {
            return result.backend == backend && was_prevented(result);
          });
@@ -209,7 +217,9 @@ void add_unchecked_backends(const Selection& selection, const std::vector<Target
     const bool left_out =
         !selection.kernel.empty() && !selection.kernel.starts_with(target.name + "/");
     if (left_out || target.name == "ref" || was_judged(target.name, report)) continue;
-    const bool wanted = has(selection.named, target.name) || !selection.kernel.empty();
+    const bool must_run = is_plugin(target.name) || has(selection.required, target.name);
+    const bool wanted = has(selection.named, target.name) || !selection.kernel.empty() ||
+                        (must_run && passed_any(target.name, report));
     Item item("backend", target.name);
     if (target.backend) {
       if (!wanted) continue;

@@ -2,6 +2,8 @@
 
 #include "engine/plugin/plugin.hpp"
 
+#include <algorithm>
+#include <cmath>
 #include <deque>
 
 #include "engine/backends/backends.hpp"
@@ -59,6 +61,23 @@ TEST(Plugin, ASingleKernelRunsInsideANetworkAndOnlyItCounts) {
     EXPECT_EQ(unused.exit, 1);
     EXPECT_THAT(unused.out, HasSubstr("no selected case reaches a kernel of its own"));
   }
+}
+
+TEST(Plugin, CasesThatProveNothingGiveNoVerdict) {
+  const LockstepKernel only_nan{
+      .op = "softmax", .op_version = 1, .name = "nan", .run = [](const LockstepRun* run) {
+        std::fill_n(static_cast<float*>(run->outputs[0]), run->call->outputs[0].count, NAN);
+        return static_cast<const char*>(nullptr);
+      }};
+  const std::string name = add({only_nan});
+  for (const bool required : {false, true}) {
+    std::vector<std::string> words{"check", "softmax/all_masked", "--backend", name};
+    if (required) words.insert(words.end(), {"--require", name});
+    const Outcome outcome = lockstep(words);
+    EXPECT_EQ(outcome.exit, 3) << outcome.out;
+    EXPECT_THAT(outcome.out, HasSubstr("none of its own kernels was judged"));
+  }
+  EXPECT_EQ(check_plugin(name, "softmax/small").exit, 1);
 }
 
 TEST(Plugin, BorrowedCallsAreNotJudged) {
