@@ -14,7 +14,7 @@ std::optional<CentredFactor> centred_factor(std::span<const Slice> slices,
   double products = 0;
   for (const Slice& slice : slices) {
     // What is masked or padded is no part of the mean.
-    const double count = slice.present;
+    const double count = slice.nonzero + slice.appeared;
     if (count < 2) continue;
     terms += count - 1;
     squares += slice.squares;

@@ -140,8 +140,9 @@ bool switches_in(const TensorPair& layer, size_t axis, int64_t channel) {
 std::optional<bool> gate_explains(const TensorPair& layer, const TensorPair& gradient,
                                   double tolerance) {
   if (layer.expected->shape != gradient.expected->shape || layer.expected->sketch ||
-      gradient.expected->sketch)
+      gradient.expected->sketch) {
     return {};
+  }
   ElementReader expected_gate(*layer.expected);
   ElementReader actual_gate(*layer.actual);
   ElementReader expected(*gradient.expected);
@@ -202,8 +203,9 @@ class KinkEvidence {
       seen += next.has_value();
       raised += next && next->error > verdict_.error / 8 && next->error < 0.25;
     }
-    if (raised < 2)
+    if (raised < 2) {
       return seen > 3 || verdict_.error > 1.0 / 64 ? KinkFit::none : KinkFit::doubtful;
+    }
     // One unit is a small part of a layer.
     return is_of_parameter(pair) && verdict_.error <= 1.0 / 24 ? best : KinkFit::doubtful;
   }

@@ -23,6 +23,10 @@ bool is_long(const Slicing& slicing) {
   return std::ssize(slicing.slices) >= enough && slicing.length >= enough;
 }
 
+double has_appeared(double expected, double actual) {
+  return (expected == 0 ? 1.0 : 0.0) * (actual != 0 ? 1.0 : 0.0);
+}
+
 LOCKSTEP_WIDE_VECTORS Slice sum_run(const double* expected, const double* actual, int64_t count) {
   double nonzero = 0;
   double values = 0;
@@ -30,9 +34,7 @@ LOCKSTEP_WIDE_VECTORS Slice sum_run(const double* expected, const double* actual
   double errors = 0;
   double error_squares = 0;
   double products = 0;
-  double present = 0;
-#pragma omp simd simdlen(8) \
-    reduction(+ : nonzero, values, squares, errors, error_squares, products, present)
+#pragma omp simd simdlen(8) reduction(+ : nonzero, values, squares, errors, error_squares, products)
   for (int64_t i = 0; i < count; ++i) {
     const double error = actual[i] - expected[i];
     nonzero += expected[i] != 0 ? 1 : 0;
@@ -41,9 +43,14 @@ LOCKSTEP_WIDE_VECTORS Slice sum_run(const double* expected, const double* actual
     errors += error;
     error_squares += error * error;
     products += error * expected[i];
-    present += std::abs(expected[i]) + std::abs(error) != 0 ? 1 : 0;
   }
-  return {nonzero, values, squares, errors, error_squares, products, present};
+  // A loop of its own, since most runs have no zeros.
+  double appeared = 0;
+  if (nonzero < double(count)) {
+#pragma omp simd simdlen(8) reduction(+ : appeared)
+    for (int64_t i = 0; i < count; ++i) appeared += has_appeared(expected[i], actual[i]);
+  }
+  return {nonzero, values, squares, errors, error_squares, products, appeared};
 }
 
 LOCKSTEP_WIDE_VECTORS void add_to_columns(const double* expected, const double* actual,
@@ -58,7 +65,6 @@ LOCKSTEP_WIDE_VECTORS void add_to_columns(const double* expected, const double* 
     columns[i + 3 * pitch] += error;
     columns[i + 4 * pitch] += error * error;
     columns[i + 5 * pitch] += error * value;
-    columns[i + 6 * pitch] += std::abs(value) + std::abs(error) != 0 ? 1 : 0;
   }
 }
 
@@ -82,7 +88,7 @@ Slice& Slice::operator+=(const Slice& other) {
   errors += other.errors;
   error_squares += other.error_squares;
   products += other.products;
-  present += other.present;
+  appeared += other.appeared;
   return *this;
 }
 
@@ -162,6 +168,9 @@ void SliceSums::add(int64_t first, std::span<const double> expected,
     }
     const Slice run = sum_run(&expected[i], &actual[i], count);
     whole_ += run;
+    for (int64_t j = 0; !columns_.empty() && run.appeared > 0 && j < count; ++j) {
+      columns_[6 * pitch_ + column + j] += has_appeared(expected[i + j], actual[i + j]);
+    }
     for (Slicing& slicing : outer_) {
       slicing.slices[(first + i) / slicing.stride % std::ssize(slicing.slices)] += run;
     }

@@ -16,7 +16,7 @@ struct Slice {
   double errors = 0;
   double error_squares = 0;
   double products = 0;  ///< Of each value and its error.
-  double present = 0;   ///< The elements that are not zero on both sides, as padding is.
+  double appeared = 0;  ///< The elements that are zero on the expected side alone.
 
   Slice& operator+=(const Slice& other);
   /// The root mean square of the expected values that are not zero.

@@ -99,7 +99,7 @@ Slicing SketchErrors::slicing(size_t partition) const {
     slicing.slices.push_back({bucket.nonzero, bucket.sum * unit, bucket.squares * unit * unit,
                               error.sum * unit, error.at_least * unit * unit,
                               product_in(bucket, found, error) * unit * unit,
-                              std::max(bucket.nonzero, found.nonzero)});
+                              std::max(0.0, found.nonzero - bucket.nonzero)});
     if (bucket.nonzero > 0) sizes.push_back(slicing.slices.back().size());
   }
   std::ranges::sort(sizes);
