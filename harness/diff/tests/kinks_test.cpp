@@ -25,8 +25,9 @@ Tensor matrix_product(const Tensor& a, const Tensor& b) {
 
 Tensor matrix_transpose(const Tensor& x) {
   Tensor other({x.dtype, {x.shape[1], x.shape[0]}});
-  for (int64_t i = 0; i < x.count(); ++i)
+  for (int64_t i = 0; i < x.count(); ++i) {
     other[i % x.shape[1] * x.shape[0] + i / x.shape[1]] = x[i];
+  }
   return other;
 }
 
