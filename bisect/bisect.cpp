@@ -14,6 +14,16 @@ namespace {
 /// Ends that differ plainly are settled by now, and need no warning.
 constexpr int runs_before_warning = 12;
 
+std::string name_of_metric(const Request& request) {
+  return request.question ? request.question->name : request.metric;
+}
+
+std::string unit_of(const Request& request) {
+  if (name_of_metric(request) == "time") return " s";
+  if (name_of_metric(request) == "memory") return " bytes";
+  return request.unit.empty() ? "" : " " + request.unit;
+}
+
 /// All that decides what a run means. A hunt is resumed only if these are the same.
 Journal::Settings settings_of(const Request& request, const Range& range) {
   const auto seconds = [](std::optional<double> limit) {
@@ -24,7 +34,7 @@ Journal::Settings settings_of(const Request& request, const Range& range) {
                              {"bad", range.commits[range.bad].hash},
                              {"build", request.build},
                              {"run", request.run},
-                             {"metric", request.metric},
+                             {"metric", name_of_metric(request)},
                              {"worse", request.worse == Worse::unknown ? "" : worse},
                              {"parents", request.first_parent ? "first" : "all"},
                              {"timeout", seconds(request.timeout)},
@@ -53,11 +63,10 @@ class Driver {
       : request_(request),
         listener_(listener),
         repository_(request.repository),
-        report_{.metric = request.metric,
-                .unit = request.metric == "time" ? " s"
-                        : request.unit.empty()   ? ""
-                                                 : " " + request.unit,
-                .range = repository_.range(request.good, request.bad, request.first_parent)},
+        report_{.metric = name_of_metric(request),
+                .unit = unit_of(request),
+                .range = repository_.range(request.good, request.bad, request.first_parent),
+                .is_question = request.question.has_value()},
         runner_(request, repository_, report_.range),
         hunt_(report_.range.history, report_.range.good, report_.range.bad, request.worse, 0,
               [this](int culprit) {
@@ -95,6 +104,7 @@ class Driver {
       check_ends();
     }
     if (!hunt_.next()) journal.finish();
+    report_.time_limit = runner_.run_limit();
     return report_;
   }
 
@@ -210,6 +220,14 @@ class Driver {
 };
 
 }  // namespace
+
+Question presence_of(const std::string& metric, int seed) {
+  const auto answer = [](const Observation& run) {
+    const Reading& reading = run.readings[0];
+    return reading.untestable ? reading : Reading{reading.problem.empty() ? 0 : 1, reading.problem};
+  };
+  return {fmt::format("a value of {} with seed {}", metric, seed), seed, false, answer};
+}
 
 Report find_culprits(const Request& request, const Listener& listener) {
   return Driver(request, listener).run();

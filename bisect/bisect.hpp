@@ -4,10 +4,23 @@
 #include <map>
 
 #include "bisect/git/repository.hpp"
+#include "bisect/runner/subject.hpp"
 #include "bisect/search/hunt.hpp"
 #include "engine/base/error.hpp"
 
 namespace lockstep::bisect {
+
+/// Takes the metric's place: whether a run with one fixed seed passes a test.
+struct Question {
+  std::string name;
+  int seed = dump_seed;
+  bool reads_dump = false;
+  /// 0 if it passes, and 1 with the problem if not.
+  std::function<Reading(const Observation&)> answer;
+};
+
+/// Whether the metric has a value with this seed.
+Question presence_of(const std::string& metric, int seed);
 
 struct Request {
   fs::path repository = ".";
@@ -19,6 +32,8 @@ struct Request {
   /// A command such as `srun -p gpu`, through which each build and run is started.
   std::string launcher;
   std::string metric = "exit";
+  std::optional<Question> question;
+  std::string dump;  ///< The tensors that a run writes.
   std::string unit;  ///< Of the metric, for messages. That of `time` is known.
   Worse worse = Worse::unknown;
   bool first_parent = false;
@@ -59,8 +74,10 @@ struct Report {
   int builds = 0;
   fs::path journal;
   fs::path checkouts;
+  std::optional<double> time_limit;  ///< Of a further run.
+  bool is_question = false;
 
-  bool counts_failures() const { return metric == "exit"; }
+  bool counts_failures() const { return metric == "exit" || is_question; }
   /// Where a commit that was run lies built, for a closer look at a culprit and its parent.
   fs::path checkout(int commit) const { return checkouts / range.commits[commit].hash; }
 };

@@ -15,7 +15,7 @@ namespace lockstep::bisect {
 namespace {
 
 /// Outside the user's checkout, where build tools that search upward would find their files.
-fs::path default_folder(const Repository& repository) {
+fs::path default_folder(const fs::path& top) {
   const char* cache = std::getenv("XDG_CACHE_HOME");
   const char* home = std::getenv("HOME");
   const bool has_cache = cache != nullptr && *cache == '/';
@@ -23,24 +23,25 @@ fs::path default_folder(const Repository& repository) {
     fail("HOME is not set, so name a folder for the builds with --work");
   }
   return (has_cache ? fs::path(cache) : fs::path(home) / ".cache") / "lockstep/bisect" /
-         (repository.top().filename().string() + "-" + digest(repository.top().string()));
+         (top.filename().string() + "-" + digest(top.string()));
 }
 
-fs::path make_folder(const fs::path& folder) {
+}  // namespace
+
+fs::path work_folder(const fs::path& top, const fs::path& given) {
+  const fs::path folder = given.empty() ? default_folder(top) : given;
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) fail("{}: cannot make the work folder: {}", folder.string(), error.message());
   return fs::canonical(folder);
 }
 
-}  // namespace
-
 Builds::Builds(const Repository& repository, const fs::path& work, std::string command,
                const std::string& good, std::string launcher)
     : repository_(repository),
       command_(std::move(command)),
       launcher_(std::move(launcher)),
-      folder_(make_folder(work.empty() ? default_folder(repository) : work)),
+      folder_(work_folder(repository.top(), work)),
       checkouts_(folder_ / ("builds-" + digest(build_identity(command_, good) + launcher_))),
       lock_(folder_ / "hunt.lock", O_RDWR | O_CREAT) {
   if (!lock_.try_lock()) {

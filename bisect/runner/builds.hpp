@@ -11,6 +11,9 @@ struct Build {
   bool cached = false;
 };
 
+/// Makes the `given` folder, or else the one that the user's cache has for the project at `top`.
+fs::path work_folder(const fs::path& top, const fs::path& given);
+
 /// Built checkouts in a work folder, which it locks. They are kept by commit and `build_identity`.
 class Builds {
  public:
@@ -39,6 +42,11 @@ class Builds {
   fs::path checkouts_;
   File lock_;
 };
+
+/// For the environment of every build and run.
+inline std::string good_checkout_variable(const fs::path& tree) {
+  return "LOCKSTEP_GOOD_CHECKOUT=" + tree.string();
+}
 
 /// The file of the same name as a checkout, with an ending.
 inline fs::path beside(const fs::path& tree, const char* ending) {

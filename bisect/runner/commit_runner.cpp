@@ -2,26 +2,16 @@
 
 #include <algorithm>
 
-#include "bisect/runner/launcher.hpp"
 #include "engine/base/error.hpp"
 #include "engine/base/temporary_folder.hpp"
 
 namespace lockstep::bisect {
-namespace {
-
-/// There is none until something has finished, since nothing says how long is too long.
-std::optional<double> time_limit(std::optional<double> given, double longest, double least) {
-  if (given || longest == 0) return given;
-  return std::max(10 * longest, least);
-}
-
-}  // namespace
 
 CommitRunner::CommitRunner(const Request& request, const Repository& repository, const Range& range)
     : request_(request),
       range_(range),
       working_tree_(repository.top()),
-      metric_(Metric::parse(request.metric)),
+      subject_(request.run, {request.metric}, request.dump, request.launcher),
       builds_(repository, request.work, request.build, range.commits[range.good].hash,
               request.launcher) {}
 
@@ -37,42 +27,39 @@ Entry CommitRunner::perform(const Step& step, int run_number, const OnActivity& 
   if (entry.run.untestable) return entry;
 
   const bool is_end = step.commit == range_.good || step.commit == range_.bad;
-  const bool is_first = is_end && files_opened_.try_emplace(step.commit).second;
-  std::optional<FilesOpenedWatch> watch;
-  // What another machine opens cannot be seen from here.
-  if (is_first && request_.launcher.empty()) watch.emplace(tree(step.commit), working_tree_);
-  run_in(tree(step.commit), run_number, on_activity, entry, [&] {
-    if (watch) files_opened_[step.commit] = watch->finish();
-  });
+  const bool is_first = is_end && !has_run(step.commit);
+  const auto opened = run_in(tree(step.commit), run_number, on_activity, entry, is_first);
+  if (is_first) files_opened_[step.commit] = opened;
   return entry;
 }
 
-void CommitRunner::run_in(const fs::path& folder, int run_number, const OnActivity& on_activity,
-                          Entry& entry, const std::function<void()>& on_exit) {
+std::optional<FilesOpened> CommitRunner::run_in(const fs::path& folder, int run_number,
+                                                const OnActivity& on_activity, Entry& entry,
+                                                bool watched) {
   on_activity("running");
-  Process process{{"sh", "-c", request_.run},
-                  folder,
-                  {"PWD=" + folder.string(), good_checkout_variable(),
-                   fmt::format("LOCKSTEP_RUN={}", run_number)}};
-  process.time_limit = time_limit(request_.timeout, longest_run_, 60);
-  process.on_wait = [&] { on_activity("running"); };
-  process.measure_memory = metric_->needs_memory();
-  const File output = File::create(beside(process.folder, ".out"));
-  const File errors = File::create(beside(process.folder, ".err"));
-  metric_->prepare(process.folder);
-  const Termination termination = launch(request_.launcher, process, output, errors);
-  if (on_exit) on_exit();
-  const Reading reading = metric_->read({termination, process.folder, output, errors});
+  const std::optional<Question>& question = request_.question;
+  const TemporaryFolder scratch(builds_.checkouts() / "dump-");
+  const Observation seen =
+      subject_.run({.folder = folder,
+                    .seed = question ? question->seed : run_number,
+                    .logs = folder,
+                    .keep_dump = question && question->reads_dump ? scratch / "copy" : "",
+                    .environment = {good_checkout_variable(tree(range_.good))},
+                    .time_limit = run_limit(),
+                    .on_wait = [&] { on_activity("running"); },
+                    .working_tree = watched ? working_tree_ : ""});
+  const Reading reading = question ? question->answer(seen) : seen.readings[0];
   entry.run.value = reading.value;
   entry.run.untestable = reading.untestable;
-  entry.run.seconds = termination.seconds;
+  entry.run.seconds = seen.termination.seconds;
   entry.problem = reading.problem;
+  return seen.files_opened;
 }
 
 void CommitRunner::build(Entry& entry, const OnActivity& on_activity) {
   const Build build =
       builds_.of_commit(range_.commits[entry.run.step.commit].hash,
-                        {.environment = {good_checkout_variable()},
+                        {.environment = {good_checkout_variable(tree(range_.good))},
                          .time_limit = time_limit(request_.build_timeout, longest_build_, 1800),
                          .on_wait = [&] { on_activity("building"); }});
   if (build.cached) longest_build_ = std::max(longest_build_, build.seconds);
@@ -81,14 +68,11 @@ void CommitRunner::build(Entry& entry, const OnActivity& on_activity) {
   entry.run.untestable = !build.problem.empty();
 }
 
-std::string CommitRunner::good_checkout_variable() const {
-  return "LOCKSTEP_GOOD_CHECKOUT=" + tree(range_.good).string();
-}
-
 void CommitRunner::observe(const Entry& entry) {
   if (!entry.run.untestable) longest_build_ = std::max(longest_build_, entry.run.build_seconds);
   // A printed value shows that the run did not hang, whatever its exit code.
-  const bool printed = entry.run.value && request_.metric != "exit" && request_.metric != "time";
+  const bool printed = entry.run.value && !request_.question && request_.metric != "exit" &&
+                       request_.metric != "time";
   if (entry.problem.empty() || printed) longest_run_ = std::max(longest_run_, entry.run.seconds);
 }
 

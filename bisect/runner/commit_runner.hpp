@@ -1,7 +1,6 @@
 #pragma once
 
 #include "bisect/bisect.hpp"
-#include "bisect/metrics/metric.hpp"
 #include "bisect/runner/builds.hpp"
 #include "bisect/runner/files_opened.hpp"
 #include "bisect/runner/journal.hpp"
@@ -21,6 +20,7 @@ class CommitRunner {
   Entry perform(const Step& step, int run_number, const OnActivity& on_activity);
   /// Learns how long builds and runs take.
   void observe(const Entry& entry);
+  std::optional<double> run_limit() const { return time_limit(request_.timeout, longest_run_, 60); }
   /// Whether this process has run the end, and so knows what it opens.
   bool has_run(int end) const { return files_opened_.contains(end); }
   /// See wrong_program. It knows once it has run both ends, if their files could be watched.
@@ -32,18 +32,18 @@ class CommitRunner {
 
  private:
   const FilesOpened* opened_by(int end) const;
-  /// Runs the command in the folder, and fills in the entry.
-  void run_in(const fs::path& folder, int run_number, const OnActivity& on_activity, Entry& entry,
-              const std::function<void()>& on_exit = {});
+  /// Runs the command in the folder, and fills in the entry. If `watched`, says what it opened.
+  std::optional<FilesOpened> run_in(const fs::path& folder, int run_number,
+                                    const OnActivity& on_activity, Entry& entry,
+                                    bool watched = false);
   /// Sets the entry's build time, and its problem if the commit cannot be built.
   void build(Entry& entry, const OnActivity& on_activity);
-  std::string good_checkout_variable() const;
   fs::path tree(int commit) const { return builds_.checkouts() / range_.commits[commit].hash; }
 
   const Request& request_;
   const Range& range_;
   fs::path working_tree_;
-  std::unique_ptr<Metric> metric_;
+  Subject subject_;
   Builds builds_;
   double longest_build_ = 0;
   double longest_run_ = 0;

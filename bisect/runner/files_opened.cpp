@@ -22,11 +22,6 @@ size_t hash_of(const fs::path& file) {
   return hash;
 }
 
-bool is_program(const fs::path& file) {
-  std::error_code unreadable;
-  return fs::is_regular_file(file, unreadable) && access(file.c_str(), X_OK) == 0;
-}
-
 std::vector<std::string> words_of(const std::string& commands) {
   return split(commands, " \t\r\n;&|()<>'\"`,[]");
 }
@@ -132,7 +127,13 @@ std::vector<fs::path> survey(FilesOpened& checkout) {
   return folders;
 }
 
-/// Less git's and other hidden folders, installed environments, and the `checkouts`.
+}  // namespace
+
+bool is_program(const fs::path& file) {
+  std::error_code unreadable;
+  return fs::is_regular_file(file, unreadable) && access(file.c_str(), X_OK) == 0;
+}
+
 std::vector<fs::path> own_folders(const fs::path& working_tree, const fs::path& checkouts) {
   std::vector<fs::path> folders{working_tree};
   std::error_code gone;  // the user goes on working there
@@ -148,8 +149,6 @@ std::vector<fs::path> own_folders(const fs::path& working_tree, const fs::path& 
   }
   return folders;
 }
-
-}  // namespace
 
 FilesOpenedWatch::FilesOpenedWatch(const fs::path& tree, const fs::path& working_tree)
     : before_{.tree = tree, .working_tree = working_tree},

@@ -17,6 +17,12 @@ struct FilesOpened {
   std::set<fs::path> borrowed;              ///< and what was read there.
 };
 
+bool is_program(const fs::path& file);
+
+/// Those of the working tree, less git's and other hidden ones, installed environments, and the
+/// `checkouts`.
+std::vector<fs::path> own_folders(const fs::path& working_tree, const fs::path& checkouts);
+
 /// Watches a checkout, and the user's own working tree, while it lives.
 class FilesOpenedWatch {
  public:

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <vector>
 
 #include "bisect/git/repository.hpp"
+#include "bisect/runner/line_log.hpp"
 #include "bisect/search/run_log.hpp"
 
 namespace lockstep::bisect {
@@ -27,17 +27,12 @@ class Journal {
   const std::vector<Entry>& entries() const { return entries_; }
   void append(const Entry& entry);
   /// The same command will then measure anew, since something outside git may have been mended.
-  void finish();
+  void finish() const { log_.finish(); }
 
  private:
-  /// The length of its whole lines. Zero if there is nothing to go on from.
-  size_t load();
-  void write(const std::string& line);
-
-  fs::path path_;
+  LineLog log_;
   const Range& range_;
   std::vector<Entry> entries_;
-  std::unique_ptr<File> file_;
 };
 
 }  // namespace lockstep::bisect

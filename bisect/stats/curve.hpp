@@ -15,7 +15,7 @@ struct Curve {
   /// How many points make its end: the last tenth, since the loss of one batch is mostly noise.
   size_t end_points() const { return std::max<size_t>(values.size() / 10, 1); }
   double end() const {
-    return std::reduce(values.rbegin(), values.rbegin() + ptrdiff_t(end_points())) /
+    return std::reduce(values.rbegin(), values.rbegin() + std::ptrdiff_t(end_points())) /
            double(end_points());
   }
 };

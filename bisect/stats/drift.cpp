@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <boost/math/distributions/students_t.hpp>
-#include <random>
 
 #include "bisect/stats/numbers.hpp"
 
@@ -52,25 +51,6 @@ Estimate pooled_difference(const Estimate& before, const Estimate& after) {
   change.error =
       std::max(change.error, std::sqrt(variance / before.count + variance / after.count));
   return change;
-}
-
-double sign_flip_chance(const std::vector<double>& differences) {
-  // Every pattern of signs where there are no more than this, and otherwise a sample of them.
-  constexpr size_t enumerated = 20;
-  const size_t count = differences.size();
-  const uint64_t patterns = uint64_t(1) << std::min(count, enumerated);
-  std::mt19937_64 random(count);
-  uint64_t as_high = 1;  // no flip at all
-  for (uint64_t pattern = 1; pattern < patterns; ++pattern) {
-    double flipped = 0;
-    uint64_t bits = pattern;
-    for (size_t i = 0; i < count; ++i, bits >>= 1) {
-      if (count > enumerated && i % 64 == 0) bits = random();
-      flipped += double(bits & 1) * differences[i];
-    }
-    as_high += flipped <= 0;
-  }
-  return double(as_high) / double(patterns);
 }
 
 Decision decide(const Estimate& worsening, double minimum, double alarm, bool significant) {

@@ -27,10 +27,6 @@ Estimate difference(Estimate before, Estimate after);
 /// outlier may only have been lucky, and Welch's test would take it at its word.
 Estimate pooled_difference(const Estimate& before, const Estimate& after);
 
-/// The chance of a sum as high as this if each difference's sign were drawn by lot. It holds for
-/// any noise, such as runs that fail now and then.
-double sign_flip_chance(const std::vector<double>& differences);
-
 enum class Outcome : uint8_t { pass, fail, inconclusive };
 
 struct Decision {

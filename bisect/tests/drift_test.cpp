@@ -37,12 +37,6 @@ TEST(Drift, ASmallSampleWithNoOutlierMayHaveBeenLucky) {
   EXPECT_GT(pooled_difference(few, many).error, 2 * difference(few, many).error);
 }
 
-TEST(Drift, SignFlipsCountOnlyTheSeedsThatDiffer) {
-  EXPECT_DOUBLE_EQ(sign_flip_chance({1, 2, 3, 4}), 1.0 / 16);
-  EXPECT_DOUBLE_EQ(sign_flip_chance({100, 0, 0, 0}), 0.5);
-  EXPECT_DOUBLE_EQ(sign_flip_chance({-1, -2}), 1);
-}
-
 TEST(Drift, NoiseThatCouldHideTwiceTheMinimumIsNoPass) {
   const auto outcome = [](double size, double error, bool significant) {
     return decide({size, error, 30}, 0.05, 0.001, significant).outcome;

@@ -3,6 +3,7 @@
 
 #include "bisect/wording.hpp"
 #include "harness/cli/command.hpp"
+#include "harness/gate/runs/bisect_plan.hpp"
 #include "harness/hunt/result.hpp"
 
 namespace lockstep::cli {
@@ -51,17 +52,61 @@ void print_hunt(const hunt::Result& result, const Checklist& list, Console& cons
 struct BisectCommand {
   bisect::Request request;
   hunt::Preset preset;
-  std::string repository = ".";
+  std::string from;
+  std::string golden;
+  std::string metric;
+  std::string maximized;
+  std::string minimized;
+  std::string repository;
   std::string work;
   std::string worse;
   std::optional<int> timeout;
   std::optional<int> build_timeout;
   std::optional<int> max_runs;
 
+  void choose_metric() {
+    require(int(!metric.empty()) + int(!maximized.empty()) + int(!minimized.empty()) <= 1,
+            "give only one of --metric, --maximize and --minimize");
+    if (!metric.empty() || (maximized + minimized).empty()) return;
+    require(worse.empty(),
+            "--maximize and --minimize say which way is worse, so leave out --worse");
+    metric = maximized + minimized;
+    worse = maximized.empty() ? "higher" : "lower";
+  }
+
+  /// What the user gives goes before what the gate says.
+  void follow_gate(Console& console) {
+    const gate::BisectPlan plan = gate::read_bisect_plan(from);
+    const auto fill = [](std::string& given, const std::string& planned) {
+      if (given.empty()) given = planned;
+    };
+    // The result may come from another machine, or another job.
+    if (fs::exists(plan.repo)) fill(repository, plan.repo);
+    if (fs::exists(plan.work)) fill(work, plan.work);
+    fill(request.good, plan.good);
+    fill(request.bad, plan.bad);
+    fill(request.build, plan.build);
+    fill(request.run, plan.run);
+    fill(request.dump, plan.dump);
+    if (!timeout && plan.timeout > 0) timeout = plan.timeout;
+    if ((metric + golden).empty()) {
+      metric = plan.metric;
+      golden = plan.golden;
+      fill(worse, plan.worse);
+      if (plan.lost_seed > 0) request.question = bisect::presence_of(metric, plan.lost_seed);
+    }
+    console.error(fmt::format(
+        "from {}: --run {} {}", from, shell_word(request.run),
+        golden.empty() ? "--metric " + shell_word(metric) : "--golden " + shell_word(golden)));
+  }
+
   void run(Console& console, Json& document, Checklist& list) {
+    choose_metric();
+    if (!from.empty()) follow_gate(console);
+    if (!metric.empty()) request.metric = metric;
     require(!request.good.empty(), "--good is needed: a revision from before the regression");
     require(!request.bad.empty(), "--bad is needed: a revision that has the regression");
-    request.repository = repository;
+    if (!repository.empty()) request.repository = repository;
     request.work = work;
     if (worse == "higher") request.worse = bisect::Worse::higher;
     if (worse == "lower") request.worse = bisect::Worse::lower;
@@ -69,7 +114,7 @@ struct BisectCommand {
     request.build_timeout = build_timeout;
     request.max_runs = max_runs.value_or(request.max_runs);
     Item& item = list.add("hunt", request.good + ".." + request.bad);
-    const hunt::Result result = hunt::run(request, preset, listener_for(console), item);
+    const hunt::Result result = hunt::run(request, preset, golden, listener_for(console), item);
     item.reported = true;
     result.add_to(document);
     print_hunt(result, list, console);
@@ -79,14 +124,25 @@ struct BisectCommand {
 Action define_bisect(Options& options) {
   auto command = std::make_shared<BisectCommand>();
   bisect::Request& request = command->request;
+  options.file("--from", command->from,
+               "The JSON of a failed gate, which gives the ends, the commands and the metric");
   options.text("--good", request.good, "A revision from before the regression");
   options.text("--bad", request.bad, "A revision that has it");
-  options.text("--repo", command->repository, "The git repository");
+  options.text("--repo", command->repository, "The git repository (default: the current one)");
   options.text("--build", request.build, "A shell command that builds a commit, in its checkout");
   options.text("--run", request.run, "A shell command that measures it; exit 125 skips the commit");
   options.text("--launcher", request.launcher,
                "Start each build and run through this, such as 'srun --gpus 1'");
-  options.text("--metric", request.metric, "exit, time, regex:PATTERN or json:FILE#POINTER");
+  options.text(
+      "--metric", command->metric,
+      "exit (the default), time, memory, regex:PATTERN, json:FILE#POINTER, jsonl:FILE#KEY, "
+      "csv:FILE#COLUMN or tensorboard:FOLDER#TAG");
+  options.text("--maximize", command->maximized, "Short for --metric METRIC --worse lower");
+  options.text("--minimize", command->minimized, "Short for --metric METRIC --worse higher");
+  options.text("--dump", request.dump,
+               "The tensors that a run writes, to name the first that the culprit changed");
+  options.file("--golden", command->golden,
+               "The metric is whether the dump agrees with this golden");
   hunt::Preset& preset = command->preset;
   options.text("--case", preset.case_filter,
                "In Lockstep's repository: when did this case start to fail?");

@@ -51,6 +51,7 @@ class CommandRun {
                             return text_of(document);
                           });
     console_.document_is_read = !invocation_.json_file.empty();
+    console_.document_file = invocation_.json_file;
     invocation_.action(console_, document_, list_);
   }
 

@@ -19,6 +19,7 @@ class Console {
   std::string program = "lockstep";
   /// Whether the result document goes anywhere. A large one takes long to build.
   bool document_is_read = true;
+  std::string document_file;  ///< Where, for commands that read it and that the user can paste.
 
   Console(std::ostream& out, std::ostream& err, bool colour = false, bool bars = false)
       : out_(out), err_(err), colour_(colour), bars_(bars) {}

@@ -6,6 +6,7 @@
 #include "engine/core/machine.hpp"
 #include "harness/cli/catalog_options.hpp"
 #include "harness/cli/gate_output.hpp"
+#include "harness/cli/gate_run.hpp"
 #include "harness/cli/shard_keys.hpp"
 #include "harness/cli/worker_options.hpp"
 #include "harness/gate/baseline.hpp"
@@ -21,6 +22,7 @@ namespace fs = std::filesystem;
 
 struct GateCommand {
   CatalogOptions catalog_options;
+  GateRun users;
   gate::Settings settings;
   std::string baseline;
   std::string current;
@@ -193,9 +195,39 @@ struct GateCommand {
     add_shard_keys(document, part, catalog_options, selection(), std::move(setup));
   }
 
+  void run_users_command(Console& console, Json& document, Checklist& list) {
+    const gate::Scope& scope = settings.named;
+    require((bench + current + shard + scope.suite + scope.data + catalog_options.cases).empty() &&
+                scope.sections.empty() && scope.backends.empty() && !rounds &&
+                catalog_options.plugins.libraries.empty(),
+            "--run goes with none of --bench, --current, --shard, --only, --backend, --suite, "
+            "--data, --cases, --plugin and --rounds");
+    require(catalog_options.filters.empty(),
+            "'{}' is no option; put the whole of --run in quotes, and each metric after its flag",
+            join(catalog_options.filters, " "));
+    require(baseline.empty() || repository == ".",
+            "with --baseline, --run runs in the current folder, so --repo does not apply");
+    gate::RunRequest& request = users.request;
+    request.golden = catalog_options.golden;
+    request.base = base;
+    request.head = head;
+    request.repository = repository;
+    request.build = build;
+    request.baseline = baseline;
+    request.any_host = settings.any_host;
+    request.work = work;
+    request.seeds = settings.named_seeds;
+    request.timeout = timeout;
+    users.goals.min_slowdown = min_slowdown;
+    users.goals.min_accuracy_drop = min_accuracy_drop;
+    users.run(accept, console, document, list);
+  }
+
   void run(Console& console, Json& document, Checklist& list) {
     validate();
     document["changes"] = Json::array();
+    if (!users.request.command.empty()) return run_users_command(console, document, list);
+    users.require_unused(baseline);
     try {
       if (base.empty() && current.empty() && bench.empty()) warn_if_stale(console);
       accept ? accept_baseline(console, document, list) : judge(console, document, list);
@@ -210,14 +242,17 @@ Action define_gate(Options& options) {
   auto command = std::make_shared<GateCommand>();
   gate::Scope& scope = command->settings.named;
   command->catalog_options.declare(options);
-  options.file("--baseline", command->baseline, "A stored baseline, or Google Benchmark's JSON");
+  options.file("--baseline", command->baseline,
+               "A stored baseline, or the JSON of Google Benchmark, pytest-benchmark or hyperfine");
   options.flag("--accept", command->accept, "Measure this revision, and make it the baseline");
-  options.file("--current", command->current, "Google Benchmark's JSON, to judge by the baseline");
+  options.file("--current", command->current, "Such JSON, to judge by the baseline");
   options.text("--base", command->base, "A git revision, to build and run in turns with this one");
   options.text("--head", command->head, "The revision to judge (default: the working tree)");
   options.text("--repo", command->repository, "The git repository");
   options.text("--build", command->build, "A shell command that builds a revision");
-  options.text("--bench", command->bench, "A shell command that runs your own Google Benchmarks");
+  command->users.declare(options);
+  options.text("--bench", command->bench,
+               "A shell command that runs your own benchmarks, and gives such JSON");
   options.text("--work", command->work, "The folder for builds (default: under ~/.cache/lockstep)");
   options.text("--shard", command->shard, "Only part I of N of the work, given as I/N; see merge");
   options.texts("--only", scope.sections, "error, accuracy, speed or busy (default: all)");
@@ -228,16 +263,18 @@ Action define_gate(Options& options) {
                "The least that fails, as a share (default: 0.05)");
   options.real("--min-accuracy-drop", command->min_accuracy_drop, 1e-4, 1,
                "The least that fails (default: 0.01)");
-  options.number("--seeds", command->settings.named_seeds, 2, "Trainings a side, if more than 20");
+  options.number("--seeds", command->settings.named_seeds, 2,
+                 "Trainings a side, if more than 20; with --run, the most (default: 100)");
   options.number("--rounds", command->rounds, 2, "The most timed runs a side (default: 60)");
-  options.number("--timeout", command->timeout, 1, "Seconds until a run has hung (default: 1800)");
+  options.number("--timeout", command->timeout, 1,
+                 "Seconds until a run has hung (default: 1800; with --run, as for bisect)");
   options.flag("--any-host", command->settings.any_host,
                "Compare times from machines that differ only in name");
   return action_of(command);
 }
 
 const Register<Command> gate_command(Command{
-    "gate", "Fail if accuracy, error or speed has drifted from a baseline or another revision",
+    "gate", "Fail if a training, a kernel or a benchmark has drifted from a baseline or a revision",
     "lockstep gate --base origin/main --junit gate.xml", define_gate, true});
 
 }  // namespace

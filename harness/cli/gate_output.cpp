@@ -10,6 +10,7 @@ using gate::Comparison;
 
 std::string reach_of(const std::string& kind, double detectable) {
   if (!std::isfinite(detectable)) return "none";
+  if (kind == "metric") return fmt::format("{:.2g}", detectable);
   if (kind == "error") return fmt::format("{:.0f}% of a tolerance", 100 * detectable);
   return kind == "speed" || kind == "busy" || kind == "loss"
              ? fmt::format("{:.1f}%", 100 * detectable)
@@ -18,7 +19,7 @@ std::string reach_of(const std::string& kind, double detectable) {
 
 void print_change(const Comparison& change, Console& console) {
   std::vector<std::string> details = change.details;
-  if (change.state == State::not_judged && change.detectable) {
+  if (change.detectable && (change.state == State::not_judged || change.kind == "metric")) {
     details.push_back("the smallest change that it could have seen: " +
                       reach_of(change.kind, *change.detectable));
   }
@@ -26,13 +27,16 @@ void print_change(const Comparison& change, Console& console) {
                   fmt::format("{}: {}: {}", change.kind, change.name, change.summary), details);
 }
 
-/// One line for each kind, with the comparison that could have seen least.
+/// One line for each of the user's metrics, and one for each other kind, with the comparison that
+/// could have seen least.
 void print_passes(const gate::Comparisons& comparisons, Console& console) {
   std::map<std::string, std::vector<const Comparison*>> by_kind;
   for (const Comparison& each : comparisons) {
-    if (each.state == State::passed) by_kind[each.kind].push_back(&each);
+    if (each.state != State::passed) continue;
+    by_kind[each.kind == "metric" ? each.kind + each.name : each.kind].push_back(&each);
   }
-  for (const auto& [kind, passes] : by_kind) {
+  for (const auto& [key, passes] : by_kind) {
+    const std::string& kind = passes[0]->kind;
     const Comparison& bluntest = *std::ranges::max(passes, {}, &Comparison::detectable);
     std::string line = passes.size() == 1 ? fmt::format("{}: {}", bluntest.name, bluntest.summary)
                                           : fmt::format("{} passed", passes.size());
@@ -40,7 +44,7 @@ void print_passes(const gate::Comparisons& comparisons, Console& console) {
       line += "; it could have seen a change of " + reach_of(kind, *bluntest.detectable);
     }
     console.line("  {:<9} {}", kind, line);
-    if (kind != "speed" && kind != "busy") continue;
+    if (kind != "speed" && kind != "busy" && kind != "metric") continue;
     for (const std::string& proviso : bluntest.details) console.line("  {:<9} {}", "", proviso);
   }
 }

@@ -1,1 +1,10 @@
-lockstep_library(COLD USES bench bisect)
+lockstep_library(COLD USES bench bisect diff)
+lockstep_compile(lockstep_gate gate_runs COLD FOLDERS runs)
+
+if(LOCKSTEP_TESTS)
+  add_library(lockstep_gate_simulation STATIC benchmark/simulation.cpp)
+  target_link_libraries(lockstep_gate_simulation PUBLIC lockstep_gate)
+  add_executable(gate_benchmark benchmark/main.cpp)
+  target_link_libraries(gate_benchmark PRIVATE lockstep_gate_simulation)
+  target_link_libraries(harness_tests PRIVATE lockstep_gate_simulation)
+endif()

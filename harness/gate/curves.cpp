@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "bisect/stats/numbers.hpp"
+#include "bisect/stats/seeds.hpp"
 #include "harness/gate/sections.hpp"
 
 namespace lockstep::gate {
@@ -14,10 +15,9 @@ using Values = std::vector<double>;
 
 constexpr double min_loss_rise = 0.05;
 
-/// An epoch that was never reached counts as badly as can be.
-Values padded(Values values, int64_t epochs, double worst) {
-  values.resize(epochs, worst);
-  return values;
+/// A training that did not come to its end counts as badly as can be.
+Values whole_or(const Values& values, int64_t epochs, double worst) {
+  return std::ssize(values) == epochs ? values : Values(epochs, worst);
 }
 
 /// One number for each seed, of which more is worse.
@@ -30,10 +30,10 @@ struct Badness {
 
   explicit Badness(const Training& training) {
     for (const Curve& curve : training.curves) {
-      const Values accuracy = padded(curve.accuracy, training.epochs, 0);
+      const Values accuracy = whole_or(curve.accuracy, training.epochs, 0);
       final_error_rate.push_back(1 - accuracy.back());
       error_rate.push_back(1 - bisect::mean(accuracy));
-      const Values loss = padded(curve.loss, training.epochs, 1e3);
+      const Values loss = whole_or(curve.loss, training.epochs, 1e3);
       log_loss.push_back(std::log(std::max(bisect::mean(loss), 1e-6)));
       double relapse = 0;
       for (size_t epoch = 1; epoch < accuracy.size(); ++epoch) {
@@ -48,44 +48,13 @@ struct Badness {
   }
 };
 
-/// A change is no drift if another seed usually makes a larger one.
-Comparison judge_mean(const Values& before, const Values& after, double least, double alarm) {
-  Values differences(before.size());
-  std::ranges::transform(after, before, differences.begin(), std::minus());
-  const Estimate worsening = bisect::estimate_mean(differences);
-  const double minimum = std::max(least, bisect::usual_deviation(before));
-  const bool significant =
-      worsening.size > minimum && bisect::sign_flip_chance(differences) <= alarm;
-  const auto [outcome, detectable] = bisect::decide(worsening, minimum, alarm, significant);
-  return {.state = state_of(outcome),
-          .before = bisect::mean(before),
-          .after = bisect::mean(after),
-          .detectable = detectable};
-}
-
-/// With its worst value lowered to the next.
-Values without_stray(Values values) {
-  Values sorted = values;
-  std::ranges::sort(sorted);
-  *std::ranges::max_element(values) = sorted[sorted.size() - 2];
-  return values;
-}
-
-/// Whether most seeds train as they did, which they would not on other random numbers.
-bool draws_alike(const Badness& before, const Badness& after) {
-  Values moves(before.log_loss.size());
-  std::ranges::transform(after.log_loss, before.log_loss, moves.begin(),
-                         [](double now, double was) { return std::abs(now - was); });
-  return median(moves) <= 0.1 * bisect::usual_deviation(before.log_loss);
-}
-
 /// A few ruined seeds are too few for a test of the mean. With the same random numbers, each seed
 /// is held to its own end in the base, and otherwise to the worst of them. `more` seeds may follow.
 void judge_spoilt_seeds(const Badness& before, const Badness& after, double least, bool more,
                         Comparison& accuracy) {
   const Values& was = before.final_error_rate;
   const Values& now = after.final_error_rate;
-  const bool alike = draws_alike(before, after);
+  const bool alike = bisect::draw_alike(before.log_loss, after.log_loss);
   const double gap = std::max(5 * least, 3 * bisect::usual_deviation(was));
   int spoilt = 0;
   for (size_t seed = 0; seed < was.size(); ++seed) {
@@ -108,13 +77,16 @@ Comparisons judge_curves(const std::string& name, const Training& base, const Tr
   const Badness before(base);
   const Badness after(head);
   const auto judge = [&](Values Badness::* measure, double minimum) {
-    Comparison whole = judge_mean(before.*measure, after.*measure, minimum, alarm);
-    if (whole.state != State::not_judged || more || draws_alike(before, after)) return whole;
-    // On other random numbers, one stray seed is as likely on either side.
-    Comparison rest =
-        judge_mean(without_stray(before.*measure), without_stray(after.*measure), minimum, alarm);
-    rest.summary = ", with each side's worst taken as its next";
-    return rest.state == State::passed ? rest : whole;
+    const Values& was = before.*measure;
+    const Values& now = after.*measure;
+    const bisect::SeedRule rule{.minimum = minimum, .alarm = alarm, .is_last = !more};
+    const bisect::SeedVerdict verdict = bisect::draw_alike(before.log_loss, after.log_loss)
+                                            ? bisect::judge_seeds(was, now, rule)
+                                            : bisect::judge_without_strays(was, now, rule);
+    return Comparison{.state = state_of(verdict.outcome),
+                      .before = bisect::mean(was),
+                      .after = bisect::mean(now),
+                      .detectable = verdict.detectable};
   };
   Comparisons all{judge(&Badness::error_rate, least),
                   judge(&Badness::log_loss, std::log1p(min_loss_rise)),
@@ -131,8 +103,8 @@ Comparisons judge_curves(const std::string& name, const Training& base, const Tr
     each.before = shown(each.before.value_or(0));
     each.after = shown(each.after.value_or(0));
     if (i == 1) each.detectable = std::expm1(each.detectable.value_or(0));
-    each.summary = fmt::format("{} {:.4f} -> {:.4f}, over {} seeds{}", measures[i], *each.before,
-                               *each.after, seeds, each.summary);
+    each.summary = fmt::format("{} {:.4f} -> {:.4f}, over {} seeds", measures[i], *each.before,
+                               *each.after, seeds);
     if (each.state == State::not_judged) {
       each.details = {"the seeds differ too much to tell; give --base or --accept more --seeds"};
     }
@@ -230,14 +202,14 @@ Comparisons train_share(Side& base, Side& head, const std::string& name, const S
 Comparisons compare_curves(Side& base, Side& head, const std::string& name,
                            const Settings& settings, double alarm) {
   const int first = seeds_on_offer(base, name, settings);
-  // A base that can be run settles a doubt with more seeds. The two looks share the alarms.
+  // A base that can be run settles a doubt with more seeds.
   const int most = base.program ? 3 * first : first;
   for (int seeds = first;; seeds = most) {
     const auto train = [&](Side& side) { add_curves(side, name, seeds, settings); };
     if (Comparisons failure = train_both(base, head, name, train); !failure.empty()) return failure;
     Comparisons all =
         judge_curves(name, base.record.trainings.at(name), head.record.trainings.at(name),
-                     settings.min_accuracy_drop, base.program ? alarm / 2 : alarm, seeds < most);
+                     settings.min_accuracy_drop, alarm, seeds < most);
     const State worst = std::ranges::max(all, {}, &Comparison::state).state;
     if (seeds == most || worst != State::not_judged || all.size() == 1) return all;
   }

@@ -9,9 +9,9 @@ constexpr std::string_view item_prefix = "gate.";
 
 /// By `State`. The document lists what was waived, as it does for every command.
 constexpr std::array statuses{"", "pass", "inconclusive", "fail"};
-constexpr std::array optional_numbers{std::pair{"before", &Comparison::before},
-                                      std::pair{"after", &Comparison::after},
-                                      std::pair{"detectable", &Comparison::detectable}};
+constexpr std::array optional_numbers{
+    std::pair{"before", &Comparison::before}, std::pair{"after", &Comparison::after},
+    std::pair{"detectable", &Comparison::detectable}, std::pair{"step", &Comparison::step}};
 constexpr std::array optional_texts{std::pair{"layer", &Comparison::layer},
                                     std::pair{"kernel", &Comparison::kernel},
                                     std::pair{"device", &Comparison::device}};
@@ -19,7 +19,7 @@ constexpr std::array optional_texts{std::pair{"layer", &Comparison::layer},
 Json json_of(const Comparison& comparison) {
   Json json{{"kind", comparison.kind},
             {"name", comparison.name},
-            {"status", statuses[size_t(comparison.state)]},
+            {"status", status_of(comparison)},
             {"summary", comparison.summary},
             {"details", comparison.details}};
   for (const auto& [key, member] : optional_numbers) {
@@ -72,6 +72,8 @@ Record record_of(const Json& json) {
 }
 
 }  // namespace
+
+const char* status_of(const Comparison& comparison) { return statuses[size_t(comparison.state)]; }
 
 void add_items(const Comparisons& comparisons, Checklist& list) {
   for (const Comparison& each : comparisons) {

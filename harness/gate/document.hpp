@@ -9,6 +9,9 @@ namespace lockstep::gate {
 /// Adds an item for each comparison.
 void add_items(const Comparisons& comparisons, Checklist& list);
 
+/// "pass", "fail" or "inconclusive"
+const char* status_of(const Comparison& comparison);
+
 /// Of the records it keeps only the commits, machines, curves and usual times.
 void write_report(const Report& report, Json& document);
 Report read_report(const Json& document);

@@ -207,11 +207,7 @@ Report compare(Side& base, Side& head, const Settings& settings, Share& share) {
   const std::string difference =
       machine_difference(planned.machine, head.record.machine, settings.any_host);
   if (!runs.empty() && !difference.empty()) {
-    all.push_back({"speed",
-                   "times",
-                   State::not_judged,
-                   "they are not known to come from one machine, and are not compared",
-                   {difference, "use --base REV, or accept a baseline on this machine"}});
+    all.push_back(other_machines_times("speed", "times", difference));
     runs.clear();
   }
   for (const std::vector<std::string>& names : runs) {

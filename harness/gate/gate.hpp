@@ -38,9 +38,6 @@ struct Settings {
   bool wants(std::string_view section) const;
 };
 
-/// The chance that noise alone fails a report. Its noisy comparisons share it equally.
-constexpr double false_alarm_rate = 0.01;
-
 /// The kind of the comparison that keeps a shard from passing while its seeds are not judged.
 constexpr const char* awaiting_merge = "shard";
 

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "bisect/runner/subject.hpp"
 #include "engine/backends/backends.hpp"
 #include "engine/base/file.hpp"
 #include "engine/base/process.hpp"
 #include "engine/base/temporary_folder.hpp"
 #include "engine/base/text.hpp"
 #include "harness/gate/benchmark_json.hpp"
+#include "harness/gate/runs/seed_run.hpp"
 #include "harness/gate/sections.hpp"
 #include "harness/results/check_report.hpp"
 
@@ -141,25 +143,29 @@ Checks Program::check(const Arguments& filters, const Arguments& backends,
 
 Curve Program::train(const std::string& file, const Training& training, const std::string& data,
                      int64_t seed) const {
-  Arguments arguments{"train",      file,
-                      "--backend",  training.backend,
-                      "--examples", std::to_string(training.examples),
-                      "--epochs",   std::to_string(training.epochs),
-                      "--seed",     std::to_string(seed)};
-  add_each(arguments, "--data", {data});
-  const Json document = run(*this, arguments);
-  Curve curve;
-  for (const Json& epoch : document.at("epochs")) {
-    if (!epoch.at("loss").is_number()) break;
-    curve.loss.push_back(epoch.at("loss"));
-    curve.accuracy.push_back(epoch.at("accuracy"));
-  }
-  // The model may stop being finite after the last loss was.
-  if (document.at("verdict") != "pass" && std::ssize(curve.loss) == training.epochs) {
-    curve.loss.pop_back();
-    curve.accuracy.pop_back();
-  }
-  return curve;
+  const TemporaryFolder scratch;
+  const std::string result = scratch / "result.json";
+  const bisect::Subject subject(
+      fmt::format("{} {}", shell_word(executable.string()),
+                  train_arguments(file, training, data, result)),
+      {"json:" + result + "#/epochs/*/loss", "json:" + result + "#/epochs/*/accuracy"});
+  const bisect::Observation seen =
+      subject.run({.folder = folder,
+                   .seed = int(seed),
+                   .environment = {"OMP_WAIT_POLICY=passive", "GITHUB_ACTIONS="},
+                   .time_limit = time_limit,
+                   .on_wait = on_wait});
+  const auto by_epoch = [](const bisect::Reading& reading) {
+    return reading.curve.empty() ? std::vector{reading.value.value_or(0)} : reading.curve.values;
+  };
+  const auto lost = std::ranges::find_if(seen.readings, is_lost);
+  if (lost == seen.readings.end()) return {by_epoch(seen.readings[0]), by_epoch(seen.readings[1])};
+  // A verdict of its own, and no error, says that the training stopped being finite.
+  const Json keys = fs::exists(result) ? top_level_of(result) : Json::object();
+  if (seen.termination.code == int(Verdict::fail) && keys.contains("epochs") &&
+      !keys.contains("error"))
+    return {};
+  throw RunFailure(lost->problem);
 }
 
 Timing Program::time(const Timing& how, bool layers) const {
@@ -190,6 +196,14 @@ Utilised Program::watch_device(const std::string& network, const std::string& ba
     use.location.details.push_back(finding.at("text"));
   }
   return use;
+}
+
+std::string train_arguments(const std::string& network, const Training& training,
+                            const std::string& data, const std::string& result) {
+  return fmt::format(
+      "train {} --backend {} --examples {} --epochs {} --seed $LOCKSTEP_RUN --json {}{}",
+      shell_word(network), shell_word(training.backend), training.examples, training.epochs,
+      shell_word(result), data.empty() ? "" : " --data " + shell_word(data));
 }
 
 fs::path own_executable() { return library_folder().parent_path() / "bin/lockstep"; }

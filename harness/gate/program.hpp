@@ -73,6 +73,11 @@ struct Program {
   Record run_bench_command() const;
 };
 
+/// What makes `lockstep` a command like any user's: it trains with $LOCKSTEP_RUN, and writes
+/// `result`.
+std::string train_arguments(const std::string& network, const Training& training,
+                            const std::string& data, const std::string& result);
+
 /// The program that is running.
 fs::path own_executable();
 

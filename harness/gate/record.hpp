@@ -129,10 +129,13 @@ struct Record {
   }
 };
 
+/// The chance that noise alone fails a report. Its noisy comparisons share it equally.
+constexpr double false_alarm_rate = 0.01;
+
 /// One thing that was compared.
 struct Comparison {
   /// "check", "error", "coverage", "placement", "golden", "accuracy", "loss", "stability", "speed",
-  /// "busy", "build", "device"
+  /// "busy", "build", "device", "metric"
   std::string kind;
   std::string name;
   State state = State::not_judged;
@@ -144,10 +147,27 @@ struct Comparison {
   std::optional<double> detectable;
   std::string layer;
   std::string kernel;
-  std::string device;  ///< In a merge.
+  std::string device;          ///< In a merge.
+  std::optional<double> step;  ///< Where two curves part.
 };
 
 using Comparisons = std::vector<Comparison>;
+
+inline Comparison other_machines_times(std::string kind, std::string name, std::string difference) {
+  return {std::move(kind),
+          std::move(name),
+          State::not_judged,
+          "they are not known to come from one machine, and are not compared",
+          {std::move(difference), "use --base REV, or accept a baseline on this machine"}};
+}
+
+/// Why times that differ from a stored baseline's prove nothing.
+inline std::string changed_pace(double pace) {
+  return fmt::format(
+      "the calibration loop's time has changed by {:+.1f}% too; --base REV would time both sides "
+      "in turns",
+      100 * (pace - 1));
+}
 
 inline State state_of(bisect::Outcome outcome) {
   if (outcome == bisect::Outcome::inconclusive) return State::not_judged;

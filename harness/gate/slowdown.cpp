@@ -233,10 +233,7 @@ Comparison judge_times(const std::string& name, const Timing& before, const Timi
   const double pace = median(after.calibration) / median(before.calibration);
   if (result.state != State::not_judged && trial.judge_all(alarm, pace).state != result.state) {
     result.state = State::not_judged;
-    result.details = {
-        fmt::format("the calibration loop's time has changed by {:+.1f}% too; --base "
-                    "REV would time both sides in turns",
-                    100 * (pace - 1))};
+    result.details = {changed_pace(pace)};
   }
   return result;
 }

@@ -74,9 +74,7 @@ void Preset::complete(bisect::Request& request) {
   }
   const double flops = work_of(build_model(network, {.batch = network.batch}).graph).flops;
   const gate::Training training = gate::short_training({"", "", network.batch, flops}, backend);
-  request.run = run_or_skip(fmt::format(
-      "train {}{} --examples {} --epochs {} --seed $LOCKSTEP_RUN --json {}{}", shell_word(accuracy),
-      on_backend, training.examples, training.epochs, metric_file, on_data));
+  request.run = run_or_skip(gate::train_arguments(accuracy, training, data, metric_file));
   request.metric = fmt::format("json:{}#/accuracy", metric_file);
 }
 

@@ -2,10 +2,19 @@
 
 #include "bisect/report_json.hpp"
 #include "bisect/wording.hpp"
+#include "harness/hunt/dumps.hpp"
 
 namespace lockstep::hunt {
 
-Result run(bisect::Request request, Preset preset, const bisect::Listener& listener, Item& item) {
+Result run(bisect::Request request, Preset preset, const std::string& golden,
+           const bisect::Listener& listener, Item& item) {
+  require(request.dump.empty() || !preset.chosen(), "--dump goes with --run");
+  if (!golden.empty()) {
+    require(!request.dump.empty(), "--golden needs --dump: the file that --run writes");
+    require(request.metric == "exit", "--golden is the metric, so --metric cannot be given too");
+    request.question = agreement_with(golden);
+  }
+  if (request.question) request.worse = bisect::Worse::higher;
   if (preset.chosen()) preset.complete(request);
   require(!request.run.empty(), "--run is needed: the command that measures a commit");
   Result result{bisect::find_culprits(request, listener)};
@@ -16,6 +25,8 @@ Result run(bisect::Request request, Preset preset, const bisect::Listener& liste
   }
   for (const bisect::Culprit& culprit : findings.culprits) {
     if (preset.chosen()) result.locations.push_back(preset.locate(result.report, culprit.commit));
+    if (request.dump.empty()) continue;
+    result.locations.push_back(locate_tensor(request, result.report, culprit.commit, golden));
   }
   item.pass();
   return result;

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+
+#include "bisect/runner/line_log.hpp"
+#include "harness/gate/runs/request.hpp"
+#include "harness/gate/runs/seed_run.hpp"
+
+namespace lockstep::gate {
+
+/// The runs of one gate, each on the disk before the next starts, in a folder that also takes their
+/// output and dumps.
+class RunJournal {
+ public:
+  /// Goes on from an unfinished gate with the same command, metrics and `code`.
+  RunJournal(const RunRequest& request, const fs::path& work, const Json& code);
+
+  const fs::path& folder() const { return folder_; }
+  int resumed() const { return resumed_; }
+  int added() const { return int(runs_.size()) - resumed_; }
+  /// Of the runs that gave all their values. 0 if there is none.
+  double longest() const;
+
+  const SeedRun* find(const std::string& side, int seed) const;
+  void append(const std::string& side, int seed, const SeedRun& run);
+  /// The same command will then measure anew, since something outside git may have been mended.
+  void finish() const { log_.finish(); }
+
+ private:
+  std::string settings_;
+  fs::path folder_;
+  File lock_;
+  std::map<std::pair<std::string, int>, SeedRun> runs_;
+  bisect::LineLog log_;
+  int resumed_ = 0;
+};
+
+/// Changes with all that a kill and a new start should not mix: what git tracks in the folder, any
+/// other program or script there, and the settings files that the command names. Outputs and logs
+/// do not count.
+std::string state_of_code(const fs::path& folder, const fs::path& work, const std::string& command);
+
+}  // namespace lockstep::gate

@@ -1,0 +1,25 @@
+// A program that ignores its seed gives one draw many times, and another draw would look like a
+// certain change.
+#pragma once
+
+#include "harness/gate/runs/metric_verdict.hpp"
+
+namespace lockstep::gate {
+
+/// Whether there are several seeds, and all gave the same.
+bool is_constant(const Readings& readings);
+
+/// A count, or an accuracy of 1, is the same for every seed by its nature.
+bool is_whole_number(const bisect::Reading& reading);
+
+/// Whether the seed moves some measure of quality.
+bool uses_seed(const Goals& goals, const SeedRuns& runs);
+
+/// Takes back a verdict that rests on a side which does not use its seed.
+void doubt_unused_seed(const Goal& goal, const Readings& before, bool base_uses_seed,
+                       const Readings& after, bool head_uses_seed, MetricVerdict& verdict);
+
+constexpr const char* seed_advice =
+    "seed the program with $LOCKSTEP_RUN, or give --deterministic if it draws no random numbers";
+
+}  // namespace lockstep::gate
