@@ -14,7 +14,6 @@ from .content import Curve
 from .wording import counted, duration, shortened
 
 MOST_LABELS = 36
-MOST_BAND_POINTS = 600
 
 
 def _legend(axes: Axes, entries: dict[str, Artist]) -> None:
@@ -140,8 +139,8 @@ def both_curves(sides: list[Side], parts_at: float) -> Figure:
         if not side.steps:
             continue
         hue = colour(index)
-        steps, low, high = _coarse_band(side)
-        axes.fill_between(steps, low, high, color=hue, alpha=0.2, linewidth=0).set_gid("band")
+        band = axes.fill_between(side.steps, side.low, side.high, color=hue, alpha=0.2, linewidth=0)
+        band.set_gid("band")
         (entries[side.label],) = axes.plot(
             side.steps,
             side.mean,
@@ -154,19 +153,6 @@ def both_curves(sides: list[Side], parts_at: float) -> Figure:
         entries[f"they part at {parts_at:.12g}"] = axes.axvline(parts_at, color=RED, linewidth=1.2)
     _legend(axes, entries)
     return figure
-
-
-def _coarse_band(side: Side) -> tuple[list[float], list[float], list[float]]:
-    """Matplotlib thins a long line but not a filled shape. Each piece keeps its extremes."""
-    size = math.ceil(len(side.steps) / MOST_BAND_POINTS)
-    starts = range(0, len(side.steps), size)
-    steps = [side.steps[start] for start in starts]
-    steps[-1] = side.steps[-1]
-    low, high = (
-        [pick(filter(math.isfinite, edge[i : i + size]), default=math.nan) for i in starts]
-        for pick, edge in ((min, side.low), (max, side.high))
-    )
-    return steps, low, high
 
 
 @as_svg
@@ -184,8 +170,8 @@ def by_seed(sides: list[Side]) -> Figure:
         if not seen:
             continue
         mean = fmean(seen.values())
-        style = {"color": colour(index), "markerfacecolor": "none", "markersize": 6}
-        (marks,) = axes.plot(list(seen), list(seen.values()), "os"[index], **style)
+        (marks,) = axes.plot(list(seen), list(seen.values()), "os"[index], color=colour(index))
+        marks.set(markerfacecolor="none", markersize=6)
         entries[f"{side.label}, mean {mean:.5g}"] = marks
         axes.axhline(mean, color=colour(index), linestyle="--" if index else "-", linewidth=1)
     if lost:

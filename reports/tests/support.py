@@ -20,6 +20,13 @@ MARKUP = "<img src=x onerror=alert(1)><!--<script> \"'&amp; {{7*7}} $\\nope$ `*a
 HOSTILE = f"{MARKUP}</script></svg>\x1b[2J\x9b1m\r\nPASS  ```\u202e\uffff"
 SHOWN = MARKUP + r"</script></svg>\x1b[2J\x9b1m\r\nPASS  ```\u202e\uffff"
 
+TRAINER = r"""{
+    srand(ENVIRON["LOCKSTEP_RUN"] * 7919)
+    printf "{\"accuracy\": %f, \"losses\": [2", 0.9 - 0.1 * $1 + rand() / 1000
+    for (step = 1; step < 20; ++step) printf ", %f", 1 / step + (step >= 10) * $1 + rand() / 1000
+    print "]}"
+}"""
+
 
 def skip_without(what):
     if what in os.environ.get("LOCKSTEP_REQUIRE", ""):
@@ -158,6 +165,33 @@ class Results:
     @property
     def gate(self):
         return self.make("gate", 0, "gate", "--baseline", self.baseline, "--threads", 1)
+
+    @cached_property
+    def trainer(self):
+        """The third commit spoils a tensor, the accuracy, and the losses from step 10 on."""
+        repository = self.folder / "trainer"
+        git = ["git", "-C", repository, "-c", "user.name=T", "-c", "user.email=t@example.invalid"]
+        repository.mkdir()
+        subprocess.run([*git, "init", "-q"], check=True)
+        (repository / "train.awk").write_text(TRAINER)
+        values = np.random.default_rng(0).normal(size=(8, 16)).astype(np.float32)
+        for number in range(4):
+            fault = int(number >= 2)
+            (repository / "fault").write_text(f"{fault}\n")
+            tensors = {"input": values, "relu": np.maximum(values, 0) + fault}
+            save_safetensors(repository / "tensors", tensors)
+            subprocess.run([*git, "add", "."], check=True)
+            commit = ["commit", "-q", "--allow-empty", "--no-gpg-sign", "-m", f"Step {number}"]
+            subprocess.run([*git, *commit], check=True)
+        return repository
+
+    @property
+    def run_gate(self):
+        command = "awk -f train.awk fault >out.json && cp tensors dump.safetensors"
+        ends = ["--repo", self.trainer, "--base", "HEAD~3", "--work", "trainer-work"]
+        goals = ["--maximize", "json:out.json#/accuracy", "--minimize", "json:out.json#/losses"]
+        dump = ["--dump", "dump.safetensors"]
+        return self.make("run-gate", 1, "gate", "--run", command, *ends, *goals, *dump)
 
     @cached_property
     def bisect(self):

@@ -1,9 +1,12 @@
 """What each command's real JSON turns into."""
 
+import sys
+
 import numpy as np
 import pytest
 from support import FAULTS, ONNX_TESTS, SHOWN, document, edited, lockstep, skip_without
 
+from lockstep_report import render
 from lockstep_report.content import Verdict
 from lockstep_report.report import read_report
 
@@ -202,6 +205,45 @@ def test_bisect_marks_the_culprit(results):
     assert "#c62828" in label
 
 
+def test_a_gate_of_a_command_shows_its_metrics_and_the_way_on(results):
+    report = report_of(results.run_gate)
+    assert report.verdict is Verdict.FAIL
+    stored = document(results.run_gate)
+    accuracy, losses = panel(report, "Metrics").figures
+    assert "/accuracy (higher is better): fail" in accuracy.title
+    assert "base, mean 0.90" in accuracy.svg
+    assert "head, mean 0.80" in accuracy.svg
+    assert losses.svg.count('id="band"') == 2
+    assert f"they part at {stored['metrics'][1]['parts_at']:g}<" in losses.svg
+    for text in (render.html(report), render.markdown(report)):
+        assert "the first tensor that differs: relu" in text
+        assert stored["bisect"]["command"] in text
+
+
+def test_a_lost_seed_is_marked(results, tmp_path):
+    def lose(contents):
+        contents["metrics"][0]["head"]["values"][0] = None
+
+    report = report_of(edited(results.run_gate, tmp_path / "lost.json", lose))
+    assert "no value" in panel(report, "Metrics").figures[0].svg
+
+
+def test_the_bisect_after_a_gate_names_the_layer(results):
+    path = results.make("after-gate", 0, "bisect", "--from", results.run_gate)
+    report = report_of(path)
+    assert report.subject.endswith("Step 2, first in relu")
+    (culprit,) = panel(report, "Measurements by commit").items
+    assert document(path)["culprits"][0]["details"][0] in culprit.details
+
+
+def test_a_baseline_of_a_command_and_written_deviations_judge_nothing(results):
+    goal = ["--run", "echo 1.00$LOCKSTEP_RUN", "--minimize", "regex:(.+)"]
+    results.make("runs-accepted", 0, "gate", *goal, "--baseline", "runs.json", "--accept")
+    known = results.make("known", 0, "known", results.failing)
+    for path in (results.folder / "runs.json", known):
+        assert report_of(path).readings[0].verdict is Verdict.DATA
+
+
 def test_doctor_and_util(results):
     lockstep(results.folder, "doctor", "--json", "doctor.json")
     report = report_of(results.folder / "doctor.json")
@@ -222,6 +264,13 @@ def test_watch(results):
     command, *others = panel(report, "Watched").items
     assert (command.name, command.status) == ("sleep 100", "hung")
     assert any(item.name.startswith("thread ") for item in others)
+
+
+def test_watch_shows_python_stacks_or_why_not(results):
+    code = "import time; time.sleep(100)"
+    path = results.make("python", 1, "watch", "--stall", 1, "--", sys.executable, "-c", code)
+    item = panel(report_of(path), "Watched").items[1]
+    assert item.details[0] == "<module> at <string>:1" or "py-spy" in item.details[0]
 
 
 def test_files_from_several_devices_get_a_column_each(results, tmp_path):

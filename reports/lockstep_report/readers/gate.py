@@ -47,8 +47,12 @@ def _item(comparison: Record) -> Item:
     return Item(name, comparison.text("status"), comparison.text("summary"), details=details)
 
 
+def _of_kind(comparisons: list[Record], kind: str) -> list[Record]:
+    return [each for each in comparisons if each.text("kind") == kind]
+
+
 def _measured(comparisons: list[Record], kind: str) -> list[Record]:
-    return [c for c in comparisons if c.text("kind") == kind and "before" in c and "after" in c]
+    return [c for c in _of_kind(comparisons, kind) if "before" in c and "after" in c]
 
 
 def read_gate(document: Record, reading: Reading) -> None:
@@ -68,11 +72,14 @@ def read_gate(document: Record, reading: Reading) -> None:
     elif reading.verdict is Verdict.PASS:
         reading.headline = f"no drift in {total}"
     reading.panels += [Panel("Comparisons", items=items), metrics_panel(document)]
-    for comparison in comparisons:
-        if comparison.text("kind") == "dump" and comparison.text("layer"):
-            reading.notes.append("the first tensor that differs: " + comparison.text("layer"))
-    if command := document.record("bisect").text("command"):
-        reading.next_step = command
+    dump = document.record("dump")
+    if details := dump.texts("details"):
+        item = Item(dump.text("layer") or "no tensor is named", "note", details[0], details=details)
+        reading.panels.append(Panel("Dumps", items=[item]))
+    layers = [each.text("layer") for each in (*_of_kind(comparisons, "dump"), dump)]
+    if layer := next(filter(None, layers), ""):
+        reading.notes.append("the first tensor that differs: " + layer)
+    reading.next_step = document.record("bisect").text("command")
 
     for side in ("base", "head"):
         record = document.record(side)
@@ -108,7 +115,8 @@ def read_gate(document: Record, reading: Reading) -> None:
 
 def read_run_baseline(document: Record, reading: Reading) -> None:
     reading.environment.append(("commit", document.text("commit")))
-    reading.headline = "a baseline of a command's runs"
+    reading.headline = "a baseline of " + counted(len(document.records("runs")), "seed")
+    reading.subject = ", ".join(document.texts("metrics"))
 
 
 def read_baseline(document: Record, reading: Reading) -> None:

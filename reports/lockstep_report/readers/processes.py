@@ -29,7 +29,9 @@ def _python_threads(document: Record) -> list[Item]:
     for process in document.records("python"):
         where = f"process {process.number('pid'):.0f}"
         if "no_stack" in process:
-            items.append(Item("no Python stacks", "note", where, details=[process.text("no_stack")]))
+            items.append(
+                Item("no Python stacks", "note", where, details=[process.text("no_stack")])
+            )
         for thread in process.records("threads"):
             name = f"Python thread {thread.number('thread'):.0f} ({thread.text('name')})"
             items.append(Item(name, "note", where, details=thread.texts("stack")))
