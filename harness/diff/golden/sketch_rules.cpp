@@ -124,7 +124,7 @@ class SketchRules {
                  .errors = error,
                  .error_squares = error * error,
                  .products = value * error,
-                 .present = double(value != 0 || error != 0)};
+                 .appeared = double(value == 0 && error != 0)};
   }
 
   /// One slice at its tolerance gives its group of `n` an error of 1/√n of that.
