@@ -113,7 +113,8 @@ SeedVerdict judge_seeds(const BySeed& before, const BySeed& after, const SeedRul
   if (differences.size() < 2) return {.detectable = std::numeric_limits<double>::infinity()};
   const Estimate change = estimate_mean(differences);
   // A pass then says that any loss is less than what another seed does.
-  const double noise = rule.is_strict ? 0 : noise_of(before, differences, deviation_within_modes);
+  const double noise =
+      std::min(rule.most_noise, noise_of(before, differences, deviation_within_modes));
   const double minimum = std::max(rule.minimum, noise / 2);
   SeedVerdict verdict{
       .change = change,

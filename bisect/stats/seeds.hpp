@@ -2,6 +2,8 @@
 // for after every seed, since its error rates hold whenever the runs stop.
 #pragma once
 
+#include <limits>
+
 #include "bisect/stats/drift.hpp"
 
 namespace lockstep::bisect {
@@ -11,8 +13,8 @@ constexpr int seeds_to_pass = 12;
 
 struct SeedRule {
   double minimum = 0;  ///< No smaller change fails.
-  /// The user chose the minimum, so noise is no reason to settle for more.
-  bool is_strict = false;
+  /// A pass may allow for a change as large as the seeds' own deviation, up to this.
+  double most_noise = std::numeric_limits<double>::infinity();
   double alarm = 0.01;   ///< The chance of failing sides that are alike.
   bool is_last = false;  ///< No more seeds can be had.
 };

@@ -17,9 +17,6 @@ struct Side {
   bool times_itself() const { return program && program->bench_command.empty(); }
 };
 
-/// Fewer would often miss a fault that spoils one training in seven.
-constexpr int least_seeds = 20;
-
 struct Settings {
   Scope scope;
   /// The part of it that the user named. Each section and backend here must give something.

@@ -129,6 +129,9 @@ struct Record {
   }
 };
 
+/// Fewer would often miss a fault that spoils one training in seven.
+constexpr int least_seeds = 20;
+
 /// The chance that noise alone fails a report. Its noisy comparisons share it equally.
 constexpr double false_alarm_rate = 0.01;
 

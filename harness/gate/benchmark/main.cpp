@@ -18,7 +18,7 @@ int main(int argc, char** argv) {
     std::fputs("usage: gate_benchmark [GATES [FIRST_SEED]]\n", stderr);
     return 2;
   }
-  fmt::print("{:<48}{:<24}{}\n{:<48}{}\n", "", "unchanged", "lower by twice the minimum", "noise",
+  fmt::print("{:<56}{:<24}{}\n{:<56}{}\n", "", "unchanged", "lower by twice the minimum", "noise",
              "passed  failed   runs   failed  passed   runs  target");
   bool all_met = true;
   for (const Scenario& scenario : gate_scenarios()) {
@@ -26,7 +26,7 @@ int main(int argc, char** argv) {
     const GateScore worse = simulate_gates(scenario, 2 * scenario.minimum, gates, first_seed);
     const bool met = same.failed <= 0.01 && same.passed >= 0.95 && worse.failed >= 0.95;
     all_met &= met;
-    fmt::print("{:<47}{:6.1f}% {:6.1f}% {:6.1f}  {:6.1f}% {:6.1f}% {:6.1f}  {}{}\n", scenario.name,
+    fmt::print("{:<55}{:6.1f}% {:6.1f}% {:6.1f}  {:6.1f}% {:6.1f}% {:6.1f}  {}{}\n", scenario.name,
                100 * same.passed, 100 * same.failed, same.runs, 100 * worse.failed,
                100 * worse.passed, worse.runs, met ? "met" : "MISSED",
                scenario.is_curve ? fmt::format("; the step is off by {}", worse.step_error) : "");

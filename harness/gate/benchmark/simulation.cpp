@@ -35,8 +35,14 @@ auto two_modes(double share, double gap) {
   };
 }
 
+double busy_spells(Draws& draws) {
+  const double delay = uniform_from(draws) < 0.2 ? 3 * uniform_from(draws) : 0;
+  return delay + 0.03 * gaussian_from(draws);
+}
+
 SeedRun simulated_run(const Scenario& scenario, uint64_t stream, int seed, double drop) {
   Draws draws(stream * 1000 + uint64_t(seed));
+  if (scenario.is_time) return {{{.value = (1 + drop) * std::exp(scenario.noise(draws))}}};
   double level = 0.9 + scenario.noise(draws);
   if (scenario.ruined > 0)
     drop = uniform_from(draws) < scenario.ruined ? drop / scenario.ruined : 0;
@@ -72,6 +78,18 @@ const std::vector<Scenario>& gate_scenarios() {
       {"Half are 0.1 lower", two_modes(0.5, 0.1)},
       {.name = "A curve; Gaussian, 0.005", .noise = gaussian_noise(0.005), .is_curve = true},
       {.name = "A curve; a fifth are 0.05 lower", .noise = two_modes(0.2, 0.05), .is_curve = true},
+      {.name = "A time, within 3%",
+       .noise = gaussian_noise(0.03),
+       .minimum = 0.05,
+       .is_time = true},
+      {.name = "A time, within 10%",
+       .noise = gaussian_noise(0.1),
+       .minimum = 0.05,
+       .is_time = true},
+      {.name = "A time, within 3%; a fifth take up to 20 times as long",
+       .noise = busy_spells,
+       .minimum = 0.05,
+       .is_time = true},
       {.name = "20 seeds at most; Gaussian, 0.005",
        .noise = gaussian_noise(0.005),
        .most_seeds = 20},
@@ -83,6 +101,7 @@ const std::vector<Scenario>& gate_scenarios() {
 
 GateScore simulate_gates(const Scenario& scenario, double drop, int gates, int first_seed) {
   SeedPlan plan{goals_of({.maximize = {"json:out.json#/accuracy"}})};
+  if (scenario.is_time) plan.goals = goals_of({.minimize = {"time"}});
   if (scenario.most_seeds > 0) plan.most_seeds = scenario.most_seeds;
   GateScore score;
   std::vector<double> step_errors;

@@ -19,6 +19,8 @@ struct Scenario {
   int most_seeds = 0;     ///< If not the default.
   /// By default it is 1% of the accuracy, which is 0.9, or half of its deviation if that is more.
   double minimum = 0.009;
+  bool is_time =
+      false;  ///< The noise is that of its logarithm, and the drop a share by which it rises.
 };
 
 const std::vector<Scenario>& gate_scenarios();

@@ -125,7 +125,8 @@ RunReport accept_runs(const StoredRuns& old, const RunRequest& request) {
   if (report.comparisons.empty()) {
     if (!dump.empty()) {
       stored.golden = fs::path(request.baseline).filename().string() + ".h5";
-      accept_dumps(beside_baseline(request, stored.golden), {dump});
+      std::ranges::for_each(accept_dumps(beside_baseline(request, stored.golden), {dump}).warnings,
+                            request.on_note);
     }
     write_stored_runs(request.baseline, stored);
   }

@@ -12,7 +12,11 @@ fs::path dump_of(const bisect::Observation& run) {
 DumpVerdict judge_dump(const MakeDump& expected, const MakeDump& actual) {
   try {
     const fs::path first = expected();
-    return compare_dump_files(first, actual());
+    DumpVerdict found = compare_dump_files(first, actual());
+    if (!found.first.empty()) {
+      found.lines.insert(found.lines.begin(), "first divergence of the dumps: " + found.first);
+    }
+    return found;
   } catch (const RunFailure& failure) {
     return {Verdict::inconclusive, "", {failure.what()}};
   } catch (const InputError& error) {

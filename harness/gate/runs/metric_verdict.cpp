@@ -16,31 +16,55 @@ struct MetricPart {
   std::vector<double> before;
   std::vector<double> after;
   bisect::SeedVerdict verdict;
+  /// A busy machine stretches a time, and so do most slowdowns.
+  bool in_logarithms = false;
 
   void judge(const Goal& goal, const MetricRule& rule) {
-    std::vector<double> was = before;
-    std::vector<double> now = after;
-    for (double& value : was) value *= goal.sign();
-    for (double& value : now) value *= goal.maximize ? -rule.pace : 1 / rule.pace;
-    const double level = goal.is_share ? std::abs(median(was)) : 1;
+    const bool is_cost = goal.kind != Goal::Kind::quality;
+    in_logarithms =
+        is_cost && goal.is_share && std::min(std::ranges::min(before), std::ranges::min(after)) > 0;
+    const std::vector<double> was = scaled(before, goal.sign());
+    const std::vector<double> now =
+        scaled(after, goal.sign(), goal.maximize ? rule.pace : 1 / rule.pace);
+    const double level = goal.is_share ? std::abs(median(before)) : 1;
     // A level of 0, as in a count of errors, leaves any rise to fail.
-    const bisect::SeedRule seeds{std::max(goal.minimum * level, 1e-100), goal.is_strict, rule.alarm,
-                                 rule.is_last};
+    bisect::SeedRule seeds{.minimum = in_logarithms ? std::log1p(goal.minimum)
+                                                    : std::max(goal.minimum * level, 1e-100),
+                           .alarm = rule.alarm,
+                           .is_last = rule.is_last};
+    // The machine's noise is not the program's own, so it excuses next to nothing.
+    if (is_cost) seeds.most_noise = 1.5 * seeds.minimum;
+    if (goal.is_strict) seeds.most_noise = 0;
     verdict = rule.is_last && !bisect::draw_alike(was, now)
                   ? bisect::judge_without_strays(was, now, seeds)
                   : bisect::judge_seeds(was, now, seeds);
   }
 
+  std::vector<double> scaled(std::vector<double> values, double sign, double factor = 1) const {
+    for (double& value : values)
+      value = sign * (in_logarithms ? std::log(factor * value) : factor * value);
+    return values;
+  }
+
+  double level_of(const std::vector<double>& values) const {
+    const double level = bisect::mean(scaled(values, 1));
+    return in_logarithms ? std::exp(level) : level;
+  }
+
   State state() const { return state_of(verdict.outcome); }
 
   Comparison describe(const Goal& goal, const std::string& where) const {
-    const double was = bisect::mean(before);
-    const double now = bisect::mean(after);
+    const double was = level_of(before);
+    const double now = level_of(after);
+    const auto in_units = [&](double size) {
+      return in_logarithms ? was * std::expm1(size) : size;
+    };
     std::string text = fmt::format("{:.4g} -> {:.4g}{}, by {:+.3g}", was, now, where, now - was);
-    if (before.size() > 1) text += fmt::format(" +/- {:.2g}", verdict.change.margin(0.025));
+    if (before.size() > 1)
+      text += fmt::format(" +/- {:.2g}", in_units(verdict.change.margin(0.025)));
     if (was != 0) text += fmt::format(" ({:+.1f}%)", 100 * (now - was) / std::abs(was));
     text += fmt::format(", in {} seed{}", before.size(), before.size() > 1 ? "s" : "");
-    return {"metric", goal.metric, state(), text, {}, was, now, verdict.detectable};
+    return {"metric", goal.metric, state(), text, {}, was, now, in_units(verdict.detectable)};
   }
 };
 
@@ -136,6 +160,7 @@ MetricVerdict judge_values(const Goal& goal, const Readings& before, const Readi
   MetricPart whole{values_in(before), values_in(after)};
   whole.judge(goal, each);
   MetricVerdict verdict{whole.describe(goal, ""), false, goal.metric};
+  verdict.leans_to_fail = whole.verdict.change.size > whole.verdict.change.margin(0.025);
   if (are_curves) judge_course(goal, {old_curves, new_curves}, each, verdict);
   if (old_curves.empty() || verdict.comparison.state != State::passed) return verdict;
   if (const std::string missing = missing_steps(old_curves, after); !missing.empty()) {

@@ -19,6 +19,7 @@ struct MetricVerdict {
   std::string telling_metric;
   /// The failure is that this seed gives no value.
   std::optional<int> lost_seed;
+  bool leans_to_fail = false;  ///< It is worse, if not yet beyond doubt.
 };
 
 struct MetricRule {

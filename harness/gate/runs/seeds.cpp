@@ -103,6 +103,11 @@ bool is_unsettled(const MetricVerdict& verdict) {
   return verdict.comparison.state == State::not_judged && !verdict.is_hopeless;
 }
 
+/// Once the gate has failed, a few more seeds may show what else has.
+bool looks_worse(const MetricVerdict& verdict) {
+  return is_unsettled(verdict) && verdict.leans_to_fail;
+}
+
 /// A wrong command shows in the base's first run, and need not cost a second.
 bool refuse_first_run(const Goals& goals, SeedReport& report) {
   const std::vector<bisect::Reading>& readings = report.base[0].readings;
@@ -126,7 +131,7 @@ void add_provisos(bool failed, SeedReport& report) {
     } else if (is_unsettled(verdict) && details.empty()) {
       details.emplace_back(
           failed ? "the gate stopped at another metric's failure"
-                 : "the seeds differ too much to tell; give a larger --min-change, or more --seeds "
+                 : "the runs differ too much to tell; give a larger --min-change, or more --seeds "
                    "(to --accept, for a baseline)");
       report.wants_more = !failed;
     }
@@ -144,12 +149,15 @@ SeedReport compare_seeds(const SeedPlan& plan, const RunSeed& base, const RunSee
     report.base.push_back(base(seed));
     if (seed == 1 && refuse_first_run(plan.goals, report)) return report;
     if (seed % 2 == 1) report.head.push_back(head(seed));
-    report.verdicts.clear();
+    report.verdicts.resize(plan.goals.size());
     const SeedJudge judge(plan, report);
     for (size_t goal = 0; goal < plan.goals.size(); ++goal) {
-      failed |= report.verdicts.emplace_back(judge.judge(goal)).comparison.state == State::failed;
+      MetricVerdict& verdict = report.verdicts[goal];
+      if (verdict.comparison.state != State::failed) verdict = judge.judge(goal);
+      failed |= verdict.comparison.state == State::failed;
     }
-    if (failed || std::ranges::none_of(report.verdicts, is_unsettled)) break;
+    if (std::ranges::none_of(report.verdicts, failed ? looks_worse : is_unsettled)) break;
+    if (failed && seed >= least_seeds) break;
   }
   add_provisos(failed, report);
   return report;

@@ -86,6 +86,7 @@ TEST_F(GateRun, ALossLeadsToItsCommitAndItsTensor) {
   const Gated found = bisect_after_gate();
   ASSERT_EQ(found.document.at("commit"), culprit) << found.out << found.err;
   EXPECT_EQ(found.document["culprits"][0]["layer"], "3_relu");
+  EXPECT_THAT(found.out, HasSubstr("first divergence of the dumps: 3_relu"));
   EXPECT_EQ(git({"status", "--porcelain", "--ignored"}), "");
 }
 

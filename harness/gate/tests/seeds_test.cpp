@@ -183,6 +183,30 @@ TEST(GateCurves, SparserLogsPassAndShorterOnesDoNot) {
   EXPECT_EQ(judge_programs(base, at_level(1), of_loss).state(), State::not_judged);
 }
 
+TEST(GateSeeds, AMachineTooBusyToShowASlowdownGivesNoPass) {
+  const auto busy = [](double level, int stream) -> Program {
+    return [=](int seed) { return Reading{level * std::exp(400 * wobble(seed, stream))}; };
+  };
+  for (int stream = 1; stream < 6; ++stream) {
+    EXPECT_NE(judge_programs(busy(1, 0), busy(1.2, stream), {.minimize = {"time"}}).state(),
+              State::passed);
+  }
+}
+
+TEST(GateSeeds, AFewMoreSeedsShowWhatElseHasFailed) {
+  const auto side = [](double loss, double accuracy, int stream) {
+    return [=](int seed) {
+      return gate::SeedRun{{at_level(accuracy, stream)(seed), at_level(loss)(seed)}};
+    };
+  };
+  const gate::SeedPlan plan{
+      gate::goals_of({.maximize = {"csv:o#accuracy"}, .minimize = {"csv:o#loss"}})};
+  const gate::SeedReport both = gate::compare_seeds(plan, side(1, 0.9, 0), side(2, 0.888, 1));
+  EXPECT_GT(both.head.size(), 5);
+  EXPECT_EQ(both.verdicts[0].comparison.state, State::failed);
+  EXPECT_EQ(gate::compare_seeds(plan, side(1, 0.9, 0), side(2, 0.9, 0)).head.size(), 5);
+}
+
 TEST(GateSeeds, AStoredTimeFailsOnlyIfTheMachineKeptItsPace) {
   const auto twice_as_slow = [](double calibration, const std::string& other_machine = "") {
     const gate::SeedPlan plan{gate::goals_of({.minimize = {"time"}}), 20, false, other_machine};
