@@ -64,18 +64,15 @@ function(lockstep_add_diff_test)
     return()
   endif()
 
-  # An earlier run's dump must not pass for this one's. File times move in ticks, hence the sleep.
+  # An earlier run's files must not pass for this one's. File times move in ticks, hence the sleep.
   set(write_anew [[
 dump=$1 && shift && stamp=$(mktemp -p .) && trap 'rm -f "$stamp"' EXIT && sleep 0.02 && "$@" || exit
 if ! find -L "$dump" -type f -newer "$stamp" | grep -q .
 then echo "the command did not write $dump" >&2 && exit 1
 fi
-]])
-  if(DEFINED arg_GOLDEN)
-    # It was once that very dump, so any file that is left over would pass.
-    string(APPEND write_anew [[
 old=$(find -L "$dump" -type f ! -newer "$stamp" | head -n 1) && test -z "$old" && exit
 echo "the command did not write $old, which may be of an earlier run" >&2 && exit 1]])
+  if(DEFINED arg_GOLDEN)
     _lockstep_add_accept_target("${arg_NAME}" "${expected}" "${arg_ACTUAL}" ${arg_OPTIONS})
   endif()
   list(POP_FRONT arg_COMMAND writer)

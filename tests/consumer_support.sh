@@ -28,6 +28,15 @@ test_consumer() {
   if cmake --build "$build" --target kept_squares_accept >/dev/null; then
     fail "the consumer accepted a stale dump"
   fi
+
+  mkdir "$project/parts"
+  cp "$project/squares.npy" "$project/parts/new.npy"
+  cp "$project/squares.npy" "$project/parts/old.npy"
+  cp -r "$project/parts" "$build"
+  echo 'lockstep_add_diff_test(NAME parts EXPECTED parts ACTUAL parts
+                               COMMAND touch parts/new.npy)' >>"$project/CMakeLists.txt"
+  cmake "$build" --log-level=WARNING
+  consumer_fails parts 'did not write parts/old.npy'
 }
 
 # consumer_fails TEST TEXT
