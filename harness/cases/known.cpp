@@ -42,7 +42,7 @@ std::string reason_in(const Setting& table, Reasons reasons) {
 KnownDeviation deviation_in(const Setting& table, Reasons reasons) {
   table.allow_only({"op", "kernel", "case", "id", "layer", "any_case", "output", "when", "rule",
                     "places", "expected", "got", "ceiling", "absolute", "error", "finding",
-                    "reason", "seen_with"});
+                    "message", "reason", "seen_with"});
   KnownDeviation known{.place = table.place,
                        .ops = texts_of(table.at("op")),
                        .kernels = texts_of(table.at("kernel")),
@@ -57,6 +57,7 @@ KnownDeviation deviation_in(const Setting& table, Reasons reasons) {
                        .absolute = number_of(table, "absolute"),
                        .error = number_of(table, "error"),
                        .text = text_or_none(table, "finding"),
+                       .message = text_or_none(table, "message"),
                        .reason = reason_in(table, reasons),
                        .seen_with = filled(table.at("seen_with"))};
   if (table.find("id")) known.ids = texts_of(table.at("id"));
@@ -66,14 +67,14 @@ KnownDeviation deviation_in(const Setting& table, Reasons reasons) {
     table.at("places").reject(R"('places' must be flat indices and ranges, such as "0-8, 17")");
   }
   if (!known.expected && !known.got && !known.ceiling && !known.absolute && !known.error &&
-      known.text.empty()) {
+      known.text.empty() && known.message.empty()) {
     table.reject(
-        "give one of 'expected', 'got', 'ceiling', 'absolute', 'error' and 'finding', or any "
+        "give one of 'expected', 'got', 'ceiling', 'absolute', 'error', 'finding' and 'message', "
+        "or any "
         "failure would count as this one");
   }
-  // Stored files may spell the word either way, as they do in JSON and goldens. With a rule, the
-  // text is a message as it was seen.
-  if (const size_t at = known.text.find("allowance"); at != std::string::npos && !known.rule) {
+  // Stored files may spell the word either way, as they do in JSON and goldens.
+  if (const size_t at = known.text.find("allowance"); at != std::string::npos) {
     known.text.replace(at, 9, "tolerance");
   }
   for (const std::string& op : known.ops) table.at("op").blame([&] { find_op(op); });
@@ -112,6 +113,7 @@ bool describes(const KnownDeviation& known, const Finding& finding) {
          is_value(known.expected, finding.expected) && is_value(known.got, finding.actual) &&
          (!known.ceiling || finding.used <= *known.ceiling) &&
          (!known.absolute || finding.excess <= *known.absolute) &&
+         (known.message.empty() || known.message == finding.message) &&
          finding.message.find(known.text) != std::string::npos;
 }
 

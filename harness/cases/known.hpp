@@ -31,6 +31,7 @@ struct KnownDeviation {
   std::optional<double> absolute;
   std::optional<double> error;
   std::string text;
+  std::string message;
   std::string reason;
   std::string seen_with;  ///< The library's version.
 };

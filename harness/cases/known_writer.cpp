@@ -67,7 +67,7 @@ std::string entry_text(const Result& result, const Finding& finding, const Known
     }
     if (finding.error > 0) text += fmt::format("error = {}\n", rounded_up(finding.error));
   } else {
-    add("finding", finding.message);
+    add("message", finding.message);
   }
   const auto version = request.seen_with.find(result.backend);
   add("seen_with", version == request.seen_with.end() ? result.backend : version->second);

@@ -17,9 +17,9 @@ Json entry_of(const Finding& finding) {
              {"output", finding.tensor},
              {"message", finding.message},
              {"known", finding.excused}};
+  if (finding.rule == Rule::values || !finding.when.empty()) entry["when"] = finding.when;
   if (finding.rule != Rule::values) return entry;
-  entry.update({{"when", finding.when},
-                {"places", finding.places},
+  entry.update({{"places", finding.places},
                 {"used", json_number(finding.used)},
                 {"error", json_number(finding.error)},
                 {"expected", json_number(finding.expected)},

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <future>
+#include <span>
 #include <thread>
 
 #include "engine/core/machine.hpp"
@@ -42,7 +43,9 @@ class CallCheck {
       run_checks();
       return Judgement{};
     });
+    const size_t earlier = judgement_.findings.size();
     for (const Finding& finding : thrown.findings) judgement_.fail(finding.message, finding.rule);
+    for (Finding& finding : std::span(judgement_.findings).subspan(earlier)) finding.when = stage_;
     note_device_trouble(backend_, judgement_);
     return std::move(judgement_);
   }
@@ -79,6 +82,7 @@ class CallCheck {
     }
     if (further(on_host && trial_.stress.second_caller > 0ms)) check_beside_another_caller();
     if (further(trial_.copies > 1)) {
+      stage_ = fmt::format("in {} copies of the call", trial_.copies);
       check_repeated(backend_, kernel_, trial_, declared_, judgement_);
     }
   }
@@ -118,6 +122,7 @@ class CallCheck {
   }
 
   void check_after_other_inputs() {
+    stage_ = "after a run on other inputs";
     std::optional<GuardedCall> runner = fresh_call(trial_.call);
     if (!runner) return;
     runner->run_on(encode_inputs(trial_.call, other_inputs(trial_)), Garbage::nan, judgement_);
@@ -125,6 +130,7 @@ class CallCheck {
   }
 
   void check_neighbour(const Trial& neighbour) {
+    stage_ = fmt::format("of a next call with {}", difference(trial_.call, neighbour.call));
     // The call itself goes first each time, in case a cache holds only the latest plan.
     std::optional<GuardedCall> own = fresh_call(trial_.call);
     if (own) judge_if_new(own->run_on(inputs_, Garbage::nan, judgement_), " after a similar call");
@@ -133,15 +139,15 @@ class CallCheck {
     const Stored outputs =
         runner->run_on(encode_inputs(neighbour.call, neighbour.inputs), Garbage::nan, judgement_);
     judge(neighbour, declared_errors(neighbour.call, neighbour.inputs, kernel_.numerics),
-          decode_outputs(neighbour.call, outputs),
-          fmt::format(" of a next call with {}", difference(trial_.call, neighbour.call)));
+          decode_outputs(neighbour.call, outputs), " " + stage_);
   }
 
   void check_on_threads(int threads) {
+    stage_ = fmt::format("on {} thread{}", threads, threads == 1 ? "" : "s");
     const ThreadCount scope(threads);
     std::optional<GuardedCall> runner = fresh_call(trial_.call);
     if (!runner) return;
-    const std::string when = fmt::format(" on {} thread{}", threads, threads == 1 ? "" : "s");
+    const std::string when = " " + stage_;
     const Stored outputs = runner->run_on(inputs_, Garbage::nan, judgement_);
     judge_if_new(outputs, when);
     if (threads > 1) {
@@ -153,7 +159,8 @@ class CallCheck {
   /// this goes on until they have, for a limited time.
   void check_beside_another_caller() {
     constexpr int enough_meetings = 3;
-    const std::string when = " beside a second caller";
+    stage_ = "beside a second caller";
+    const std::string when = " " + stage_;
     const ThreadCount scope(1);
     std::optional<GuardedCall> own = fresh_call(trial_.call);
     std::optional<GuardedCall> other = fresh_call(trial_.call);
@@ -192,7 +199,8 @@ class CallCheck {
   bool guard_zones_;
   std::vector<DeclaredErrors> declared_;
   Stored inputs_;
-  Stored first_;  ///< The outputs of the first run, which have been judged.
+  Stored first_;       ///< The outputs of the first run, which have been judged.
+  std::string stage_;  ///< The stress check that is under way.
   Judgement judgement_;
 };
 

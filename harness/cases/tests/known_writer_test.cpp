@@ -111,6 +111,19 @@ TEST_F(KnownWriter, CoversTheStressChecksAtOnce) {
   EXPECT_EQ(check(more_on(thread_count())).exit, 1);
 }
 
+TEST_F(KnownWriter, ExcusesOnlyThatErrorInThatStressCheck) {
+  write_cases("threads = [7]\n");
+  const auto throwing = [](const std::string& error, bool always) -> Fault {
+    return [=](const Call&, const Arguments& a, const Plan& correct) {
+      if (always || thread_count() == 7) throw BackendError(error);
+      correct.run(a);
+    };
+  };
+  accept(throwing("status 1", false));
+  EXPECT_EQ(check(throwing("status 13", false)).exit, 1);
+  EXPECT_EQ(check(throwing("status 1", true)).exit, 1);
+}
+
 TEST_F(KnownWriter, NoCheckTakesAnEntryWithoutAReason) {
   check(Errors{{3, 0.01F}});
   for (const char* added : {"added 1 entry", "added 0 entries"}) {
