@@ -98,12 +98,12 @@ std::vector<std::string> describe_golden(const DumpGolden& golden) {
                     : fmt::format("golden: {} of {} tensors kept as sketches, for --max-size {}",
                                   sketches, tensors, golden.max_megabytes)};
   const auto noisiest = std::ranges::max_element(
-      golden.noise, {}, [](const auto& entry) { return entry.second.norm; });
+      golden.noise, {}, [](const auto& entry) { return entry.second.largest_norm(); });
   if (noisiest == golden.noise.end()) {
     lines.emplace_back("noise: none measured; accept dumps of several machines together for that");
   } else {
     lines.push_back(fmt::format("noise: from {} dumps, up to {:.2g} in {}", golden.runs,
-                                noisiest->second.norm, noisiest->first));
+                                noisiest->second.largest_norm(), noisiest->first));
   }
   if (const std::string flags = golden.rules.as_flags(); !flags.empty()) {
     lines.push_back("remembered: " + flags);
@@ -118,7 +118,7 @@ Json golden_json(const DumpGolden& golden) {
   }
   Json noise = Json::array();
   for (const auto& [name, errors] : golden.noise) {
-    noise.push_back({{"name", name}, {"error", errors.norm}});
+    noise.push_back({{"name", name}, {"error", errors.largest_norm()}});
   }
   return {{"tensors", golden.dump.tensors.size()},
           {"runs", golden.runs},

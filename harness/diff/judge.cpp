@@ -55,6 +55,7 @@ class DerivedRules {
   DerivedRules(const PairMeasures& measures, const Shape& shape, bool result, PairVerdict& verdict)
       : measures_(measures),
         count_(element_count(shape)),
+        row_(shape.empty() ? 1 : shape.back()),
         verdict_(verdict),
         tolerance_(verdict.tolerance) {
     judge_whole(measures.values);
@@ -87,8 +88,27 @@ class DerivedRules {
                                                  4 * std::max(norm, error) / std::sqrt(terms));
     whole_ = std::max({whole_, error / norm, gain});
     if (gain <= 1 || std::abs(sums.gain()) < 0.9 * error) return;
+    if (&sums == &measures_.values && may_be_rounded_offset(sums.gain())) return;
     pattern_ = {Cause::scale, fmt::format("the elements share a factor of {:.6g}", 1 + sums.gain()),
                 "look for a factor that one side lacks"};
+  }
+
+  /// The offset of a row of logits is one number, whose rounding does not average out. A factor
+  /// would also stretch the values around it.
+  bool may_be_rounded_offset(double gain) const {
+    const Slice& all = measures_.whole;
+    const double count = all.nonzero + all.appeared;
+    if (tolerance_.doubt <= 1 || row_ < 256 || count < 64) return false;
+    const double rows = double(count_) / double(row_);
+    if (std::abs(gain) > tolerance_.gain + 4 * tolerance_.norm.value_or(0) / std::sqrt(rows)) {
+      return false;
+    }
+    const double spread = all.squares - all.values * all.values / count;
+    if (spread <= 0 || spread >= all.squares / 4) return false;
+    const double stretch = (all.products - all.values * all.errors / count) / spread;
+    const double errors = all.error_squares - all.errors * all.errors / count;
+    const double unsure = std::sqrt(std::max(0.0, errors) / spread / count);
+    return std::abs(stretch - gain) > std::max(std::abs(gain) / 2, 3 * unsure);
   }
 
   void judge_offsets(const SliceFindings& slices) {
@@ -164,6 +184,7 @@ class DerivedRules {
 
   const PairMeasures& measures_;
   int64_t count_;
+  int64_t row_;
   PairVerdict& verdict_;
   const Tolerance& tolerance_;
   double whole_ = 0;

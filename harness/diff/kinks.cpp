@@ -6,8 +6,10 @@
 #include <cmath>
 #include <functional>
 #include <span>
+#include <utility>
 #include <vector>
 
+#include "engine/base/median.hpp"
 #include "harness/diff/element_reader.hpp"
 #include "harness/diff/golden/sketch_errors.hpp"
 #include "harness/diff/gradients.hpp"
@@ -24,23 +26,17 @@ struct GradientChannel {
   int64_t index = 0;
   double errors = 0;  ///< Sums of squares.
   double values = 0;
-  double products = 0;
-
-  /// Whether one side is the other times a factor, which may be 0.
-  bool is_scaled() const { return products * products >= (1 - 1e-4) * errors * values; }
-  bool is_lost() const { return values == 0 || std::abs(products / values + 1) < 1e-4; }
+  bool scaled = false;  ///< One side is the other times a factor.
+  bool lost = false;    ///< One side is all zeros.
 };
 
 using GradientChannels = std::vector<GradientChannel>;
 
-/// A sketch may hold neighbouring channels together, and is too rough to show a scaled one.
+/// A sketch may hold neighbouring channels together.
 GradientChannels channels_of_sketch(const TensorPair& pair, size_t axis) {
   GradientChannels channels;
-  for (const Slicing& slicing : sketched_channels(*pair.expected, *pair.actual)) {
-    if (slicing.axis != axis) continue;
-    for (const Slice& slice : slicing.slices) {
-      channels.push_back({std::ssize(channels), slice.error_squares, slice.squares});
-    }
+  for (const SketchedChannel& each : sketched_channels(*pair.expected, *pair.actual, axis)) {
+    channels.push_back({std::ssize(channels), each.errors, each.values, each.scaled, each.lost});
   }
   return channels;
 }
@@ -52,6 +48,7 @@ GradientChannels channels_along(const TensorPair& pair, size_t axis) {
   if (pair.expected->sketch) return channels_of_sketch(pair, axis);
   const int64_t stride = strides_of(shape)[axis];
   GradientChannels channels(shape[axis]);
+  std::vector<double> products(shape[axis]);
   ElementReader expected(*pair.expected);
   ElementReader actual(*pair.actual);
   for (int64_t i = 0, count = pair.expected->count(); i < count; ++i) {
@@ -59,8 +56,13 @@ GradientChannels channels_along(const TensorPair& pair, size_t axis) {
     const double value = expected[i];
     const double error = actual[i] - value;
     GradientChannel& channel = channels[index];
-    channel = {index, channel.errors + error * error, channel.values + value * value,
-               channel.products + error * value};
+    channel = {index, channel.errors + error * error, channel.values + value * value};
+    products[index] += error * value;
+  }
+  for (GradientChannel& each : channels) {
+    const double product = products[each.index];
+    each.scaled = product * product >= (1 - 1e-4) * each.errors * each.values;
+    each.lost = each.scaled && (each.values == 0 || std::abs(product / each.values + 1) < 1e-4);
   }
   return channels;
 }
@@ -91,8 +93,7 @@ GradientChannels wrong_channels(GradientChannels channels, double rest) {
   const GradientChannel few = sum_of(channels);
   if (few.errors < 0.8 * all.errors || few.values >= all.values / 2) return {};
   for (GradientChannel& each : channels) {
-    each = {each.index, each.errors / all.values, each.values / all.values,
-            each.products / all.values};
+    each = {each.index, each.errors / all.values, each.values / all.values};
   }
   return channels;
 }
@@ -113,10 +114,10 @@ KinkFit fit_of_chance(std::span<const GradientChannel> wrong, double rounding) {
 /// of it only in a layer whose units are so seldom on that some never are.
 KinkFit fit_of_pattern(const GradientChannels& channels, int64_t index, int64_t elements) {
   const GradientChannel& worst = channels[index];
-  if (elements < 8 * std::ssize(channels) || worst.errors == 0 || !worst.is_scaled()) {
+  if (elements < 8 * std::ssize(channels) || worst.errors == 0 || !(worst.scaled || worst.lost)) {
     return KinkFit::good;
   }
-  if (!worst.is_lost()) return KinkFit::none;
+  if (!worst.lost) return KinkFit::none;
   const auto is_dead = [](const GradientChannel& each) { return each.values + each.errors == 0; };
   return std::ranges::any_of(channels, is_dead) ? KinkFit::good : KinkFit::doubtful;
 }
@@ -168,6 +169,21 @@ std::optional<bool> gate_explains(const TensorPair& layer, const TensorPair& gra
   // Zeros that the gate does not account for may be a max pool's, which has kinks of its own.
   if (std::min(on, count - on) < 16 || 16 * passed < 15 * on) return {};
   return switched > 0 && other_errors <= tolerance * tolerance * squares;
+}
+
+/// The relative error of most channels, along the axis where that is least. 0 if there is none.
+double usual_error_of_channels(const TensorPair& pair) {
+  std::vector<double> levels;
+  for (size_t axis = 0; axis < pair.expected->shape.size(); ++axis) {
+    const GradientChannels channels = channels_along(pair, axis);
+    std::vector<double> errors;
+    for (const GradientChannel& each : channels) {
+      if (each.values > 0) errors.push_back(each.errors);
+    }
+    if (errors.empty()) continue;
+    levels.push_back(std::sqrt(median(errors) * double(errors.size()) / sum_of(channels).values));
+  }
+  return levels.empty() ? 0 : std::ranges::min(levels);
 }
 
 /// Weighs one failed gradient.
@@ -257,10 +273,10 @@ class KinkEvidence {
       for (size_t axis = 0; axis < next.expected->shape.size(); ++axis) {
         if (next.expected->shape[axis] != count) continue;
         const GradientChannels all = channels_along({next.expected, next.actual}, axis);
-        if (std::ssize(all) != count) continue;
+        const int64_t group = channel * std::ssize(all) / count;
         const GradientChannels wrong = wrong_channels(all, rest());
-        if (std::ranges::find(wrong, channel, &GradientChannel::index) == wrong.end()) continue;
-        fit = std::min({fit, fit_of_pattern(all, channel, next.expected->count()),
+        if (std::ranges::find(wrong, group, &GradientChannel::index) == wrong.end()) continue;
+        fit = std::min({fit, fit_of_pattern(all, group, next.expected->count()),
                         fit_of_chance(wrong, rounding_)});
       }
       return fit;
@@ -321,8 +337,12 @@ KinkRules::KinkRules(const Matching& matching, const std::set<const DumpTensor*>
 
 void KinkRules::excuse_if_kink(const TensorPair& pair, double reached, const LaterPairs& later,
                                PairVerdict& verdict) {
+  const bool first = !std::exchange(any_seen_, true) && forward_.empty() && reached == 0;
+  if (!verdict.is_finite_failure() || verdict.error > 1.0 / 8) return;
+  // With no tensor before it, only its other channels show the rounding.
+  if (first) reached = usual_error_of_channels(pair);
   // Where nothing has differed yet, no unit can have switched.
-  if (!verdict.is_finite_failure() || reached == 0 || verdict.error > 1.0 / 8) return;
+  if (reached == 0 || (first && reached > verdict.tolerance.own)) return;
   // An earlier kink has added to the gradients' error, but not to the forward pass's.
   const double rounding = rounding_.value_or(reached);
   const KinkEvidence evidence(forward_, later, rounding, verdict);
@@ -332,7 +352,8 @@ void KinkRules::excuse_if_kink(const TensorPair& pair, double reached, const Lat
   rounding_ = rounding;
   verdict.accept(Excuse::kink);
   verdict.faint.reset();
-  if (fit == KinkFit::good) return;
+  // The first gradient is most often the last layer's, which no ReLU follows.
+  if (fit == KinkFit::good && !first) return;
   verdict.open = {fmt::format("a few channels are off, by {} in all, as when a ReLU's unit is on "
                               "in one run only",
                               as_percentage(verdict.error)),

@@ -23,6 +23,7 @@ class KinkRules {
  private:
   std::vector<TensorPair> forward_;  ///< The layers of the forward pass that both dumps hold.
   std::optional<double> rounding_;   ///< The error that had been reached at the first kink.
+  bool any_seen_ = false;
 };
 
 }  // namespace lockstep

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <bitset>
 #include <cmath>
 #include <string>
 #include <vector>
 
+#include "engine/base/hash.hpp"
 #include "harness/diff/causes/samples.hpp"
 #include "harness/diff/element_reader.hpp"
 #include "harness/diff/slice_rules.hpp"
@@ -35,6 +37,9 @@ class WholeSlice {
     if (!std::isfinite(actual - expected)) return;
     whole_ = expected == std::trunc(expected) && actual == std::trunc(actual);
     if (!whole_) return;
+    largest_ = std::max(largest_, std::abs(expected));
+    const std::array<int64_t, 2> placed{index, std::bit_cast<int64_t>(expected + 0.0)};
+    hash_.add(std::as_bytes(std::span(placed)));
     for (const size_t side : {0, 1}) {
       const double size = std::abs(values[side]);
       if (size == 0) continue;
@@ -58,6 +63,12 @@ class WholeSlice {
   /// Where the type has rounded large values, a few small ones may have been computed from such.
   bool is_wrong() const {
     return whole_ && zero_bits_ >= convincing_bits && wrong_ > (any_rounded_ ? exact_ / 2 : 0);
+  }
+
+  /// For a slice that was given one tensor as both sides.
+  std::optional<WholeSliceHash> hashed(int64_t axis, int64_t index, int bits) const {
+    if (!whole_ || largest_ >= std::ldexp(1.0, bits)) return {};
+    return WholeSliceHash{axis, index, hash_.value(), zero_bits_ / 2};
   }
 
   WrongWholeNumbers describe(const std::string& place, const Shape& shape) const {
@@ -85,7 +96,30 @@ class WholeSlice {
   bool any_rounded_ = false;
   bool one_step_ = true;
   ElementPair first_{};
+  double largest_ = 0;  ///< These two are of the expected side.
+  Hash hash_;
 };
+
+/// Element `i` lies in slice `i / stride % count`.
+std::vector<WholeSlice> whole_slices(const DumpTensor& expected, const DumpTensor& actual,
+                                     const std::array<int, 2>& bits, int64_t count,
+                                     int64_t stride) {
+  std::vector<WholeSlice> slices(count);
+  ElementReader x(expected);
+  ElementReader y(actual);
+  const int64_t total = expected.count();
+  // The first value of most slices has a fraction, so little of the tensor is read.
+  for (int64_t run = 0, left = count; run * stride < total && left > 0; ++run) {
+    WholeSlice& slice = slices[run % count];
+    for (int64_t i = run * stride; i < (run + 1) * stride && slice.is_whole(); ++i) {
+      slice.add(i, {x[i], y[i]}, bits);
+      left -= !slice.is_whole();
+    }
+  }
+  return slices;
+}
+
+bool is_short_axis(int64_t length) { return length >= 2 && length <= most_columns; }
 
 }  // namespace
 
@@ -95,28 +129,50 @@ std::optional<WrongWholeNumbers> find_wrong_whole_numbers(const DumpTensor& expe
   const int64_t total = expected.count();
   const std::array side_bits{bits_in_use(expected, bits), bits_in_use(actual, bits)};
   const auto search = [&](int64_t count, int64_t stride) {
-    std::vector<WholeSlice> slices(count);
-    ElementReader x(expected);
-    ElementReader y(actual);
-    // The first value of most slices has a fraction, so little of the tensor is read.
-    for (int64_t run = 0, left = count; run * stride < total && left > 0; ++run) {
-      WholeSlice& slice = slices[run % count];
-      for (int64_t i = run * stride; i < (run + 1) * stride && slice.is_whole(); ++i) {
-        slice.add(i, {x[i], y[i]}, side_bits);
-        left -= !slice.is_whole();
-      }
-    }
-    return slices;
+    return whole_slices(expected, actual, side_bits, count, stride);
   };
   if (const WholeSlice all = search(1, total)[0]; all.is_wrong()) return all.describe("it", shape);
   const Shape strides = strides_of(shape);
   for (size_t axis = shape.size(); axis-- > 0;) {
-    if (shape[axis] < 2 || shape[axis] > most_columns) continue;
+    if (!is_short_axis(shape[axis])) continue;
     const std::vector<WholeSlice> slices = search(shape[axis], strides[axis]);
     const auto wrong = std::ranges::find_if(slices, &WholeSlice::is_wrong);
     if (wrong == slices.end()) continue;
     return wrong->describe(fmt::format("slice {} along axis {}", wrong - slices.begin(), axis),
                            shape);
+  }
+  return {};
+}
+
+std::vector<WholeSliceHash> hash_whole_slices(const DumpTensor& tensor, int bits) {
+  const int used = bits_in_use(tensor, bits);
+  std::vector<WholeSliceHash> hashes;
+  const auto add = [&](int64_t axis, int64_t count, int64_t stride) {
+    const std::vector<WholeSlice> slices =
+        whole_slices(tensor, tensor, {used, used}, count, stride);
+    for (int64_t i = 0; i < count; ++i) {
+      if (const auto hash = slices[i].hashed(axis, i, used)) hashes.push_back(*hash);
+    }
+  };
+  add(-1, 1, tensor.count());
+  const Shape strides = strides_of(tensor.shape);
+  for (int64_t axis = std::ssize(strides); axis-- > 0;) {
+    if (is_short_axis(tensor.shape[axis])) add(axis, tensor.shape[axis], strides[axis]);
+  }
+  return hashes;
+}
+
+std::optional<Diagnosis> find_wrong_whole_numbers(std::span<const WholeSliceHash> expected,
+                                                  std::span<const WholeSliceHash> actual) {
+  for (const WholeSliceHash& stored : expected) {
+    const auto differs = [&](const WholeSliceHash& found) {
+      return found.axis == stored.axis && found.index == stored.index &&
+             found.hash != stored.hash && found.zero_bits + stored.zero_bits >= convincing_bits;
+    };
+    if (std::ranges::none_of(actual, differs)) continue;
+    const std::string place =
+        stored.axis < 0 ? "it" : fmt::format("slice {} along axis {}", stored.index, stored.axis);
+    return Diagnosis{Cause::unknown, place + " holds whole numbers, and some of them differ", ""};
   }
   return {};
 }

@@ -163,18 +163,21 @@ class Acceptor {
     std::vector<double> errors;
     const TensorResult* widened = nullptr;
     double last = 0;
+    Coarseness coarseness;
     for (const TensorResult& result : report.tensors) {
       const PairVerdict& verdict = result.verdict;
       errors.push_back(verdict.error);
+      if (result.actual) coarseness.add(*result.expected, *result.actual, verdict);
       // What is left open for its pattern may be a fault, and must not excuse itself.
-      const bool patterned =
-          !verdict.open.empty() && (verdict.faint || verdict.excuse == Excuse::kink);
-      if (!verdict.errors || verdict.excuse == Excuse::only_noise || patterned ||
+      const bool patterned = !verdict.open.empty() && verdict.faint;
+      // A kink in one run says nothing of another, and is excused where it recurs.
+      const bool kinked = verdict.excuse == Excuse::kink || verdict.tolerance.after_kink;
+      if (!verdict.errors || verdict.excuse == Excuse::only_noise || patterned || kinked ||
           names_what_is_fed(result.expected->name)) {
         continue;
       }
       if (!widened && (verdict.tolerance.measured || !verdict.open.empty())) widened = &result;
-      add_noise(*result.expected, *verdict.errors, last);
+      add_noise(*result.expected, *verdict.errors, last, coarseness.tolerance);
       last = verdict.errors->norm;
     }
     if (std::ranges::count(errors, 0) == std::ssize(errors) || !seen_.insert(errors).second) {
@@ -191,16 +194,11 @@ class Acceptor {
         shown_name(*widened->expected), report.actual.path, widened->verdict.error));
   }
 
-  void add_noise(const DumpTensor& tensor, const PairErrors& errors, double before) {
+  void add_noise(const DumpTensor& tensor, PairErrors errors, double before, double coarseness) {
     // One run is one draw, which may be lucky: the more so, the fewer the elements.
-    const double norm = std::max(errors.norm, before / 2) * (1 + 2 / double(tensor.count()));
-    const double sum = norm + errors.element + errors.slice;
-    if (!(sum > 0) || !std::isfinite(sum)) return;
-    PairErrors& noise = golden_.noise[tensor.name];
-    noise.norm = std::max(noise.norm, norm);
-    noise.element = std::max(noise.element, errors.element);
-    noise.slice = std::max(noise.slice, errors.slice);
-    if (std::isfinite(errors.faint)) noise.faint = std::max(noise.faint, errors.faint);
+    errors.norm = std::max(errors.norm, before / 2) * (1 + 2 / double(tensor.count()));
+    const double sum = errors.norm + errors.element + errors.slice;
+    if (sum > 0 && std::isfinite(sum)) golden_.noise[tensor.name].add(coarseness, errors);
   }
 
   AcceptOptions options_;

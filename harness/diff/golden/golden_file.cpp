@@ -80,7 +80,7 @@ class GoldenWriter {
   }
 
  private:
-  void add_tensor(const DumpTensor& tensor, const PairErrors* noise) {
+  void add_tensor(const DumpTensor& tensor, const TensorNoise* noise) {
     entries_.push_back(golden_entry_json(tensor, noise));
     if (!tensor.sketch) return store(tensor.name, tensor.type, tensor.shape, plain_bytes(tensor));
     const ElementType type = sketch_number_type(tensor.type);
@@ -167,7 +167,7 @@ class GoldenReader {
     tensor.file = path_;
     tensor.origin = dataset.origin;
     tensor.open = dataset.open;
-    if (const std::optional<PairErrors> noise = noise_in_entry(entry)) {
+    if (const std::optional<TensorNoise> noise = noise_in_entry(entry)) {
       golden_.noise[tensor.name] = *noise;
     }
     if (entry.contains("sketch") && !tensor.attribute) {

@@ -30,7 +30,7 @@ struct DumpGolden {
   GoldenRules rules;
   double max_megabytes = default_megabytes;
   int64_t runs = 1;  ///< The different dumps that it was made from.
-  std::map<std::string, PairErrors> noise;
+  std::map<std::string, TensorNoise> noise;
 
   /// Adds its rules and its noise.
   void add_to(DiffOptions& options) const;

@@ -58,6 +58,13 @@ void each_sketch_fact(auto& sketch, const auto& field) {
   field("fits_f32", sketch.fits_f32);
 }
 
+void each_whole_slice_fact(auto& slice, const auto& field) {
+  field("axis", slice.axis);
+  field("index", slice.index);
+  field("hash", slice.hash);
+  field("zero_bits", slice.zero_bits);
+}
+
 void each_noise_fact(auto& noise, const auto& field) {
   field("norm", noise.norm);
   field("element", noise.element);
@@ -112,18 +119,27 @@ void read_golden_settings(const Json& index, DumpGolden& golden) {
   setting("nameless", golden.dump.nameless);
 }
 
-Json golden_entry_json(const DumpTensor& tensor, const PairErrors* noise) {
+Json golden_entry_json(const DumpTensor& tensor, const TensorNoise* noise) {
   Json entry{
       {"name", json_of_name(tensor.name)}, {"dtype", tensor.type_name()}, {"shape", tensor.shape}};
   if (!tensor.inner_name.empty()) entry["inner_name"] = json_of_name(tensor.inner_name);
   if (tensor.complex) entry["complex"] = true;
   if (tensor.attribute) entry["attribute"] = true;
   if (tensor.has_imatrix) entry["imatrix"] = true;
-  if (noise) each_noise_fact(*noise, storing_in(entry["noise"]));
+  if (noise) {
+    for (const auto& [coarseness, errors] : noise->by_coarseness) {
+      Json facts{{"coarseness", coarseness}};
+      each_noise_fact(errors, storing_in(facts));
+      entry["noise"].push_back(std::move(facts));
+    }
+  }
   if (!tensor.sketch) return entry;
   Json& facts = entry["sketch"];
   const SketchPlan& plan = tensor.sketch->plan;
   each_sketch_fact(*tensor.sketch, storing_in(facts));
+  for (const WholeSliceHash& slice : tensor.sketch->whole_slices) {
+    each_whole_slice_fact(slice, storing_in(facts["whole_slices"].emplace_back()));
+  }
   if (std::isfinite(plan.filler_from)) facts["filler_from"] = plan.filler_from;
   if (plan.padding) facts["padding"] = json_of_name(plan.padding->mask);
   return entry;
@@ -154,10 +170,12 @@ SkippedEntry skipped_in_entry(const Json& entry) {
           .counts_alone = entry.at("counts_alone")};
 }
 
-std::optional<PairErrors> noise_in_entry(const Json& entry) {
+std::optional<TensorNoise> noise_in_entry(const Json& entry) {
   if (!entry.contains("noise")) return {};
-  PairErrors noise;
-  each_noise_fact(noise, loading_from(entry["noise"]));
+  TensorNoise noise;
+  for (const Json& facts : entry["noise"]) {
+    each_noise_fact(noise.by_coarseness[facts.at("coarseness").get<double>()], loading_from(facts));
+  }
   return noise;
 }
 
@@ -170,6 +188,9 @@ Sketch sketch_in_entry(const Json& entry, const Shape& shape, std::span<const Pa
               element_count(shape) > 0,
           "a sketch has {} buckets for the shape {}", plan.buckets, to_string(shape));
   plan.filler_from = facts.value("filler_from", HUGE_VAL);
+  for (const Json& slice : facts.value("whole_slices", Json::array())) {
+    each_whole_slice_fact(sketch.whole_slices.emplace_back(), loading_from(slice));
+  }
   if (!facts.contains("padding")) return sketch;
   const std::string mask = name_in_json(facts["padding"]);
   const auto padding = std::ranges::find(paddings, mask, &Padding::mask);

@@ -281,7 +281,17 @@ Sketch sketch_of(const DumpTensor& tensor, int64_t buckets, std::span<const Padd
   sketch.probabilities = kinds.are_probabilities();
   sketch.on_grid_of_half = kinds.are_on_grid_of_half();
   sketch.fits_f32 = kinds.arithmetic() == ElementType::f32;
+  if (is_float(tensor.type)) {
+    sketch.whole_slices = whole_slices_like(plan, tensor, info(tensor.type).precision);
+  }
   return sketch;
+}
+
+std::vector<WholeSliceHash> whole_slices_like(const SketchPlan& plan, const DumpTensor& tensor,
+                                              int bits) {
+  const std::optional<DumpTensor> real =
+      plan.padding ? without_padding(tensor, *plan.padding) : std::nullopt;
+  return hash_whole_slices(real.value_or(tensor), bits);
 }
 
 Sketch sketch_like(const SketchPlan& plan, const DumpTensor& tensor, ValueKinds& kinds,

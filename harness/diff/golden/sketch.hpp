@@ -11,6 +11,7 @@
 
 #include "harness/diff/padding.hpp"
 #include "harness/diff/scan.hpp"
+#include "harness/diff/whole_numbers.hpp"
 
 namespace lockstep {
 
@@ -82,7 +83,8 @@ struct Sketch {
   int64_t others = 0;
   int64_t lost = 0;  ///< To NaN or +inf.
   int64_t minus_infinities = 0;
-  int64_t first_lost = -1;  ///< It is not stored.
+  int64_t first_lost = -1;                   ///< It is not stored.
+  std::vector<WholeSliceHash> whole_slices;  ///< Only in a golden's.
 
   // As `ValueKinds` has them.
   bool counts = false;
@@ -107,6 +109,10 @@ Sketch sketch_of(const DumpTensor& tensor, int64_t buckets, std::span<const Padd
 /// Of a tensor to compare with that. Its values are also shown to `kinds`.
 Sketch sketch_like(const SketchPlan& plan, const DumpTensor& tensor, ValueKinds& kinds,
                    const ReadProgress& progress);
+
+/// Of a tensor that has the plan's shape, less its padding. `bits` is the precision of its type.
+std::vector<WholeSliceHash> whole_slices_like(const SketchPlan& plan, const DumpTensor& tensor,
+                                              int bits);
 
 /// The tensor as a golden has it: with the sketch, and with NaN for every float.
 DumpTensor with_only(Sketch sketch, DumpTensor tensor);

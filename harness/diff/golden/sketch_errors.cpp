@@ -33,6 +33,20 @@ double product_in(const Bucket& expected, const Bucket& actual, const BucketErro
   return std::clamp((growth - errors) / 2, -most, most) + expected.sum * error.sum / count;
 }
 
+/// Whether the change in a bucket is a multiple of `part`. The sums are linear, so they show that.
+bool is_multiple_of(const Bucket& part, const Bucket& before, const Bucket& now) {
+  double changes = 0;
+  double squares = 0;
+  double products = 0;
+  for (size_t k = 0; k < Bucket::draws; ++k) {
+    const double change = now.projections[k] - before.projections[k];
+    changes += change * change;
+    squares += part.projections[k] * part.projections[k];
+    products += change * part.projections[k];
+  }
+  return products * products > (1 - 1e-4) * changes * squares;
+}
+
 }  // namespace
 
 SketchErrors::SketchErrors(const Sketch& expected, Sketch actual)
@@ -147,16 +161,32 @@ bool has_sketched_values(const DumpTensor& sketched, const DumpTensor& other) {
          errors_against_sketch(sketched, other, unused, unreported).actual().hash;
 }
 
-std::vector<Slicing> sketched_channels(const DumpTensor& expected, const DumpTensor& actual) {
+std::vector<SketchedChannel> sketched_channels(const DumpTensor& expected, const DumpTensor& actual,
+                                               size_t axis) {
   ValueKinds unused(expected.shape, expected.type, {});
   const SketchErrors errors = errors_against_sketch(expected, actual, unused, unreported);
-  std::vector<Slicing> axes;
-  for (size_t p = 0; p < errors.expected().partitions.size(); ++p) {
-    if (errors.expected().partitions[p].by == Partition::By::axis) {
-      axes.push_back(errors.slicing(p));
+  const std::vector<Partition>& partitions = errors.expected().partitions;
+  const size_t p = std::ranges::find(partitions, axis, &Partition::axis) - partitions.begin();
+  const Partition& stored = partitions.at(p);
+  // The actual tensor is there, so each of its slices can have a bucket of its own.
+  SketchPlan fine = errors.expected().plan;
+  fine.buckets = stored.slices;
+  const Sketch single = sketch_like(fine, actual, unused, unreported);
+  std::vector<SketchedChannel> channels;
+  for (const Slice& slice : errors.slicing(p).slices) {
+    const int64_t b = std::ssize(channels);
+    SketchedChannel& channel = channels.emplace_back(slice.error_squares, slice.squares);
+    const Bucket& before = stored.buckets[b];
+    const Bucket& now = errors.actual().partitions[p].buckets[b];
+    for (int64_t i = stored.first_slice(b); i < stored.first_slice(b + 1); ++i) {
+      const Bucket& one = single.partitions[p].buckets[i];
+      const bool scaled = is_multiple_of(one, before, now);
+      channel.scaled = channel.scaled || scaled;
+      channel.lost = channel.lost || (one.nonzero == 0 && now.nonzero < before.nonzero) ||
+                     (scaled && now.nonzero - before.nonzero == one.nonzero);
     }
   }
-  return axes;
+  return channels;
 }
 
 }  // namespace lockstep

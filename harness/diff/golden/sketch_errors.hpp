@@ -53,7 +53,16 @@ SketchErrors errors_against_sketch(const DumpTensor& expected, DumpTensor actual
 /// By their hashes. `other` has as many elements, and may have only a sketch too.
 bool has_sketched_values(const DumpTensor& sketched, const DumpTensor& other);
 
-/// For each axis, the estimated errors and the values in its slices, or groups of slices.
-std::vector<Slicing> sketched_channels(const DumpTensor& expected, const DumpTensor& actual);
+/// A slice, or a group of slices.
+struct SketchedChannel {
+  double errors = 0;  ///< Sums of squares.
+  double values = 0;
+  bool scaled = false;  ///< The error is that of one slice times a factor.
+  bool lost = false;    ///< A slice has become all zeros, or has ceased to be.
+};
+
+/// For an axis that is longer than 1.
+std::vector<SketchedChannel> sketched_channels(const DumpTensor& expected, const DumpTensor& actual,
+                                               size_t axis);
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cfloat>
+#include <utility>
 
 #include "engine/base/median.hpp"
 #include "harness/diff/golden/sketch_causes.hpp"
@@ -67,6 +68,7 @@ class SketchRules {
                                   2 * largest_error_, sampled_};
       pattern_ = apply_derived_rules(measures, sketch_.plan.shape, result, verdict_);
       judge_groups();
+      if (rule_.doubt > 1) judge_grouped_offsets();
     } else {
       judge_by_given_tolerance();
     }
@@ -146,6 +148,27 @@ class SketchRules {
         // The error has been lowered by the estimate's margin, which makes a third of a half.
         gross_ = gross_ || (used > 1 && error * std::sqrt(together) >= size / 3);
       }
+    }
+  }
+
+  /// Constants of unrelated signs add up in a bucket's sum as their squares do, and rounding far
+  /// less. That is too rough to prove a missing bias, but enough to doubt a 16-bit tensor.
+  void judge_grouped_offsets() {
+    const double all = verdict_.error * verdict_.error * sketch_.squares;
+    for (size_t p = 0; p < by_chance(); ++p) {
+      const Partition& partition = sketch_.partitions[p];
+      const double length = double(element_count(sketch_.plan.shape)) / double(partition.slices);
+      if (!partition.is_grouped() || partition.by != Partition::By::axis || length < 8) continue;
+      double constant_errors = 0;
+      double constant_values = 0;
+      for (size_t b = 0; b < partition.buckets.size(); ++b) {
+        constant_errors += std::pow(errors_.in(p)[b].sum, 2) / length;
+        constant_values += std::pow(partition.buckets[b].sum, 2) / length;
+      }
+      // Where the values hardly vary along a slice, nor does their rounding.
+      if (constant_errors < 0.7 * all || constant_values > sketch_.squares / 2) continue;
+      raise(std::sqrt(std::min(constant_errors, all) / sketch_.squares) /
+            (rule_.offset + rule_.underflow / verdict_.scale));
     }
   }
 
@@ -233,6 +256,25 @@ bool others_agree(const SketchErrors& errors, const std::string& name, bool resu
           formats::has_word(name, "mask"));
 }
 
+/// Returns whether they fail a tensor that the other rules have not.
+bool fail_by_whole_numbers(const DumpTensor& expected, DumpTensor actual, int bits, bool find_cause,
+                           PairVerdict& verdict) {
+  const Sketch& sketch = *expected.sketch;
+  if (!(verdict.passed || verdict.doubtful) || !verdict.tolerance.norm ||
+      sketch.whole_slices.empty()) {
+    return false;
+  }
+  // Whether padding applies goes by the name.
+  actual.name = expected.name;
+  std::optional<Diagnosis> found =
+      find_wrong_whole_numbers(sketch.whole_slices, whole_slices_like(sketch.plan, actual, bits));
+  if (!found) return false;
+  verdict.passed = verdict.doubtful = false;
+  verdict.used = HUGE_VAL;
+  if (find_cause) verdict.diagnosis = std::move(found);
+  return true;
+}
+
 }  // namespace
 
 PairVerdict judge_by_sketch(const DumpTensor& expected, const DumpTensor& actual,
@@ -283,6 +325,10 @@ PairVerdict judge_by_sketch(const DumpTensor& expected, const DumpTensor& actual
     verdict.errors.reset();
     verdict.leave_open("it differs, and a sketch cannot follow the steps of a quantised type",
                        "accept the golden with a larger --max-size");
+  }
+  const int bits = std::min<int>(tolerances.bits(narrower), info(narrower).precision);
+  if (!known.gradient && fail_by_whole_numbers(expected, actual, bits, find_cause, verdict)) {
+    return verdict;
   }
   if (verdict.passed || !find_cause) return verdict;
   verdict.diagnosis = rules.diagnosis();

@@ -113,6 +113,46 @@ TEST_F(DumpGoldens, LittleNoiseMakesNoToleranceTighter) {
   EXPECT_EQ(check(deep), "pass");
 }
 
+TEST_F(DumpGoldens, NoiseOfANarrowTypeExcusesNoWiderRun) {
+  // Its last tensor has been widened, as frameworks do with logits.
+  const auto in_f16 = [](uint32_t seed) {
+    Named tensors = run(seed, 8e-4);
+    for (const size_t i : {1, 2}) tensors[i].tensor = as(DType::f16, tensors[i].tensor);
+    return tensors;
+  };
+  const auto scaled = [](size_t index) {
+    Named tensors = run(2, 1e-7);
+    tensors[index].tensor = as(DType::f32, tensors[index].tensor, 1.0002);
+    return tensors;
+  };
+  const std::string exact = npz("a.npz", run(1, 0));
+  ASSERT_THAT(accept({exact, npz("b.npz", in_f16(2)), npz("c.npz", run(3, 2e-5))}),
+              exits(0, "from 3 dumps"));
+  EXPECT_EQ(check(in_f16(4)), "pass") << last.out;
+  EXPECT_EQ(check(run(4, 2e-5)), "pass") << last.out;
+  EXPECT_EQ(check(scaled(2)), "scale in fc2");
+  EXPECT_EQ(check(scaled(3)), "scale in output");
+  ASSERT_THAT(accept({exact, npz("d.npz", run(2, 4e-3)), "--precision", "bf16"}),
+              exits(0, "2 dumps"));
+  EXPECT_EQ(check(scaled(2), {"--precision", "f32"}), "scale in fc2");
+}
+
+TEST_F(DumpGoldens, ALateCastOrALoneWrongNumberIsNoNoise) {
+  const auto with_loss = [](Named tensors, double loss) {
+    tensors.push_back({"loss", Tensor({DType::f32, {1}}, {loss})});
+    return tensors;
+  };
+  const std::string good = npz("a.npz", with_loss(run(1, 0), 2.3));
+  EXPECT_THAT(accept({good, npz("b.npz", with_loss(run(2, 1e-7), 2.303))}), exits(1, "at loss"));
+  Named cast = with_loss(run(2, 1e-7), 2.3);
+  cast[2].tensor = as(DType::f32, as(DType::f16, cast[2].tensor));
+  EXPECT_THAT(accept({good, npz("b.npz", cast)}), exits(1, "fits in f16"));
+  EXPECT_THAT(accept({good, npz("b.npz", with_loss(run(2, 4e-4), 2.303))}), exits(0, "as noise"));
+  fs::remove(golden);
+  EXPECT_THAT(accept({npz("a.npz", with_loss({}, 2.3)), npz("b.npz", with_loss({}, 2.303))}),
+              exits(0, "as noise"));
+}
+
 TEST_F(DumpGoldens, RefuseDumpsThatDisagree) {
   const std::string good = npz("a.npz", run(1, 0));
   const auto with = [&](size_t index, const Tensor& tensor) {
@@ -123,6 +163,9 @@ TEST_F(DumpGoldens, RefuseDumpsThatDisagree) {
   EXPECT_THAT(accept({good, with(2, as(DType::f32, normal(2), 1.001))}), exits(1, "at fc2"));
   EXPECT_THAT(accept({good, with(2, run(2, 1e-2)[2].tensor)}), exits(1, "at fc2"));
   EXPECT_THAT(accept({good, with(0, normal(9))}), exits(1, "inputs-differ"));
+  Tensor one_wrong = normal(2);
+  one_wrong[444] += 2e-4;
+  EXPECT_THAT(accept({good, with(2, one_wrong)}), exits(1, "at fc2"));
   const std::string fewer = npz("fewer.npz", {{"input", normal(0)}, {"output", normal(3)}});
   EXPECT_THAT(accept({good, fewer}), exits(1, "missing"));
   EXPECT_THAT(accept({fewer, good}), exits(1, "missing"));
@@ -292,6 +335,38 @@ TEST_F(DumpGoldens, ASketchHoldsIntegersAndGivenTolerancesExactly) {
   EXPECT_THAT(check_changed(exact, [](Tensor& t) { t[4321] += 2e-3; }), Not("pass"));
   EXPECT_EQ(check({{"fc", exact}}, {"--atol", "100"}), "pass");
   EXPECT_EQ(check({{"fc", normal(2, exact.shape)}}, {"--atol", "100"}), "inconclusive");
+}
+
+TEST_F(DumpGoldens, ASketchHoldsWholeNumbersAmongFloatsExactly) {
+  for (const int64_t columns : {1, 6, 40}) {
+    Tensor table = normal(1, {24000 / columns, columns}, 300);
+    for (int64_t i = columns - 1; i < table.count(); i += columns) table[i] = double(i * 7 % 499);
+    sketch(table);
+    const Tensor found = as(DType::f16, table);
+    EXPECT_EQ(check({{"fc", found}}), "pass") << last.out;
+    // This type cannot hold them all.
+    EXPECT_EQ(check({{"fc", as(DType::bf16, table)}}), "pass") << last.out;
+    EXPECT_EQ(check_changed(found, [](Tensor& t) { t[1199] += 1; }), "unknown in fc") << columns;
+    EXPECT_THAT(last.out, HasSubstr("holds whole numbers"));
+  }
+}
+
+TEST_F(DumpGoldens, ASketchPassesNoMissingBiasInChannelsThatShareBuckets) {
+  const auto layers = [](double noise, double last_noise, double bias) {
+    Named tensors;
+    for (uint32_t i = 0; i < 3; ++i) {
+      const Tensor errors = normal(10 + i, {32, 384}, i == 2 ? last_noise : noise);
+      tensors.push_back({fmt::format("fc{}", i), plus(normal(i, errors.shape), errors)});
+    }
+    const Tensor biases = normal(20, {384}, bias);
+    Tensor& biased = tensors[2].tensor;
+    for (int64_t i = 0; i < biased.count(); ++i) biased[i] += biases[i % 384];
+    return tensors;
+  };
+  ASSERT_THAT(accept({npz("a.npz", layers(0, 0, 0)), "--max-size", "0", "--precision", "bf16"}),
+              exits(0, "3 of 3 tensors kept as sketches"));
+  EXPECT_EQ(check(layers(0.01, 0.03, 0)), "pass");
+  EXPECT_EQ(check(layers(0.01, 0.005, 0.03)), "inconclusive");
 }
 
 TEST_F(DumpGoldens, FillersHideNothingInASketch) {

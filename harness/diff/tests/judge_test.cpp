@@ -548,9 +548,23 @@ TEST_F(Diff, AnOffsetHidesNoTemperature) {
   EXPECT_EQ(pair(flat, as(DType::bf16, flat)), "pass");
 }
 
+TEST_F(Diff, TheOffsetOfALoneRowIsOneNumberThatRoundingMayMove) {
+  const auto row = [](double offset, double factor) {
+    return changed(normal(1, {1, 20000}),
+                   [&](const Shape&, double v) { return factor * (3 * v - offset); });
+  };
+  const auto verdict = [&](const Tensor& found) {
+    return pair(row(100, 1), as(DType::bf16, with_error(found, 0.2)));
+  };
+  EXPECT_EQ(verdict(row(101, 1)), "inconclusive");
+  EXPECT_EQ(verdict(row(100, 1.01)), "scale in t");
+  EXPECT_THAT(verdict(row(120, 1)), EndsWith(" in t"));
+}
+
 TEST_F(Diff, ALongRotaryTableHasTheRoundingOfItsAngles) {
-  const auto table = [](double base, DType angles, bool by_exp = false) {
-    return changed(Tensor({DType::f32, {1, 4096, 24}}), [&](const Shape& at, double) {
+  int64_t positions = 4096;
+  const auto table = [&](double base, DType angles, bool by_exp = false) {
+    return changed(Tensor({DType::f32, {1, positions, 24}}), [&](const Shape& at, double) {
       const float exponent = -float(at[2] % 12) / 12;
       const double frequency =
           by_exp ? std::exp(exponent * float(std::log(base))) : std::pow(base, double(exponent));
@@ -569,6 +583,24 @@ TEST_F(Diff, ALongRotaryTableHasTheRoundingOfItsAngles) {
   // The same errors, in a tensor that is no such table.
   const Tensor noise = normal(1, right.shape, 0.1);
   EXPECT_THAT(pair(plus(right, noise), plus(other, noise)), EndsWith(" in t"));
+
+  positions = 16384;
+  const Tensor rounded = table(1e4, DType::f32, true);
+  const std::string golden = scratch / "g.h5";
+  lockstep({"diff", "--accept", golden, scratch.write("t.npy", npy(table(1e4, DType::f64))),
+            "--max-size", "0"});
+  const auto sketched = [&](const Tensor& found) {
+    return files(golden, scratch.write("t.npy", npy(found)));
+  };
+  EXPECT_EQ(sketched(rounded), "pass");
+  EXPECT_THAT(last.out, HasSubstr("kept as sketches"));
+  EXPECT_THAT(sketched(table(10001, DType::f32)), EndsWith(" in t"));
+  EXPECT_THAT(sketched(as(DType::f32, rounded, 1.00003)), EndsWith(" in t"));
+  for (const int64_t column : {0, 11}) {
+    Tensor spoilt = rounded;
+    spoilt(0, 777, column) += column == 0 ? 0.1 : 0.001;
+    EXPECT_THAT(sketched(spoilt), EndsWith(" in t")) << column;
+  }
 }
 
 }  // namespace

@@ -107,6 +107,52 @@ TEST_F(Kinks, AScaledOrLostChannelIsNone) {
   EXPECT_NE(scaled(0), "pass");
 }
 
+TEST_F(Kinks, ASketchTellsAScaledOrLostChannelFromOne) {
+  const std::string golden = scratch / "g.h5";
+  ASSERT_THAT(lockstep({"diff", "--accept", golden, npz("e.npz", dump_of({})), "--max-size", "0"}),
+              exits(0, "4 of 8 tensors kept as sketches"));
+  const auto sketched = [&](const Run& run) { return files(golden, npz("a.npz", dump_of(run))); };
+  const auto scaled = [&](double factor) {
+    return sketched({.rounding = 1e-6, .fault = [=](double right, double, int64_t i) {
+                       return i % width == 9 ? factor * right : right;
+                     }});
+  };
+  EXPECT_EQ(sketched({.rounding = 1e-6, .switched = true}), "pass") << last.out;
+  EXPECT_THAT(scaled(0.9), EndsWith(" in fc3.bias.grad"));
+  EXPECT_NE(scaled(0), "pass");
+}
+
+TEST_F(Kinks, AGoldenKeepsNoneAsNoise) {
+  const std::string golden = scratch / "g.h5";
+  const std::string switched = npz("b.npz", dump_of({.rounding = 1e-6, .switched = true}));
+  ASSERT_THAT(lockstep({"diff", "--accept", golden, npz("e.npz", dump_of({})), switched}),
+              exits(0, "wrote"));
+  EXPECT_EQ(files(golden, switched), "pass");
+  for (const size_t index : {3, 5}) {
+    Named faulty = dump_of({.rounding = 1e-6});
+    faulty[index].tensor = as(DType::f32, faulty[index].tensor, 1.001);
+    EXPECT_EQ(files(golden, npz("a.npz", faulty)), "scale in " + faulty[index].name);
+  }
+}
+
+TEST_F(Kinks, InTheFirstTensorOfADumpOneIsNotJudged) {
+  const auto from_third_layer = [&](const Run& run) {
+    const Named all = dump_of(run);
+    return Named(all.begin() + 3, all.end());
+  };
+  const auto first = [&](const Run& run) {
+    return dumps(from_third_layer({}), from_third_layer(run));
+  };
+  EXPECT_EQ(first({.rounding = 1e-6, .switched = true}), "inconclusive");
+  EXPECT_THAT(last.out, HasSubstr("ReLU"));
+  // The other channels agree exactly, so nothing was rounded otherwise.
+  Named faulty = from_third_layer({.rounding = 1e-6, .switched = true});
+  const Tensor switched = faulty[0].tensor;
+  faulty[0] = from_third_layer({})[0];
+  for (int64_t i = 0; i < width; ++i) faulty[0].tensor(5, i) = switched(5, i);
+  EXPECT_THAT(dumps(from_third_layer({}), faulty), EndsWith(" in fc3.weight.grad"));
+}
+
 TEST_F(Kinks, RoundingSwitchesOnlyAFewUnits) {
   EXPECT_THAT(verdict({.rounding = 1e-7, .fault = noise_in_channels(0.15, 16)}),
               EndsWith(" in fc3.bias.grad"));
