@@ -16,9 +16,29 @@ std::string lower_case(std::string text) {
   return text;
 }
 
+/// NumPy's savetxt writes its header as a comment, and with spaces its "#" heads no column.
+Cells headings_in(Cells cells, const CsvDialect& dialect) {
+  if (cells[0].starts_with("# ")) cells[0].erase(0, 2);
+  if (cells[0] == "#" && dialect.separator == ' ') cells.erase(cells.begin());
+  return cells;
+}
+
+/// Those that are spelt just so, or else those in another letter case.
+std::vector<size_t> places_of(const std::string& column, const Cells& headings) {
+  const bool exact = std::ranges::count(headings, column) > 0;
+  std::vector<size_t> places;
+  for (size_t i = 0; i < headings.size(); ++i) {
+    if (exact ? headings[i] == column : lower_case(headings[i]) == lower_case(column)) {
+      places.push_back(i);
+    }
+  }
+  return places;
+}
+
 bool is_header_of(const std::string& column, const Cells& cells, const CsvDialect& dialect) {
   const auto is_number = [&](const std::string& cell) { return dialect.number(cell).has_value(); };
-  return std::ranges::count(cells, column) > 0 && std::ranges::none_of(cells, is_number);
+  return std::ranges::none_of(cells, is_number) &&
+         !places_of(column, headings_in(cells, dialect)).empty();
 }
 
 /// The header that is in force where this run's rows start: the last with the column, or the first.
@@ -50,7 +70,7 @@ class CsvColumn {
     csv_ = parse_csv(text, file_.name);
     for (const CsvRow& row : csv_.rows) {
       const bool is_first =
-          &row == &csv_.rows.front() && std::ranges::count(row.cells, column_) > 0;
+          &row == &csv_.rows.front() && !places_of(column_, headings_in(row.cells, csv_)).empty();
       if (is_first || row.cells == header_ || is_header_of(column_, row.cells, csv_)) {
         set_header(row);
       } else if (!header_.empty()) {
@@ -76,10 +96,10 @@ class CsvColumn {
   }
 
   void set_header(const CsvRow& row) {
-    header_ = row.cells;
-    require(std::ranges::count(header_, column_) == 1, "{} has several columns called '{}'",
-            file_.name, column_);
-    index_ = std::ranges::find(header_, column_) - header_.begin();
+    header_ = headings_in(row.cells, csv_);
+    const std::vector<size_t> places = places_of(column_, header_);
+    require(places.size() == 1, "{} has several columns called '{}'", file_.name, column_);
+    index_ = places[0];
     step_columns_.clear();
     for (size_t i = 0; i < header_.size(); ++i) {
       const std::string key = lower_case(header_[i]);
@@ -94,6 +114,10 @@ class CsvColumn {
   void add(const CsvRow& row) {
     for (size_t i = header_.size(); i < row.cells.size(); ++i) {
       if (!row.cells[i].empty()) fail("{} has more cells than the header", place_of(row));
+    }
+    // Where spaces line up the columns, a missing cell moves those after it.
+    if (csv_.separator == ' ' && row.cells.size() < header_.size()) {
+      fail("{} has fewer cells than the header", place_of(row));
     }
     const std::string_view text = cell(row, index_);
     if (text.empty()) {

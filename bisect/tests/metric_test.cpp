@@ -132,6 +132,14 @@ TEST_F(Metrics, CsvSkipsEmptyCellsButNotAColumnThatStops) {
   EXPECT_THAT(problem_in("a,b\ntensor(1),2\n"), HasSubstr("'tensor(1)' is not a number"));
 }
 
+TEST_F(Metrics, CsvColumnsAreFoundAsNumPyAndPrintfWriteThem) {
+  for (const char* text : {"# step a b\n5 3 9\n6 2 8\n", "# step,a,b\n5,3,9\n6,2,8\n",
+                           "step   a  b\n   5 3.0  9\n   6   2  8\n", "Step,A\n5,3\n6,2\n",
+                           "step,A,a\n5,9,3\n6,8,2\n", " step b a\n0 5  3\n1 6  2\n"}) {
+    EXPECT_EQ(points("csv:o#a", writing("o", text)), "5:3 6:2") << text;
+  }
+}
+
 TEST_F(Metrics, StepsAlwaysRise) {
   const auto of = [&](const char* text) { return points("csv:o#a", writing("o", text)); };
   EXPECT_EQ(of("step,a\n1,9\n2,8\n2,7\n"), "1:9 2:7");

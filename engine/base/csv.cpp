@@ -6,6 +6,7 @@
 #include <charconv>
 #include <map>
 #include <memory>
+#include <set>
 #include <utility>
 
 #include "engine/base/error.hpp"
@@ -65,15 +66,42 @@ int64_t split_csv(std::string_view text, char separator, int64_t line,
   return 0;
 }
 
+std::string_view top_of_csv(std::string_view text) {
+  std::string_view rest = text;
+  for (int i = 0; i < 64; ++i) take_csv_line(rest);
+  return text.substr(0, text.size() - rest.size());
+}
+
+/// Whether runs of spaces line up the columns. If single ones cut every row alike, as pandas
+/// writes them, two in a row are an empty cell instead.
+bool is_lined_up(std::string_view text) {
+  std::set<size_t> cut_widths;
+  std::set<size_t> widths;
+  size_t headings = 0;
+  bool padded = false;
+  bool header_is_padded = false;
+  split_csv(text, ' ', 1, [&](const CsvRow& row) {
+    const size_t gaps = std::ranges::count(row.cells, "");
+    if (cut_widths.empty()) {
+      headings = row.cells.size() - gaps - size_t(row.cells[0] == "#");
+      header_is_padded = gaps > size_t(row.cells[0].empty());
+    } else {
+      widths.insert(row.cells.size() - gaps);
+      padded = padded || gaps > 0;
+    }
+    cut_widths.insert(row.cells.size());
+  });
+  return widths.size() == 1 && *widths.begin() >= std::max<size_t>(headings, 2) &&
+         (header_is_padded || (padded && cut_widths.size() > 1));
+}
+
 /// The one that cuts the most of the first rows into one number of cells. A comma loses a tie,
 /// since it may be the decimal mark. Spaces stand in text too, so they must cut all data alike.
 char likeliest_csv_separator(std::string_view text) {
-  std::string_view rest = text;
-  for (int i = 0; i < 64; ++i) take_csv_line(rest);
-  text.remove_suffix(rest.size());
   char best = ',';
   int most = 0;
   for (const char separator : {'\t', ';', ',', ' '}) {
+    if (separator == ' ' && most == 0 && is_lined_up(text)) return ' ';
     std::map<size_t, int> rows_by_width;
     bool first = true;
     split_csv(text, separator, 1, [&](const CsvRow& row) {
@@ -167,10 +195,12 @@ CsvDialect for_each_csv_row(std::string_view text, std::string_view name,
   CsvDialect dialect;
   // Excel's way to name the separator.
   const bool named = text.starts_with("sep=") && text.find_first_of("\r\n") == 5;
-  dialect.separator = named ? take_csv_line(text)[4] : likeliest_csv_separator(text);
+  dialect.separator = named ? take_csv_line(text)[4] : likeliest_csv_separator(top_of_csv(text));
+  const bool lined_up = dialect.separator == ' ' && is_lined_up(top_of_csv(text));
   int64_t points = 0;
   int64_t commas = 0;
   const int64_t faulty = split_csv(text, dialect.separator, named ? 2 : 1, [&](CsvRow& row) {
+    if (lined_up) std::erase(row.cells, "");
     for (const std::string& cell : row.cells) {
       if (std::ranges::none_of(cell, [](char c) { return c == '.' || c == ','; })) continue;
       const bool point = csv_number_with('.', cell).has_value();
