@@ -21,22 +21,31 @@ double typical_square(const RegressionErrors& errors) {
   return std::numbers::pi / 2 * std::pow(sum / double(errors.sizes.size()), 2);
 }
 
+/// Rounding alone multiplies the errors of a nearly exact fit.
+constexpr double least_growth = 1e-3;
+
 /// R² itself would not do: it also falls when the labels merely lie closer together.
 bool errors_grew(const Checkpoint& checkpoint, const TestResult& now) {
-  // Rounding alone multiplies the errors of a nearly exact fit.
-  constexpr double least_growth = 1e-3;
   return typical_square(now.errors) - typical_square(checkpoint.errors) > least_growth &&
          errors_are_larger(checkpoint.errors, now.errors, false_fall);
 }
 
-/// The typical error has grown by a tenth of the labels' variance and by half, or by a hundredth
-/// and threefold. Or a few errors are so large that the mean square is tenfold.
+/// Whether there are too few errors to show that they are less than twice the saved ones.
+bool may_have_doubled(RegressionErrors saved, const RegressionErrors& now) {
+  for (double& size : saved.sizes) size *= 2;
+  return !errors_are_larger(now, saved, 0.01);
+}
+
+/// The errors' variance has grown by half and by a tenth of the labels', or by a fifth where twice
+/// the errors are not ruled out. Or a few errors are so large that the mean square is tenfold.
 bool errors_in_doubt(const Checkpoint& checkpoint, const TestResult& now) {
   const double then = typical_square(checkpoint.errors);
   const double growth = typical_square(now.errors) - then;
   const bool outliers = now.errors.mean_square > std::max(0.1, 10 * checkpoint.errors.mean_square);
-  return (outliers || growth > std::min(std::max(0.1, then / 2), std::max(0.01, 2 * then))) &&
-         !errors_grew(checkpoint, now);
+  const bool grown =
+      growth > std::max(0.1, then / 2) || (growth > std::max(least_growth, then / 5) &&
+                                           may_have_doubled(checkpoint.errors, now.errors));
+  return (outliers || grown) && !errors_grew(checkpoint, now);
 }
 
 /// Whether a field's tokens tell much less of the labels than they did. That shows a renumbering
