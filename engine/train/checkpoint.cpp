@@ -23,6 +23,10 @@ constexpr std::array prepared_names{std::pair{"columns", &Preparation::columns},
 
 void add_preparation(const Preparation& preparation, Group& root) {
   if (!preparation.split_digest.empty()) root.attributes["split"] = preparation.split_digest;
+  if (const std::vector<uint32_t>& seen = preparation.seen; !seen.empty()) {
+    root.groups["preparation"].tensors["seen"] = {{DType::i32, {std::ssize(seen)}},
+                                                  {seen.begin(), seen.end()}};
+  }
   for (const auto& [name, member] : prepared_moments) {
     std::vector<double> values;
     for (const Moments& each : preparation.*member) {
@@ -43,6 +47,7 @@ void add_preparation(const Preparation& preparation, Group& root) {
 Preparation read_preparation(Group& root) {
   Preparation preparation{.split_digest = root.attribute("split")};
   std::map<std::string, Tensor>& tensors = root.groups["preparation"].tensors;
+  preparation.seen.assign(tensors["seen"].values.begin(), tensors["seen"].values.end());
   for (const auto& [name, member] : prepared_moments) {
     const std::vector<double>& values = tensors[name].values;
     for (size_t i = 0; i + 1 < values.size(); i += 2) {

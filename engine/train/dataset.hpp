@@ -56,6 +56,7 @@ struct Preparation {
   std::vector<std::string> class_names;  ///< Unless the labels are the classes' numbers.
   /// If one file was split for training and testing, a digest of its labels, to know it again.
   std::string split_digest;
+  std::vector<uint32_t> seen;  ///< And a hash of each of its training examples, in order of size.
 
   bool fits(const Network& network) const;
 };
@@ -69,7 +70,9 @@ struct Dataset {
   /// For text, the character that each token stands for.
   std::u32string alphabet;
   Preparation preparation;
-  std::vector<std::string> notes;  ///< For the user: what was made of a file.
+  std::vector<std::string> notes;     ///< For the user: what was made of a file.
+  std::vector<std::string> warnings;  ///< What had to be guessed.
+  bool test_was_seen = false;         ///< The saved model was trained on every test example.
 
   /// Keeps at most `examples` in each split, unless that is 0, and takes the scaling of the whole
   /// input and of any targets from the training examples that are left.

@@ -53,6 +53,7 @@ struct TrainCommand {
                               .alphabet = start ? start->alphabet : U"",
                               .examples = examples.value_or(0)},
                              {label_columns, start ? &start->preparation : nullptr});
+    for (const std::string& warning : data.warnings) console.warning(warning);
     Trainer trainer(*backend, network, data, run_seed, precision);
     Training training{trainer, last_epoch, save_file, data_path};
     if (earlier) training.first_saved = earlier->epochs;

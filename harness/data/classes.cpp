@@ -43,6 +43,39 @@ void add_label_uses(const DataPart& part, LabelUses& uses) {
   }
 }
 
+/// What "Yes", "yes" and "yes." have in common.
+std::string loose_label(const std::string& name) {
+  return folded_name(name.substr(0, name.size() - size_t(name.size() > 1 && name.ends_with('.'))));
+}
+
+/// Each under its commonest spelling.
+LabelUses without_respellings(const LabelUses& uses) {
+  std::map<std::string, const LabelUses::value_type*> commonest;
+  for (const auto& entry : uses) {
+    const LabelUses::value_type*& best = commonest[loose_label(entry.first)];
+    if (!best || entry.second.count >= best->second.count) best = &entry;
+  }
+  LabelUses fewer;
+  for (const auto& entry : commonest) fewer.insert(*entry.second);
+  return fewer;
+}
+
+/// Each class by its name, and by the `uses` that can only be other spellings of that.
+std::map<std::string, double> classes_by_spelling(const std::vector<std::string>& names,
+                                                  const LabelUses& uses) {
+  std::map<std::string, double> classes;
+  std::map<std::string, std::vector<double>> loosely;
+  for (size_t i = 0; i < names.size(); ++i) {
+    classes[names[i]] = double(i);
+    loosely[loose_label(names[i])].push_back(double(i));
+  }
+  for (const auto& entry : uses) {
+    const std::vector<double>& found = loosely[loose_label(entry.first)];
+    if (found.size() == 1) classes.try_emplace(entry.first, found[0]);
+  }
+  return classes;
+}
+
 /// None if the labels are the classes' numbers already.
 std::vector<std::string> class_names_for(const Network& network, const LabelUses& uses) {
   std::vector<std::string> names;
@@ -83,13 +116,13 @@ void number_classes(const Network& network, const std::vector<DataPart*>& parts,
   for (const DataPart* part : parts) add_label_uses(*part, uses);
   std::vector<std::string>& names = data.preparation.class_names;
   if (!fixed) {
-    names = class_names_for(network, uses);
+    const bool too_many = std::ssize(uses) > network.classes;
+    names = class_names_for(network, too_many ? without_respellings(uses) : uses);
     require(uses.size() > 1, "{}: every example has the label {}, so there is nothing to learn",
             data.source, some_names({uses.begin()->first}));
     if (!names.empty()) data.notes.push_back("classes, from 0: " + some_names(names));
   }
-  std::map<std::string, double> classes;
-  for (size_t i = 0; i < names.size(); ++i) classes[names[i]] = double(i);
+  const std::map<std::string, double> classes = classes_by_spelling(names, uses);
   for (const auto& [name, use] : uses) {
     require(names.empty() ? network.fields[labels_field].holds(use.number.value_or(-1))
                           : classes.contains(name),

@@ -27,28 +27,17 @@ bool is_empty_column(const CsvColumn& column) {
          std::ranges::all_of(column.others, [](const auto& cell) { return cell.second.empty(); });
 }
 
-/// What is never data: the index that pandas or R writes, an id, and what a last separator leaves.
-bool is_bookkeeping_column(const CsvTable& table, const CsvColumn& column) {
-  if (column.heading.empty()) {
-    return is_empty_column(column) || (table.has_header && &column == table.columns.data());
-  }
-  // "index" also names measurements, which repeat or have fractions.
-  const auto all_differ = [&] {
-    std::set<double> seen;
-    return std::ranges::all_of(column.values, [&](double value) {
-      return std::isnan(value) || (value == std::floor(value) && seen.insert(value).second);
-    });
-  };
-  return column.heading.starts_with("Unnamed: 0") || is_named_one_of(column.heading, "id") ||
-         (is_named_one_of(column.heading, usual_index_names) && all_differ());
+/// As "PassengerId" and "user_id" are.
+bool is_named_as_id(const CsvColumn& column) {
+  const std::string& name = column.heading;
+  return name.ends_with("Id") || name.ends_with("ID") || name.ends_with("_id") ||
+         name.ends_with(" id");
 }
 
-/// It counts the rows, or is named as "PassengerId" and "user_id" are.
+/// It counts the rows, or is named as one.
 bool may_be_an_id(const CsvColumn& column) {
-  const std::string& name = column.heading;
   const auto jumps = [](double value, double next) { return next != value + 1; };
-  return name.ends_with("Id") || name.ends_with("ID") || name.ends_with("_id") ||
-         name.ends_with(" id") ||
+  return is_named_as_id(column) ||
          std::ranges::adjacent_find(column.values, jumps) == column.values.end();
 }
 
@@ -56,8 +45,9 @@ bool may_hold_classes(const CsvColumn& column, int64_t classes) {
   std::set<std::string_view> words;
   std::set<double> numbers;
   for (const auto& cell : column.others) words.insert(cell.second);
-  for (const double value : column.values) {
-    if (std::isnan(value)) continue;
+  for (size_t row = 0; row < column.values.size(); ++row) {
+    const double value = column.values[row];
+    if (std::isnan(value) || column.others.contains(row)) continue;
     if (value != std::floor(value)) return false;
     numbers.insert(value);
   }
@@ -76,7 +66,8 @@ const CsvColumn* likeliest_class_column(const Columns& columns, int64_t classes)
   return may_hold_classes(*columns[0], classes) ? columns[0] : columns.back();
 }
 
-Columns usual_label_columns(const Network& network, const Columns& columns, size_t count) {
+/// None if no name says so.
+Columns usual_label_columns(const Columns& columns, size_t count) {
   const auto named = [&](const std::string& start) {
     Columns found = columns;
     std::erase_if(found, [&](const CsvColumn* column) {
@@ -92,10 +83,26 @@ Columns usual_label_columns(const Network& network, const Columns& columns, size
     if (usual == "y" && !named("x").empty() && columns.size() > 2 * count) continue;
     if (Columns found = named(usual); found.size() == count) return found;
   }
+  return {};
+}
+
+/// By their place, and with a warning if others would do as well.
+Columns guessed_label_columns(const Network& network, const Columns& columns, size_t count,
+                              Dataset& data) {
+  Columns labels{columns.end() - int64_t(count), columns.end()};
   if (count == 1 && !is_regression(network)) {
-    return {likeliest_class_column(columns, network.classes)};
+    labels = {likeliest_class_column(columns, network.classes)};
+    const auto is_rival = [&](const CsvColumn* column) {
+      return column != labels[0] && column->is_text >= labels[0]->is_text &&
+             may_hold_classes(*column, network.classes);
+    };
+    if (std::ranges::none_of(columns, is_rival)) return labels;
   }
-  return {columns.end() - int64_t(count), columns.end()};
+  data.warnings.push_back(fmt::format(
+      "{}: {} {} taken for the labels only by place; to be sure, give `train` --label, or name "
+      "'labels' in the network's [columns]",
+      data.source, some_names(names_of_columns(labels)), count == 1 ? "is" : "are"));
+  return labels;
 }
 
 /// Columns of words, and then ids, are left out only if that leaves just what the network takes.
@@ -111,6 +118,21 @@ void drop_surplus_columns(Columns& inputs, size_t wanted) {
 }
 
 }  // namespace
+
+bool is_bookkeeping_column(const CsvTable& table, const CsvColumn& column) {
+  if (column.heading.empty()) {
+    return is_empty_column(column) || (table.has_header && &column == table.columns.data());
+  }
+  // "index" also names measurements, which repeat or have fractions.
+  const auto all_differ = [&] {
+    std::set<double> seen;
+    return std::ranges::all_of(column.values, [&](double value) {
+      return std::isnan(value) || (value == std::floor(value) && seen.insert(value).second);
+    });
+  };
+  return column.heading.starts_with("Unnamed: 0") || is_named_one_of(column.heading, "id") ||
+         (is_named_one_of(column.heading, usual_index_names) && all_differ());
+}
 
 std::vector<std::string> configured_columns(const Network& network, std::string_view key) {
   const Setting* table = network.file.find("columns");
@@ -156,9 +178,10 @@ void choose_columns(const Network& network, const CsvTable& table,
     labels.push_back(&table.columns[find_column(table, name)]);
   }
   if (labels.empty()) {
-    // Remarks at the end of a table are no labels, nor in regression are any words.
+    // Remarks and ids at the end of a table are no labels, nor in regression are any words.
     Columns candidates = inputs;
-    while (candidates.size() > width + count && candidates.back()->is_text &&
+    while (candidates.size() > width + count &&
+           (candidates.back()->is_text || is_named_as_id(*candidates.back())) &&
            (is_regression(network) ||
             !may_hold_classes(*candidates.back(), network.classes + label_slips))) {
       candidates.pop_back();
@@ -167,7 +190,8 @@ void choose_columns(const Network& network, const CsvTable& table,
             "{}: it has {} columns of data, but {} takes {} and {} more "
             "for the labels",
             table.file, candidates.size(), network.name, width, count);
-    labels = usual_label_columns(network, candidates, count);
+    labels = usual_label_columns(candidates, count);
+    if (labels.empty()) labels = guessed_label_columns(network, candidates, count, data);
   }
   const std::string chosen = some_names(names_of_columns(labels));
   require(std::set(labels.begin(), labels.end()).size() == count && labels.size() == count,

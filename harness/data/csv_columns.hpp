@@ -6,6 +6,9 @@
 
 namespace lockstep {
 
+/// What is never data: the index that pandas or R writes, an id, and what a last separator leaves.
+bool is_bookkeeping_column(const CsvTable& table, const CsvColumn& column);
+
 /// The names that a key of the network's [columns] gives.
 std::vector<std::string> configured_columns(const Network& network, std::string_view key);
 

@@ -1,9 +1,12 @@
 // Examples from the columns of a CSV file, one to a row.
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
+#include "engine/base/text.hpp"
 #include "harness/data/csv_columns.hpp"
 #include "harness/data/names.hpp"
 #include "harness/data/parts.hpp"
@@ -16,11 +19,19 @@ std::string place_of_cell(const std::string& file, int64_t line, const std::stri
 }
 
 /// A spreadsheet's row of totals would pass for an example, and a far-off one.
-void require_no_totals(const CsvTable& table, const std::vector<size_t>& inputs) {
+void require_no_totals(const CsvTable& table, const std::vector<size_t>& inputs,
+                       const std::vector<size_t>& labels) {
   const size_t last = table.lines.size() - 1;
   const auto says_total = [&](const CsvColumn& column) {
     const auto cell = column.others.find(last);
-    return cell != column.others.end() && is_named_one_of(cell->second, "total totals sum") &&
+    if (cell == column.others.end()) return false;
+    std::vector<std::string> words = split(folded_name(cell->second), " :");
+    std::erase(words, "grand");
+    // A class may be called "average".
+    const bool is_label = std::ranges::count(labels, size_t(&column - table.columns.data())) > 0;
+    return words.size() == 1 &&
+           is_named_one_of(words[0],
+                           is_label ? "total totals sum" : "total totals sum mean average avg") &&
            std::ranges::count(column.others, cell->second,
                               [](const auto& other) { return other.second; }) == 1;
   };
@@ -39,14 +50,17 @@ void require_no_totals(const CsvTable& table, const std::vector<size_t>& inputs)
 /// Reports the fault that comes first in the file.
 void require_numbers_in(const CsvTable& table, const std::vector<size_t>& columns) {
   const CsvColumn* first = nullptr;
+  size_t row = table.lines.size();
   for (const size_t i : columns) {
-    const auto& others = table.columns[i].others;
-    if (!others.empty() && (!first || others.begin()->first < first->others.begin()->first)) {
-      first = &table.columns[i];
-    }
+    const CsvColumn& column = table.columns[i];
+    const auto faulty = std::ranges::find_if(
+        column.others, [&](const auto& cell) { return std::isnan(column.values[cell.first]); });
+    if (faulty == column.others.end() || faulty->first >= row) continue;
+    first = &column;
+    row = faulty->first;
   }
   if (!first) return;
-  const auto& [row, cell] = *first->others.begin();
+  const std::string& cell = first->others.at(row);
   fail("{}: {}{}", place_of_cell(table.file, table.lines[row], first->name),
        table.dialect.why_no_number(cell),
        first->is_text && !cell.empty() ? "; if the column holds categories, give it to --label, "
@@ -78,7 +92,7 @@ void spell_labels(const CsvTable& table, const std::vector<size_t>& columns, Dat
     const auto [known, is_new] = positions.try_emplace(word, double(positions.size()));
     labels[i] = known->second;
     if (!is_new) continue;
-    if (word.empty() || is_named_one_of(word, "nan na n/a #n/a null ?")) {
+    if (says_missing(word)) {
       fail("{}: the label is missing ({}); fill it in, or leave out the example",
            part.place(labels_field, int64_t(i)), some_names({word}));
     }
@@ -99,6 +113,10 @@ DataPart read_csv_part(const Network& network, const std::filesystem::path& file
   if (asked.empty()) asked = configured_columns(network, "labels");
   const CsvTable table = read_csv_table(
       file, element_count(network.fields[0].shape) + element_count(network.fields[1].shape), asked);
+  if (!table.remarks.empty()) {
+    data.notes.push_back(fmt::format("{}: skipped as units or footnotes: line {}", table.file,
+                                     fmt::join(table.remarks, ", ")));
+  }
   if (preparation.columns.empty()) choose_columns(network, table, asked, data);
   const auto find_all = [&](const std::vector<std::string>& names) {
     std::vector<size_t> found(names.size());
@@ -114,8 +132,14 @@ DataPart read_csv_part(const Network& network, const std::filesystem::path& file
   for (const size_t input : inputs) {
     require(std::ranges::count(labels, input) == 0, "{}: '{}' would be both an input and a label",
             table.file, table.columns[input].name);
+    const bool by_number =
+        std::ranges::count(preparation.columns, fmt::format("column {}", input + 1)) > 0;
+    require(!by_number || !is_bookkeeping_column(table, table.columns[input]),
+            "{}: column {} is an index here, but was an input in training; save the table without "
+            "its index, or give both files a header",
+            table.file, input + 1);
   }
-  require_no_totals(table, inputs);
+  require_no_totals(table, inputs, labels);
   // A few words among numbers are slips, and no classes.
   const bool words = !is_regression(network) && std::ranges::any_of(labels, [&](size_t i) {
     return table.columns[i].others.size() * 10 > table.lines.size();

@@ -7,6 +7,7 @@
 
 #include "engine/base/error.hpp"
 #include "engine/base/file.hpp"
+#include "harness/data/csv_units.hpp"
 #include "harness/data/names.hpp"
 
 namespace lockstep {
@@ -48,17 +49,57 @@ bool has_numbered_header(std::span<const CsvRow> rows) {
   return run >= 4 || (run >= 1 && first == 1) || (run >= 2 && decimals);
 }
 
+bool is_data_cell(const std::string& cell) { return !cell.empty() && !is_word_cell(cell); }
+
+bool holds_data(const CsvRow& row) { return std::ranges::any_of(row.cells, is_data_cell); }
+
+/// Whether its numbers rise evenly, as the years or wavelengths that head some tables do.
+bool is_a_scale(const CsvRow& row) {
+  std::vector<double> marks;
+  for (const std::string& cell : row.cells) {
+    if (const auto number = CsvDialect{.decimal_mark = '.'}.number(cell)) marks.push_back(*number);
+  }
+  if (marks.size() < 3 || marks[0] < 100 || marks[1] <= marks[0]) return false;
+  const auto uneven = [&](double mark, double next) { return next - mark != marks[1] - marks[0]; };
+  return std::ranges::adjacent_find(marks, uneven) == marks.end();
+}
+
+/// Whether the first of these rows, which has no number, is no example with missing values either.
+bool is_row_of_words(std::span<const CsvRow> rows) {
+  if (rows.size() < 2 || holds_data(rows[0]) || !holds_data(rows[1])) return false;
+  for (size_t i = 0; i < rows[0].cells.size(); ++i) {
+    const std::string& cell = rows[0].cells[i];
+    const auto repeats = [&](const CsvRow& row) {
+      return i < row.cells.size() && row.cells[i] == cell;
+    };
+    if (cell.empty()) continue;
+    if (says_missing(cell) || std::ranges::any_of(rows.subspan(1), repeats)) return false;
+  }
+  return true;
+}
+
+/// Of two rows of words, the second has the units, unless it stands apart or names the labels.
+bool starts_with_title(std::span<const CsvRow> rows) {
+  const auto names_labels = [](const std::string& cell) {
+    return is_named_one_of(cell, usual_label_names);
+  };
+  return is_row_of_words(rows.subspan(1)) && !holds_data(rows[0]) &&
+         filled_cells(rows[1]) + 1 >= width_of_row(rows[2]) &&
+         std::ranges::none_of(rows[0].cells, names_labels) &&
+         (rows[1].line - rows[0].line > rows[2].line - rows[1].line ||
+          std::ranges::any_of(rows[1].cells, names_labels));
+}
+
 /// Whether the first of these rows names the columns. One that is mostly numbers needs better
 /// evidence than one word above a number, which may be a missing value.
 bool starts_with_header(std::span<const CsvRow> rows, const std::vector<std::string>& label_names) {
   const std::vector<std::string>& cells = rows[0].cells;
-  const auto is_data = [](const std::string& cell) { return !cell.empty() && !is_word_cell(cell); };
-  if (std::ranges::none_of(cells, is_data)) return true;
+  if (!holds_data(rows[0])) return true;
   if (rows.size() == 1) return false;
   std::set<std::string> above_numbers;
   for (size_t i = 0; i < std::min(cells.size(), rows[1].cells.size()); ++i) {
     if (!is_word_cell(cells[i])) continue;
-    if (is_data(rows[1].cells[i])) above_numbers.insert(cells[i]);
+    if (is_data_cell(rows[1].cells[i])) above_numbers.insert(cells[i]);
     const bool recurs = std::ranges::any_of(rows.subspan(1), [&](const CsvRow& row) {
       return i < row.cells.size() && row.cells[i] == cells[i];
     });
@@ -67,7 +108,8 @@ bool starts_with_header(std::span<const CsvRow> rows, const std::vector<std::str
       return true;
     }
   }
-  return above_numbers.size() > 1 || has_numbered_header(rows);
+  return above_numbers.size() > 1 || has_numbered_header(rows) ||
+         (is_a_scale(rows[0]) && std::ranges::none_of(rows.subspan(1), is_a_scale));
 }
 
 size_t usual_width(std::span<const CsvRow> rows) {
@@ -84,9 +126,14 @@ std::vector<std::string> headings_of(CsvRow header, std::span<const CsvRow> rows
   if (cells[0].starts_with("# ")) cells[0].erase(0, 2);
   if (cells[0] == "#" && separator == ' ') cells.erase(cells.begin());
   // R's write.table has no cell above its row names.
-  const std::string& first = rows[0].cells[0];
+  std::set<std::string> row_names;
+  const auto is_named = [&](const CsvRow& row) {
+    const std::string& name = row.cells[0];
+    return (is_word_cell(name) || name.find_first_not_of("0123456789") == std::string::npos) &&
+           row_names.insert(name).second;
+  };
   if (cells.size() + 1 == usual_width(rows) && !is_named_one_of(cells[0], usual_index_names) &&
-      (first == "1" || is_word_cell(first))) {
+      std::ranges::all_of(rows, is_named)) {
     cells.insert(cells.begin(), "");
   }
   // A cell that is empty and has data below it still heads a column.
@@ -114,6 +161,7 @@ void add_table_row(CsvRow& row, size_t least, CsvTable& table) {
   for (size_t i = 0; i < width; ++i) {
     CsvColumn& column = table.columns[i];
     std::optional<double> value = table.dialect.number(row.cells[i]);
+    if (value && row.cells[i].find_first_of(".,") != std::string::npos) column.has_marks = true;
     if (!value) value = truth_value(row.cells[i]);
     column.values.push_back(value.value_or(NAN));
     if (!value) column.others.emplace(table.lines.size(), std::move(row.cells[i]));
@@ -121,7 +169,28 @@ void add_table_row(CsvRow& row, size_t least, CsvTable& table) {
   table.lines.push_back(row.line);
 }
 
+/// From the line `first` on. Files that were joined repeat the `header`.
+void add_table_rows(std::string_view text, int64_t first, const std::vector<std::string>& header,
+                    size_t least, CsvTable& table) {
+  std::vector<CsvRow> footnotes;  // unless data follows
+  for_each_csv_row(text, table.file, [&](CsvRow& row) {
+    if (row.line < first || row.cells == header) return;
+    if (least > 2 && width_of_row(row) == 1 && is_word_cell(row.cells[0]) && row.line > first) {
+      footnotes.push_back(std::move(row));
+      return;
+    }
+    for (CsvRow& held : footnotes) add_table_row(held, least, table);
+    footnotes.clear();
+    add_table_row(row, least, table);
+  });
+  for (const CsvRow& row : footnotes) table.remarks.push_back(row.line);
+}
+
 }  // namespace
+
+bool says_missing(const std::string& cell) {
+  return cell.empty() || is_named_one_of(cell, "nan na n/a #n/a null ?");
+}
 
 CsvTable read_csv_table(const std::filesystem::path& file, size_t needed,
                         const std::vector<std::string>& label_names) {
@@ -143,20 +212,27 @@ CsvTable read_csv_table(const std::filesystem::path& file, size_t needed,
   if (first_full != rows.end() && starts_with_header({first_full, rows.end()}, label_names)) {
     rows = {first_full, rows.end()};
   }
+  if (starts_with_title(rows)) rows = rows.subspan(1);
+  std::vector<std::string> header;
   table.has_header = starts_with_header(rows, label_names);
   if (table.has_header) {
     require(rows.size() > 1, "{}: there are no examples below the header", table.file);
-    name_csv_columns(headings_of(rows[0], rows.subspan(1), table.dialect.separator), table);
+    const CsvRow& heading = rows[0];
+    if (std::ranges::any_of(heading.cells, is_word_cell)) header = heading.cells;
     rows = rows.subspan(1);
+    if (is_row_of_words(rows)) {
+      table.remarks.push_back(rows[0].line);
+      rows = rows.subspan(1);
+    }
+    name_csv_columns(headings_of(heading, rows, table.dialect.separator), table);
   } else {
     name_csv_columns(std::vector<std::string>(usual_width(rows)), table);
   }
   const size_t least = std::min(usual_width(rows), table.columns.size());
-  for_each_csv_row(text, table.file, [&](CsvRow& row) {
-    if (row.line >= rows[0].line) add_table_row(row, least, table);
-  });
+  add_table_rows(text, rows[0].line, header, least, table);
   for (CsvColumn& column : table.columns) {
-    column.is_text = column.others.size() == table.lines.size() &&
+    const bool has_numbers = read_own_format(column, table.dialect);
+    column.is_text = !has_numbers && column.others.size() == table.lines.size() &&
                      std::ranges::none_of(column.others, [](const auto& cell) {
                        return looks_numeric(cell.second);
                      });

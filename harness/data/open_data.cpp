@@ -5,10 +5,9 @@
 #include <limits>
 #include <map>
 
-#include "engine/base/hash.hpp"
 #include "engine/base/text.hpp"
-#include "engine/core/random.hpp"
 #include "engine/train/profile.hpp"
+#include "harness/data/hold_out.hpp"
 #include "harness/data/names.hpp"
 #include "harness/data/parts.hpp"
 
@@ -109,58 +108,6 @@ void require_usable_values(const Network& network, const DataPart& part) {
   }
 }
 
-Split examples_at(const Split& whole, std::span<const int64_t> examples) {
-  Split split;
-  for (const IdxArray& field : whole.fields) {
-    IdxArray& part = split.fields.emplace_back(IdxArray{field.shape});
-    part.shape[0] = std::ssize(examples);
-    std::visit(
-        [&]<class Elements>(const Elements& elements) {
-          const int64_t width = std::ssize(elements) / whole.size();
-          Elements chosen(examples.size() * width);
-          for (size_t i = 0; i < examples.size(); ++i) {
-            std::copy_n(&elements[examples[i] * width], width, &chosen[i * width]);
-          }
-          part.values = std::move(chosen);
-        },
-        field.values);
-  }
-  return split;
-}
-
-/// Of the labels alone, so that a file is still known when its features have been spoilt.
-std::string digest_of_labels(const Split& split) {
-  const IdxArray& labels = split.fields[labels_field];
-  Hash hash;
-  for (int64_t i = 0, count = element_count(labels.shape); i < count; ++i) {
-    const auto label = float(labels[i]);
-    hash.add(std::as_bytes(std::span(&label, 1)));
-  }
-  return fmt::format("{:016x}", hash.value());
-}
-
-/// Shuffled, since files are often sorted by label, and always alike, so that runs with other
-/// seeds are tested on the same examples. A saved model has seen nothing of another file.
-void hold_out(Split whole, bool test_only, Dataset& data) {
-  constexpr int64_t one_in = 5;
-  const int64_t size = whole.size();
-  const std::string digest = digest_of_labels(whole);
-  if (test_only && digest != data.preparation.split_digest) {
-    data.test = std::move(whole);
-    data.notes.emplace_back("all its examples are tested, since training did not split this data");
-    return;
-  }
-  require(size >= one_in, "{}: {} examples are too few to train on some and test on the others",
-          data.source, size);
-  std::vector<int64_t> order = in_order(size);
-  Random random(0, stream_named("split"));
-  for (int64_t i = size - 1; i > 0; --i) std::swap(order[i], order[random.below(i + 1)]);
-  data.test = examples_at(whole, std::span(order).first(size / one_in));
-  if (!test_only) data.train = examples_at(whole, std::span(order).subspan(size / one_in));
-  data.preparation.split_digest = digest;
-  data.notes.emplace_back("a fixed random fifth of the examples is held out for testing");
-}
-
 }  // namespace
 
 PartKind part_named(std::string_view name, std::vector<std::string>* rest) {
@@ -209,11 +156,14 @@ Dataset open_data(const Network& network, const DataRequest& request, const Data
   if (parts.test) {
     data.test = std::move(parts.test->split);
     if (parts.train) data.train = std::move(parts.train->split);
+    if (request.test_only) leave_out_seen(data);
     data.preparation.split_digest.clear();
+    data.preparation.seen.clear();
   } else if (parts.train) {
     hold_out(std::move(parts.train->split), request.test_only, data);
   }
   data.limit_and_measure(network, request.examples);
+  if (!data.preparation.split_digest.empty()) remember_training_examples(data);
   const Field& input = network.fields[input_field];
   if (!choices.saved && data.train.size() > 0 && input.below == 0 && !parts.one_scale) {
     const FeatureLayout layout(input);

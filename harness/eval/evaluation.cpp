@@ -78,6 +78,9 @@ void Evaluation::judge(const std::string& data_path, Checklist& list) {
       lines.emplace_back("try: compare the labels, and the order and encoding of the inputs");
     }
     blame(accuracy, "accuracy", "accuracy-fell", lines);
+  } else if (data->test_was_seen) {
+    accuracy.cannot_judge({"the model was trained on every one of these examples",
+                           "try: the whole file that it was trained on, or new examples"});
   } else if (accuracy_in_doubt(checkpoint, test)) {
     accuracy.cannot_judge(
         {what_got_worse(checkpoint, test) + ", but on so few examples that may be chance",
