@@ -1,5 +1,7 @@
 #include "harness/gate/gate.hpp"
 
+#include <set>
+
 #include "engine/base/error.hpp"
 #include "engine/base/file.hpp"
 #include "engine/base/text.hpp"
@@ -65,6 +67,10 @@ struct GateCommand {
     settings.threads = thread_count();
     settings.on_activity = [this, &console](const std::string& now) {
       console.activity(activity = now);
+    };
+    settings.on_warning = [&console,
+                           told = std::set<std::string>()](const std::string& text) mutable {
+      if (told.insert(text).second) console.warning(text);
     };
   }
 

@@ -1,4 +1,4 @@
-lockstep_library(COLD USES bench bisect diff)
+lockstep_library(COLD USES bench bisect data diff)
 lockstep_compile(lockstep_gate gate_runs COLD FOLDERS runs)
 
 if(LOCKSTEP_TESTS)

@@ -92,7 +92,8 @@ Comparisons judge_curves(const std::string& name, const Training& base, const Tr
                   judge(&Badness::log_loss, std::log1p(min_loss_rise)),
                   judge(&Badness::unsteadiness, least)};
   constexpr std::array kinds{"accuracy", "loss", "stability"};
-  constexpr std::array measures{"mean accuracy", "mean loss", "unsteadiness"};
+  const bool is_r2 = std::ranges::any_of(head.curves, &Curve::is_r2);
+  const std::array measures{is_r2 ? "mean R²" : "mean accuracy", "mean loss", "unsteadiness"};
   for (size_t i = 0; i < all.size(); ++i) {
     Comparison& each = all[i];
     const auto shown = [i](double value) {

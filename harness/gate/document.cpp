@@ -52,6 +52,7 @@ Json json_of(const Record& record) {
   for (const auto& [name, training] : record.trainings) {
     for (const Curve& curve : training.curves) {
       json["curves"][name].push_back({{"loss", curve.loss}, {"accuracy", curve.accuracy}});
+      if (curve.is_r2) json["curves"][name].back()["score"] = "r2";
     }
   }
   for (const auto& [name, timing] : record.timings) json["seconds"][name] = timing.seconds;
@@ -62,7 +63,8 @@ Record record_of(const Json& json) {
   Record record{json.at("commit"), json.at("machine")};
   for (const auto& [name, curves] : json.at("curves").items()) {
     for (const Json& curve : curves) {
-      record.trainings[name].curves.push_back({curve.at("loss"), curve.at("accuracy")});
+      record.trainings[name].curves.push_back(
+          {curve.at("loss"), curve.at("accuracy"), curve.value("score", "") == "r2"});
     }
   }
   for (const auto& [name, seconds] : json.at("seconds").items()) {

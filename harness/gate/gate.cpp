@@ -43,14 +43,16 @@ void plan_timings(Side& side, const Settings& settings) {
   }
 }
 
-std::map<std::string, Training> trainings_of(const Listing& listing) {
+std::map<std::string, Training> trainings_of(const Listing& listing, const Settings& settings) {
   std::map<std::string, Training> trainings;
   for (const ListedNetwork& network : listing.networks) {
     for (const auto& [backend, is_host] : listing.backend_is_host) {
       // Only the built-in backends train.
       if (std::ranges::count(backend_names(), backend) == 0) continue;
-      trainings[fmt::format("train/{}/{}", network.name, backend)] =
-          short_training(network, backend);
+      const std::string name = fmt::format("train/{}/{}", network.name, backend);
+      const bool wanted = settings.wants("accuracy") && matches(name, settings.scope.filters);
+      trainings[name] =
+          short_training(network, backend, wanted ? settings.scope.data : "", settings.on_warning);
     }
   }
   return trainings;
@@ -67,7 +69,7 @@ void plan(Side& side, const Settings& settings) {
     return;
   }
   plan_timings(side, settings);
-  side.record.trainings = trainings_of(side.listing);
+  side.record.trainings = trainings_of(side.listing, settings);
   for (const auto& [unused, training] : side.record.trainings) {
     if (side.listing.backend_is_host.at(training.backend)) continue;
     const std::string name = fmt::format("util/{}/{}", training.network, training.backend);
@@ -138,7 +140,7 @@ void add_new_benchmarks(const Record& base, const Side& head, const Settings& se
 /// The trainings that the base has nothing to compare with, or too little.
 void add_unmatched_trainings(const Side& base, const Side& head, const Settings& settings,
                              Comparisons& all) {
-  for (const auto& [name, training] : trainings_of(head.listing)) {
+  for (const auto& [name, training] : trainings_of(head.listing, settings)) {
     if (base.record.trainings.contains(name) || !matches(name, settings.scope.filters)) continue;
     all.push_back(judge_new_training(head, name, training, settings));
   }

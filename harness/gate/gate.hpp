@@ -31,6 +31,7 @@ struct Settings {
   /// Compare times although the host names differ, as those of identical CI runners do.
   bool any_host = false;
   std::function<void(const std::string& activity)> on_activity = [](const std::string&) {};
+  std::function<void(const std::string& warning)> on_warning;
 
   bool wants(std::string_view section) const;
 };

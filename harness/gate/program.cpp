@@ -9,6 +9,7 @@
 #include "engine/base/process.hpp"
 #include "engine/base/temporary_folder.hpp"
 #include "engine/base/text.hpp"
+#include "harness/data/open_data.hpp"
 #include "harness/gate/benchmark_json.hpp"
 #include "harness/gate/runs/seed_run.hpp"
 #include "harness/gate/sections.hpp"
@@ -159,12 +160,15 @@ Curve Program::train(const std::string& file, const Training& training, const st
     return reading.curve.empty() ? std::vector{reading.value.value_or(0)} : reading.curve.values;
   };
   const auto lost = std::ranges::find_if(seen.readings, is_lost);
-  if (lost == seen.readings.end()) return {by_epoch(seen.readings[0]), by_epoch(seen.readings[1])};
-  // A verdict of its own, and no error, says that the training stopped being finite.
   const Json keys = fs::exists(result) ? top_level_of(result) : Json::object();
+  if (lost == seen.readings.end()) {
+    return {by_epoch(seen.readings[0]), by_epoch(seen.readings[1]), keys.contains("r2")};
+  }
+  // A verdict of its own, and no error, says that the training stopped being finite.
   if (seen.termination.code == int(Verdict::fail) && keys.contains("epochs") &&
-      !keys.contains("error"))
+      !keys.contains("error")) {
     return {};
+  }
   throw RunFailure(lost->problem);
 }
 
@@ -222,10 +226,23 @@ bool is_lockstep_checkout(const fs::path& folder) {
   return fs::exists(folder / "engine/include/lockstep/lockstep.hpp");
 }
 
-Training short_training(const ListedNetwork& network, const std::string& backend) {
+Training short_training(const ListedNetwork& network, const std::string& backend,
+                        const std::string& data,
+                        const std::function<void(const std::string&)>& warn) {
   constexpr double flops_per_epoch = 2e10;
   const auto steps = int64_t(std::clamp(flops_per_epoch / network.flops, 1.0, 40.0));
-  return {network.name, backend, std::max<int64_t>(2, steps * network.batch), 3};
+  Training training{network.name, backend, std::max<int64_t>(2, steps * network.batch), 3};
+  if (data.empty()) return training;
+  try {
+    const Dataset set =
+        open_data(load_network(network.file), {.path = data, .examples = training.examples});
+    training.epochs =
+        training.epochs * steps / std::max<int64_t>(1, set.train.size() / network.batch);
+    if (warn) std::ranges::for_each(set.warnings, warn);
+  } catch (const InputError&) {
+    return training;  // and the revision's own `train` says what is wrong
+  }
+  return training;
 }
 
 }  // namespace lockstep::gate

@@ -86,7 +86,10 @@ std::string lockstep_build_command(const std::vector<std::string>& backends);
 constexpr const char* built_program = "build/bin/lockstep";
 bool is_lockstep_checkout(const fs::path& folder);
 
-/// A short training: three epochs, of as many examples as take a second or two.
-Training short_training(const ListedNetwork& network, const std::string& backend);
+/// A short training: three epochs, of as many examples as take a second or two. If `data` has
+/// fewer, more epochs make up the steps, and `warn` hears what had to be guessed about it.
+Training short_training(const ListedNetwork& network, const std::string& backend,
+                        const std::string& data = "",
+                        const std::function<void(const std::string&)>& warn = {});
 
 }  // namespace lockstep::gate

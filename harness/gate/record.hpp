@@ -42,6 +42,7 @@ struct Checks {
 struct Curve {
   std::vector<double> loss;
   std::vector<double> accuracy;
+  bool is_r2 = false;  ///< In regression R² stands for the accuracy. Baselines do not say so.
 };
 
 struct Training {

@@ -91,7 +91,7 @@ def learning(curves: list[Curve]) -> Figure:
     """For each label, the mean over its seeds and the band that holds them all."""
     figure = new_figure(2.7)
     entries: dict[str, Artist] = {}
-    for column, measure in enumerate(("training loss", "test accuracy")):
+    for column, measure in enumerate(("training loss", f"test {curves[0].score}")):
         axes = figure.add_subplot(1, 2, column + 1, xlabel="epoch", ylabel=measure)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         for index, label in enumerate(dict.fromkeys(curve.label for curve in curves)):

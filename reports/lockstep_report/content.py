@@ -105,6 +105,7 @@ class Curve:
     epochs: list[float]
     loss: list[float]
     accuracy: list[float]
+    score: str = "accuracy"  # or "R²", which stands for it in regression
 
 
 @dataclass(frozen=True)

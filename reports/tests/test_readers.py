@@ -135,6 +135,21 @@ def test_eval(results):
     assert [row[2:] for row in panel(report, "Checkpoint").table.rows] == rows
 
 
+def test_a_regression_is_not_said_to_have_an_accuracy(results, tmp_path):
+    network, table, model = (tmp_path / name for name in ("line.toml", "line.csv", "line.h5"))
+    network.write_text(
+        'input = [1]\nbatch = 4\nepochs = 2\noptimizer = { type = "adam", learning_rate = 0.1 }\n'
+        'layer = [{ type = "linear", features = 1 }, { type = "mean_squared_error" }]\n'
+    )
+    table.write_text("x,target\n" + "".join(f"{i},{2 * i}\n" for i in range(40)))
+    trained = report_of(results.make("line", 0, "train", network, "--data", table, "--save", model))
+    assert trained.headline.startswith("R² ")
+    assert "test R²" in panel(trained, "Learning curves").figures[0].svg
+    tested = report_of(results.make("line-eval", 0, "eval", model))
+    assert tested.headline.startswith("R² ")
+    assert "R²" in str(panel(tested, "Checkpoint").table)
+
+
 def test_fuzz_and_replay(results):
     (item,) = panel(report_of(results.fuzz), "Ops against backends").items
     assert item.name.startswith("avg_pool2d(f32[")

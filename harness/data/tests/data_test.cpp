@@ -90,12 +90,47 @@ TEST_F(OwnData, ATableReadsAlikeHoweverItWasWritten) {
            "# a b c\n1.5e+00 20 1\n3 4e3 0\n5 0.5 1\n",
            "UserId,name,a,b,c,note\n9,Al,1.5,20,1,\n4,Bo,3,4000,0,\n7,Cy,5,0.5,1,\n",
            "Pets;;;\r\n;;;\r\na;b;kind;\r\n1,5;20;dog;\r\n3;4.000;cat;\r\n5;0,5;dog;\r\n;;;\r\n",
+           "\"a\" \"b\" \"c\"\n\"57\" 1.5 20 1\n\"4\" 3 4000 0\n\"31\" 5 0.5 1\n",
+           " 1.5    20  1\n   3  4000  0\n   5   0.5  1\n",
+           "a,b,c\n1.5,20,1\na,b,c\n3,4000,0\n5,0.5,1\n",
+           "a,b,c\nkg,-,\n1.5,20,1\n3,4000,0\n5,0.5,1\n\nSource: a survey\n",
+           "Pets,of,2020s\n\na,b,c\n1.5,20,1\n3,4000,0\n5,0.5,1\n",
+           "a,b,c\n1.5 kg,$20.00,1\n3 kg,\"$4,000.00\",0\n5 kg,$0.50,1\n",
+           "a;b;c\n150%;20 €;1\n300%;4.000 €;0\n500%;0,5 €;1\n",
+           "a;b;c\n1,5;20;1\n3,0;4000;0\n5,0;0.5;1\n",
+           "land,2019,2020,2021\nA,1.5,20,1\nB,3,4000,0\nC,5,0.5,1\n",
+           "a,b,c\n1.5,20,Yes\n3,4000,no\n5,0.5,yes.\n",
+           "a,Outcome,b\n1.5,1,20\n3,0,4000\n5,1,0.5\n",
        }) {
     SCOPED_TRACE(text);
-    const Dataset data = table(text);
+    Dataset data;
+    EXPECT_NO_THROW(data = table(text));
+    if (data.test.size() == 0) continue;
     EXPECT_EQ(numbers_in(data.test.fields[input_field]), (Numbers{1.5, 20, 3, 4000, 5, 0.5}));
     EXPECT_EQ(numbers_in(data.train.fields[labels_field]), (Numbers{1, 0, 1}));
   }
+}
+
+TEST_F(OwnData, NeitherACurrencyNorAnIdMovesTheLabels) {
+  for (const char* text : {"house_id,a,b,price\n7,1,2,$30\n3,4,5,-$60\n",
+                           "a,b,price,house_id\n1,2,30,7\n4,5,-60,3\n"}) {
+    const Dataset data = table(text, "input = [2]");
+    EXPECT_EQ(data.preparation.columns, (Words{"a", "b"}));
+    EXPECT_EQ(numbers_in(data.test.fields[labels_field]), (Numbers{30, -60}));
+  }
+}
+
+TEST_F(OwnData, LabelsThatAreGuessedByTheirPlaceGetAWarning) {
+  EXPECT_THAT(train("input = [2]", 1, houses(1, 20)).err,
+              HasSubstr("'price' is taken for the labels"));
+  EXPECT_EQ(train("input = [2]", 1, houses(1, 20), {"--label", "price"}).err, "");
+  fs::remove(model);
+  const auto warning = [&](const std::string& rows) {
+    const std::string file = scratch.write("t.csv", "lived,age,male\n" + rows + rows + rows);
+    return train("input = [2]\nclasses = 2", 2, file).err;
+  };
+  EXPECT_THAT(warning("1,2.5,0\n0,3.5,1\n"), HasSubstr("'male' is taken for the labels"));
+  EXPECT_EQ(warning("1.5,2.5,0\n0.5,3.5,1\n"), "");
 }
 
 TEST_F(OwnData, ColumnsCanBeNamed) {
@@ -118,11 +153,18 @@ TEST_F(OwnData, AFaultyTableIsRefusedWithThePlace) {
            {"a,b,c\n1,2,0\n3,4,1\n1,5,6,1\n", ":4: this row has 4 cells"},
            {"a,b,c\n1,2,0\n3,4,1\n5,1\n", ":4: this row has 2 cells"},
            {"a,b,c\n1,2,x\n3,4,NA\n", ":3: in 'c': the label is missing"},
-           {"a,b,c\n1,2,x\n3,4,z\n3,4,Z\n1,2,x\n1,2,z\n", ":4: in 'c': there are 3 different"},
+           {"a,b,c\n1,2,x\n3,4,z\n3,4,w\n1,2,x\n1,2,z\n", ":4: in 'c': there are 3 different"},
            {"a,b,c\n1.5,2,0\n3,4,0.5\n", ":3: in 'c': the label 0.5 is no whole number"},
            {"a,b,c\n1.5,2,1\n3,4,1\n", "nothing to learn"},
            {"sex,b,c\nm,2,0\nf,4,1\n", ":2: in 'sex': 'm' is not a number; if the column"},
            {"id,a,b,c\n1,1,2,0\n2,3,4,1\nTotal,4,6,1\n", ":4: this last row holds totals"},
+           {"id,a,b,c\n1,1,2,0\n2,3,4,1\nGrand Total:,4,6,1\n", ":4: this last row holds totals"},
+           {"id,a,b,c\n1,1,2,0\n2,3,4,1\nAverage,2,3,1\n", ":4: this last row holds totals"},
+           {"a,b,c\n1 kg,2,0\n3 lb,4,1\n", ":2: in 'a': '1 kg' is not a number"},
+           {"a,b,c\n1,2,0\n3%,4,1\n", ":3: in 'a': '3%' is not a number"},
+           {"a,b,c\n$1,2,0\n,4,1\n", ":3: in 'a': the cell is empty"},
+           {"a,b,c\nNA,NA,x\n1,2,y\n3,4,z\n", ":2: in 'a': 'NA' is not a number"},
+           {"a,b,c\n1,2,0\n3,4,1\noops\n5,6,1\n", ":4: this row has 1 cells"},
            {"a,b,c,d\n1,2,3,0\n3,4,5,1\n", "3 columns are left for the input"},
            {"a,b,c\n", "no examples"},
            {"", "the file is empty"},
@@ -194,7 +236,7 @@ TEST_F(OwnData, ACheckpointKeepsTheColumnsTheClassesAndTheScaling) {
   for (int i = 0; i < 100; ++i) {
     const double small = (i % 2 == 0 ? -1e-3 : 1e-3) * (1 + i % 3);
     text += fmt::format("{},{},{}\n", small, 1000 * i, i % 2 == 0 ? "left" : "right");
-    if (i % 10 == 1) reordered += fmt::format("right,1,{},{}\n", 1000 * i, small);
+    if (i % 10 == 1) reordered += fmt::format("right,1,{},{}\n", 1000 * i + 1, small);
   }
   const std::string file = scratch.write("sides.csv", text);
   ASSERT_EQ(train("input = [2]\nclasses = 2", 2, file).exit, 0);
@@ -206,6 +248,61 @@ TEST_F(OwnData, ACheckpointKeepsTheColumnsTheClassesAndTheScaling) {
               HasSubstr(":12: in 'side': the label 'up' is not one of the model's classes"));
   EXPECT_THAT(eval(scratch.write("new.csv", "small,side\n1,left\n")).err,
               HasSubstr("no column is named 'large'"));
+}
+
+TEST_F(OwnData, EvalLeavesOutTheExamplesThatTheModelWasTrainedOn) {
+  const std::string file = houses(1, 200);
+  ASSERT_EQ(train("input = [2]", 1, file).exit, 0);
+  const double rmse = result()["rmse"];
+  Words rows = split(read_file(file), "\n");
+  std::reverse(rows.begin() + 1, rows.end());
+  const std::string reordered = join(rows, "\n") + "\n";
+  EXPECT_THAT(eval(scratch.write("new.csv", reordered)).out, HasSubstr(" on 40 examples"));
+  EXPECT_NEAR(result()["rmse"].get<double>(), rmse, 1e-5 * rmse);
+  const std::string longer = reordered + read_file(houses(2, 10));
+  EXPECT_THAT(eval(scratch.write("new.csv", longer)).out, HasSubstr(" on 50 examples"));
+  int unjudged = 0;
+  for (int row = 1; row <= 5; ++row) {
+    const Outcome one = eval(scratch.write("new.csv", rows[0] + "\n" + rows[row]));
+    unjudged += int(one.exit == 3 && one.out.find("trained on every") != std::string::npos);
+  }
+  EXPECT_GT(unjudged, 0);
+}
+
+TEST_F(OwnData, ExamplesThatRepeatByChanceAreAllTested) {
+  const auto corners = [&](int rows) {
+    std::string text = "a,b,label\n";
+    for (int i = 0; i < rows; ++i) text += fmt::format("{0},{1},{0}\n", i % 2, i / 2 % 2);
+    return scratch.write("corners.csv", text);
+  };
+  ASSERT_EQ(train("input = [2]\nclasses = 2", 2, corners(100)).exit, 0);
+  EXPECT_THAT(eval(corners(60)).out, HasSubstr("accuracy 1.0000 on 60 examples"));
+}
+
+TEST_F(OwnData, AnIndexDoesNotShiftColumnsThatAreKnownByNumber) {
+  std::string text;
+  for (int i = 0; i < 20; ++i) text += fmt::format("{},{},{}\n", i % 3, i % 5, i % 7);
+  ASSERT_EQ(train("input = [2]", 1, scratch.write("bare.csv", text)).exit, 0);
+  EXPECT_THAT(eval(scratch.write("new.csv", ",a,b,c\n0,1,2,3\n1,2,3,4\n")).err,
+              HasSubstr("column 1 is an index here"));
+}
+
+TEST_F(OwnData, TheGateTrainsLongEnoughOnASmallTableAndNamesRSquared) {
+  const std::string data = houses(1, 100);
+  scratch.write("cases/networks/net.toml", network_text("input = [2]", 1));
+  const std::string baseline = scratch / "baseline.json";
+  const Words gate{
+      "gate",   "--baseline",        baseline, "--only", "accuracy", "--cases", scratch / "cases",
+      "--json", scratch / "run.json"};
+  Words accept = gate;
+  accept.insert(accept.end(), {"--accept", "--data", data, "--backend", "cpu"});
+  EXPECT_THAT(lockstep(accept).err, HasSubstr("'price' is taken for the labels"));
+  const Outcome same = lockstep(gate);
+  ASSERT_EQ(same.exit, 0) << same.out << same.err;
+  const nlohmann::json curve = result()["head"]["curves"]["train/net/cpu"][0];
+  EXPECT_EQ(curve["loss"].size() * 5, 120) << "an epoch has five steps";
+  EXPECT_EQ(curve.value("score", ""), "r2");
+  EXPECT_THAT(result()["comparisons"].dump(), HasSubstr("mean R² 0."));
 }
 
 TEST_F(OwnData, RegressionLearnsAndResumesExactly) {
@@ -268,6 +365,18 @@ TEST(RegressionScore, OneOutlierNeitherHidesLargerErrorsNorPassesUnseen) {
   EXPECT_FALSE(accuracy_fell(saved, result(1, 3)) || accuracy_in_doubt(saved, result(1, 3)));
   saved.errors = result(1, 0).errors;
   EXPECT_TRUE(accuracy_in_doubt(saved, result(1, 10)));
+}
+
+TEST(RegressionScore, LargerErrorsPassOnlyIfThereAreEnoughToRuleOutTheirDoubling) {
+  const auto result = [](int count, double gain) {
+    RegressionScore score(count, 1);
+    for (int i = 0; i < count; ++i) score.add(i, gain * std::log((i + 0.5) / count) / 10, 0);
+    return TestResult{.errors = score.errors({})};
+  };
+  const Checkpoint few{.errors = result(40, 1).errors};
+  EXPECT_TRUE(accuracy_in_doubt(few, result(40, 1.5)));
+  EXPECT_FALSE(accuracy_in_doubt(few, result(40, 1.1)));
+  EXPECT_FALSE(accuracy_in_doubt({.errors = result(150, 1).errors}, result(150, 1.3)));
 }
 
 TEST_F(OwnData, AStoredRegressionModelStillPredicts) {

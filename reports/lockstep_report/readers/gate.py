@@ -21,6 +21,7 @@ def _curves(name: str, side: str, seeds: list[Record]) -> list[Curve]:
             [epoch + 1 for epoch in range(len(seed.numbers("loss")))],
             seed.numbers("loss"),
             seed.numbers("accuracy"),
+            "R²" if seed.text("score") == "r2" else "accuracy",
         )
         for seed in seeds
     ]
