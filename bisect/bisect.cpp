@@ -161,7 +161,7 @@ class Driver {
     if (runner_.ends_read_alike()) {
       report_.warnings.emplace_back("the run opens no file that differs between the ends");
     }
-    return std::nullopt;
+    return request_.after_gate ? std::optional(Ending::not_committed) : std::nullopt;
   }
 
   /// A value that was printed before a failure may be that of the first step of many.

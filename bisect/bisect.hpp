@@ -37,6 +37,7 @@ struct Request {
   std::string unit;  ///< Of the metric, for messages. That of `time` is known.
   Worse worse = Worse::unknown;
   bool first_parent = false;
+  bool after_gate = false;  ///< One has failed, so ends that seem alike are no all-clear.
   /// In seconds. By default they follow from those that have finished.
   std::optional<double> timeout;
   std::optional<double> build_timeout;

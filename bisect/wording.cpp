@@ -30,6 +30,9 @@ std::string reason_for(const OpenQuestion& open, const Report& report) {
     case Ending::wrong_program:
       return "the command does not measure the checkouts; make it use the files in its current "
              "folder";
+    case Ending::not_committed:
+      return "the gate failed, but these commits seem alike; the cause may be in changes that were "
+             "not committed, in the base's own later commits, or outside git";
     case Ending::inseparable:
       return "there is a change, but the commits that would pin it down cannot be tested";
     case Ending::unconfirmed:

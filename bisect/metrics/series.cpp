@@ -16,6 +16,12 @@ size_t count_rises(const std::vector<double>& counter) {
   return rises;
 }
 
+size_t count_repeats(const std::vector<double>& counter) {
+  size_t repeats = 0;
+  for (size_t i = 1; i < counter.size(); ++i) repeats += counter[i] == counter[i - 1];
+  return repeats;
+}
+
 /// Whether it starts again when the epoch goes up, as the number of a batch does.
 bool counts_within(const std::vector<double>& counter, const std::vector<double>& epochs) {
   for (size_t i = 1; i < epochs.size(); ++i) {
@@ -92,8 +98,9 @@ std::vector<double> Series::steps() const {
   for (const char* key : step_keys) {
     const std::vector<double>* counter = complete(key);
     if (!counter || (epochs && counts_within(*counter, *epochs))) continue;
-    // An epoch that many values share is not their step.
-    if (count_rises(*counter) > (counter == epochs ? values_.size() / 2 : 0)) return *counter;
+    // Values that share a step as a rule, such as those of two splits, do not replace each other.
+    if (3 * count_repeats(*counter) > values_.size()) continue;
+    if (count_rises(*counter) > 0) return *counter;
   }
   std::vector<double> positions(values_.size());
   std::iota(positions.begin(), positions.end(), 0.0);

@@ -69,6 +69,9 @@ Build Builds::of_commit(const std::string& hash, Process process) const {
 }
 
 Build Builds::of_working_tree(Process process, Untracked untracked) const {
+  require(*repository_.top().lexically_relative(folder_).begin() == "..",
+          "{}: the work folder holds the repository itself; name a folder of its own",
+          folder_.string());
   const WorkingFiles files(repository_, folder_, untracked);
   Build build{checkouts_ / "working"};
   const fs::path marker = beside(build.tree, ".built");

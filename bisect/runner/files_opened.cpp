@@ -83,6 +83,39 @@ std::optional<fs::path> installed_namesake(const FilesOpened& files_opened,
   return std::nullopt;
 }
 
+/// The imports of the installed scripts that `code` names, such as those that pip makes.
+std::string imports_of_installed(const std::string& code) {
+  const char* path = std::getenv("PATH");
+  std::string imports;
+  const std::vector<std::string> all = words_of(code);
+  for (const std::string& word : std::set(all.begin(), all.end())) {
+    for (const std::string& folder : split(path != nullptr ? path : "/usr/bin", ":")) {
+      const fs::path file = fs::path(folder) / word;
+      if (!is_program(file) || access(file.c_str(), R_OK) != 0) continue;
+      imports += certain_imports(text_of_script(file));
+      break;
+    }
+  }
+  return imports;
+}
+
+/// Code that differs between the checkouts, if the runs took only data and settings from them.
+std::optional<fs::path> unused_change(const FilesOpened& good, const FilesOpened& bad) {
+  const auto has_code = [](const FilesOpened& end) {
+    return std::ranges::any_of(end.inputs, [&](const auto& input) {
+      return is_code(end.tree / input.first) || input.first.extension() == ".pyc";
+    });
+  };
+  if (good.inputs != bad.inputs || has_code(good) || has_code(bad)) return std::nullopt;
+  for (const fs::path& folder : own_folders(bad.tree, {})) {
+    for (const fs::path& file : fs::directory_iterator(folder)) {
+      fs::path name = file.lexically_relative(bad.tree);
+      if (is_code(file) && hash_of(file) != hash_of(good.tree / name)) return name;
+    }
+  }
+  return std::nullopt;
+}
+
 bool differ_only_in(const fs::path& script, const FilesOpened& good, const FilesOpened& bad) {
   std::map<fs::path, size_t> was = good.inputs;
   std::map<fs::path, size_t> now = bad.inputs;
@@ -132,6 +165,13 @@ std::vector<fs::path> survey(FilesOpened& checkout) {
 bool is_program(const fs::path& file) {
   std::error_code unreadable;
   return fs::is_regular_file(file, unreadable) && access(file.c_str(), X_OK) == 0;
+}
+
+bool is_code(const fs::path& file) {
+  static const std::set<fs::path> endings{".py",  ".ipynb", ".so",   ".sh",  ".c",    ".cc", ".cpp",
+                                          ".cu",  ".h",     ".hpp",  ".rs",  ".go",   ".jl", ".R",
+                                          ".lua", ".js",    ".java", ".jar", ".class"};
+  return endings.contains(file.extension()) || is_program(file);
 }
 
 std::vector<fs::path> own_folders(const fs::path& working_tree, const fs::path& checkouts) {
@@ -188,6 +228,7 @@ std::optional<std::string> wrong_program(const FilesOpened& good, const FilesOpe
       if (differ_only_in(script, good, bad)) code += text;
       imports += certain_imports(text);
     }
+    imports += imports_of_installed(code);
     if (const std::optional<fs::path> installed = installed_namesake(*end, code)) {
       return fmt::format("{} is installed, and the {} in the checkout is not used",
                          installed->string(), installed->filename().string());
@@ -201,6 +242,10 @@ std::optional<std::string> wrong_program(const FilesOpened& good, const FilesOpe
                        file->string());
   }
   if (good.inputs.empty() || bad.inputs.empty()) return "the run opens no file of its checkout";
+  if (const std::optional<fs::path> file = unused_change(good, bad)) {
+    return fmt::format("the run opens no code of its checkout, though {} has changed",
+                       file->string());
+  }
   return std::nullopt;
 }
 

@@ -18,6 +18,8 @@ struct FilesOpened {
 };
 
 bool is_program(const fs::path& file);
+/// A program, a library, or a source file of a usual language.
+bool is_code(const fs::path& file);
 
 /// Those of the working tree, less git's and other hidden ones, installed environments, and the
 /// `checkouts`.

@@ -1,6 +1,7 @@
 #include "bisect/runner/subject.hpp"
 
 #include <fmt/core.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 #include <map>
@@ -38,24 +39,36 @@ bool copy_written(const fs::path& dump, const WriteTimes& earlier, const fs::pat
   return copied;
 }
 
+/// `tee` would hide a crash of the program that it logs. Other pipes may end early on purpose.
+std::vector<std::string> shell_for(const std::string& command) {
+  static const RE2 into_tee(R"([^|]\|&?\s*tee\b)", RE2::Latin1);
+  if (RE2::PartialMatch(command, into_tee)) return {"bash", "-o", "pipefail", "-c", command};
+  return {"sh", "-c", command};
+}
+
+/// Only that seed's dump is read, and a folder may be named after the seed.
+fs::path at_dump_seed(std::string dump) {
+  RE2::GlobalReplace(&dump, R"(\$(LOCKSTEP_RUN\b|\{LOCKSTEP_RUN\}))", std::to_string(dump_seed));
+  while (dump.ends_with('/')) dump.pop_back();
+  return dump;
+}
+
 File log_of(const RunOptions& options, const char* ending) {
   return options.logs.empty() ? File::in_memory() : File::create(beside(options.logs, ending));
 }
 
 }  // namespace
 
-Subject::Subject(std::string command, const std::vector<std::string>& metrics, fs::path dump,
-                 std::string launcher)
-    : command_(std::move(command)),
-      dump_(dump.has_filename() ? std::move(dump) : dump.parent_path()),
-      launcher_(std::move(launcher)) {
+Subject::Subject(std::string command, const std::vector<std::string>& metrics,
+                 const std::string& dump, std::string launcher)
+    : command_(std::move(command)), dump_(at_dump_seed(dump)), launcher_(std::move(launcher)) {
   for (const std::string& metric : metrics) metrics_.push_back(Metric::parse(metric));
 }
 
 Observation Subject::run(const RunOptions& options) const {
   const fs::path folder = fs::absolute(options.folder);
-  Process process{
-      {"sh", "-c", command_}, folder, options.environment, options.time_limit, options.on_wait};
+  Process process{shell_for(command_), folder, options.environment, options.time_limit,
+                  options.on_wait};
   process.environment.push_back("PWD=" + folder.string());
   process.environment.push_back(fmt::format("LOCKSTEP_RUN={}", options.seed));
   const File output = log_of(options, ".out");
@@ -74,6 +87,8 @@ Observation Subject::run(const RunOptions& options) const {
   if (!options.working_tree.empty() && launcher_.empty())
     watch.emplace(folder, options.working_tree);
   Observation seen{launch(launcher_, process, output, errors)};
+  if (!seen.termination.succeeded())
+    seen.failure = "the run " + failure_in(seen.termination, errors);
   if (watch) seen.files_opened = watch->finish();
   for (const auto& metric : metrics_) {
     seen.readings.push_back(metric->read({seen.termination, folder, output, errors}));
@@ -83,9 +98,8 @@ Observation Subject::run(const RunOptions& options) const {
   if (copy_written(folder / dump_, earlier, options.keep_dump)) {
     seen.dump = options.keep_dump / dump_name();
   } else {
-    seen.dump_problem = seen.termination.succeeded()
-                            ? "the run did not write " + dump_.string()
-                            : "the run " + failure_in(seen.termination, errors);
+    seen.dump_problem =
+        seen.failure.empty() ? "the run did not write " + dump_.string() : seen.failure;
   }
   return seen;
 }

@@ -25,6 +25,7 @@ struct RunOptions {
 /// What a run left.
 struct Observation {
   Termination termination;
+  std::string failure;            ///< How it failed, if it did.
   std::vector<Reading> readings;  ///< One for each metric.
   /// The copy of the dump, if one was asked for, or else why there is none.
   fs::path dump;
@@ -37,8 +38,8 @@ struct Observation {
 class Subject {
  public:
   /// Throws InputError for a metric that is not valid.
-  Subject(std::string command, const std::vector<std::string>& metrics, fs::path dump = {},
-          std::string launcher = "");
+  Subject(std::string command, const std::vector<std::string>& metrics,
+          const std::string& dump = "", std::string launcher = "");
 
   Observation run(const RunOptions& options) const;
   /// What a copy of the dump is called in `keep_dump`.

@@ -17,6 +17,7 @@ enum class Ending : uint8_t {
   unfinished_end,  ///< The ends seem alike, but one of them fails in most runs.
   loses_runs,      ///< The values are alike, but the bad end more often fails or gives none.
   wrong_program,   ///< The ends seem alike, but what ran was not what the checkouts hold.
+  not_committed,   ///< The ends are alike, though a gate has failed.
   inseparable,     ///< The commits that would tell the suspects apart cannot be tested.
   unconfirmed,     ///< The chief suspect is no worse than its parent.
   gradual,         ///< The commits that are worse than their parents explain next to nothing.

@@ -6,29 +6,25 @@
 namespace lockstep::bisect {
 namespace {
 
-std::vector<double> shared_steps(const std::vector<const Curve*>& curves) {
-  double first = curves[0]->steps.front();
-  double last = curves[0]->steps.back();
-  for (const Curve* curve : curves) {
-    first = std::max(first, curve->steps.front());
-    last = std::min(last, curve->steps.back());
-  }
-  std::vector<double> sparsest;
-  for (const Curve* curve : curves) {
-    const auto begin = std::ranges::lower_bound(curve->steps, first);
-    const auto end = std::upper_bound(begin, curve->steps.end(), last);
-    if (begin != end && (sparsest.empty() || end - begin < std::ssize(sparsest))) {
-      sparsest.assign(begin, end);
-    }
-  }
-  return sparsest;
+std::vector<double> steps_within(const Curve& curve, double first, double last) {
+  const auto begin = std::ranges::lower_bound(curve.steps, first);
+  return {begin, std::upper_bound(begin, curve.steps.end(), last)};
 }
 
+std::vector<double> shared_steps(const Curve& a, const Curve& b) {
+  return steps_within(a, b.steps.front(), b.steps.back());
+}
+
+/// NaN where the curve does not reach.
 std::vector<double> interpolated(const Curve& curve, const std::vector<double>& steps) {
   std::vector<double> values;
   values.reserve(steps.size());
   size_t next = 0;
   for (const double step : steps) {
+    if (step < curve.steps.front() || step > curve.steps.back()) {
+      values.push_back(std::nan(""));
+      continue;
+    }
     while (curve.steps[next] < step) ++next;
     const size_t last = curve.steps[next] == step ? next : next - 1;
     const double span = curve.steps[next] - curve.steps[last];
@@ -38,34 +34,53 @@ std::vector<double> interpolated(const Curve& curve, const std::vector<double>& 
   return values;
 }
 
-std::vector<double> means_over(const PairedCurves::Table& table, size_t begin, size_t end) {
-  std::vector<double> means;
-  for (const std::vector<double>& row : table) {
-    means.push_back(
-        std::reduce(row.begin() + std::ptrdiff_t(begin), row.begin() + std::ptrdiff_t(end)) /
-        double(end - begin));
-  }
-  return means;
-}
-
 }  // namespace
 
-PairedCurves::PairedCurves(const std::vector<const Curve*>& before,
-                           const std::vector<const Curve*>& after) {
-  std::vector<const Curve*> all = before;
-  all.insert(all.end(), after.begin(), after.end());
-  steps_ = shared_steps(all);
-  for (const Curve* curve : before) before_.push_back(interpolated(*curve, steps_));
-  for (const Curve* curve : after) after_.push_back(interpolated(*curve, steps_));
+void match_spacing(Curve& a, Curve& b) {
+  std::vector<double> steps = shared_steps(a, b);
+  std::vector<double> others = shared_steps(b, a);
+  if (steps == others) return;
+  if (others.size() < steps.size()) steps = std::move(others);
+  if (steps.empty()) return;
+  for (Curve* curve : {&a, &b}) *curve = {steps, interpolated(*curve, steps)};
+}
+
+PairedCurves::PairedCurves(const std::vector<Curve>& before, const std::vector<Curve>& after) {
+  std::vector<double> ends;
+  for (size_t seed = 0; seed < before.size(); ++seed) {
+    ends.push_back(std::min(before[seed].steps.back(), after[seed].steps.back()));
+  }
+  const auto usual = size_t(std::ranges::find(ends, median(ends)) - ends.begin());
+  steps_ = shared_steps(before[usual], after[usual]);
+  for (const Curve& curve : before) before_.push_back(interpolated(curve, steps_));
+  for (const Curve& curve : after) after_.push_back(interpolated(curve, steps_));
+}
+
+PairedCurves::Stretch PairedCurves::stretch(size_t begin, size_t end) const {
+  Stretch part{begin, end};
+  for (size_t seed = 0; seed < before_.size(); ++seed) {
+    double was = 0;
+    double now = 0;
+    int points = 0;
+    for (size_t i = begin; i < end; ++i) {
+      if (std::isnan(before_[seed][i]) || std::isnan(after_[seed][i])) continue;
+      was += before_[seed][i];
+      now += after_[seed][i];
+      ++points;
+    }
+    if (points == 0) continue;
+    part.before.push_back(was / points);
+    part.after.push_back(now / points);
+  }
+  return part;
 }
 
 std::vector<PairedCurves::Stretch> PairedCurves::stretches(size_t count) const {
   count = std::min(count, steps_.size());
   std::vector<Stretch> all;
+  all.reserve(count);
   for (size_t i = 0; i < count; ++i) {
-    const size_t begin = i * steps_.size() / count;
-    const size_t end = (i + 1) * steps_.size() / count;
-    all.push_back({begin, end, means_over(before_, begin, end), means_over(after_, begin, end)});
+    all.push_back(stretch(i * steps_.size() / count, (i + 1) * steps_.size() / count));
   }
   return all;
 }
@@ -77,12 +92,12 @@ double PairedCurves::parting_step(const Stretch& worse, double sign) const {
   constexpr double rounding = 1e-5;
   std::vector<double> scores;
   for (size_t step = 0; step < worse.end; ++step) {
-    std::vector<double> rises;
-    for (size_t seed = 0; seed < before_.size(); ++seed) {
-      rises.push_back(sign * (after_[seed][step] - before_[seed][step]));
-    }
+    const Stretch at = stretch(step, step + 1);
+    std::vector<double> rises(at.before.size());
+    std::ranges::transform(at.after, at.before, rises.begin(),
+                           [&](double now, double was) { return sign * (now - was); });
     const Estimate rise = estimate_mean(rises);
-    const double error = rise.error + rounding * std::abs(before_[0][step]);
+    const double error = rise.error + rounding * std::abs(at.before[0]);
     scores.push_back(rise.size == 0 ? 0 : std::clamp(rise.size / error, -most_errors, most_errors));
   }
   // The start of the run of steps that scores most, each being charged half of what a bad one does.

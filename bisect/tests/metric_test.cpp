@@ -144,6 +144,7 @@ TEST_F(Metrics, StepsAlwaysRise) {
   const auto of = [&](const char* text) { return points("csv:o#a", writing("o", text)); };
   EXPECT_EQ(of("step,a\n1,9\n2,8\n2,7\n"), "1:9 2:7");
   EXPECT_EQ(of("step,a\n1,9\n2,8\n3,7\n2,6\n3,5\n"), "1:9 2:6 3:5");
+  EXPECT_EQ(of("step,split,a\n1,val,5\n1,train,9\n2,val,4\n2,train,9\n"), "0:5 1:9 2:4 3:9");
   EXPECT_EQ(of("step,a\n0,9\n0,8\n"), "0:9 1:8");
   EXPECT_EQ(of("epoch,a\n1,9\n1,8\n2,7\n2,6\n"), "0:9 1:8 2:7 3:6");
   EXPECT_EQ(of("epoch,step,a\n1,0,9\n1,1,8\n2,0,7\n2,1,6\n"), "0:9 1:8 2:7 3:6");

@@ -83,6 +83,7 @@ struct BisectCommand {
     // The result may come from another machine, or another job.
     if (fs::exists(plan.repo)) fill(repository, plan.repo);
     if (fs::exists(plan.work)) fill(work, plan.work);
+    request.after_gate = (request.good + request.bad + metric + golden).empty();
     fill(request.good, plan.good);
     fill(request.bad, plan.bad);
     fill(request.build, plan.build);

@@ -75,6 +75,8 @@ void GateRun::require_unused(const std::string& baseline) const {
 
 void GateRun::run(bool accept, Console& console, Json& document, Checklist& list) {
   const std::string& baseline = request.baseline;
+  require(!accept || (goals.min_changes.empty() && !goals.min_slowdown && !goals.min_accuracy_drop),
+          "a baseline holds no minimum; give that to each gate, and not to --accept");
   if (accept) require_replaceable(baseline, gate::stored_runs_file());
   const bool is_new = accept && (!fs::is_regular_file(baseline) || fs::is_empty(baseline));
   const gate::StoredRuns stored =

@@ -8,7 +8,7 @@ namespace lockstep::hunt {
 bisect::Question agreement_with(const std::string& golden) {
   require(fs::exists(golden), "{}: there is no such golden; write it with `diff --accept`", golden);
   const auto answer = [golden](const bisect::Observation& run) -> bisect::Reading {
-    if (run.readings[0].untestable) return run.readings[0];
+    if (!run.failure.empty()) return run.readings[0];
     const DumpVerdict found =
         gate::judge_dump([&] { return fs::path(golden); }, [&] { return gate::dump_of(run); });
     if (found.verdict == Verdict::pass) return {0};

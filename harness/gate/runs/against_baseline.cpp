@@ -2,6 +2,7 @@
 
 #include "bisect/runner/builds.hpp"
 #include "engine/base/file.hpp"
+#include "harness/gate/runs/code_state.hpp"
 #include "harness/gate/runs/conclusion.hpp"
 #include "harness/gate/runs/unused_seed.hpp"
 #include "harness/gate/sections.hpp"
@@ -19,10 +20,10 @@ fs::path top_if_here() {
   return prefix && prefix->empty() ? fs::current_path() : fs::path();
 }
 
-RunJournal journal_here(const RunRequest& request) {
+RunJournal journal_here(const RunRequest& request, int seeds) {
   const fs::path here = fs::current_path();
   const fs::path work = bisect::work_folder(here, request.work);
-  return {request, work, state_of_code(here, work, request.command)};
+  return {request, work, state_of_code(here, work, request), seeds};
 }
 
 bool has_time(const Goals& goals) {
@@ -47,7 +48,7 @@ Comparisons objections_to(const RunRequest& request, const SeedRuns& runs) {
                      fmt::format("there is no value with seed {}", runs.size()),
                      {reading.problem}});
     } else if (goal.kind == Goal::Kind::quality && runs.size() >= seeds_to_doubt &&
-               !request.deterministic && !uses_seed(request.goals, runs) &&
+               !request.deterministic && !uses_seed(request.goals, i, runs) &&
                !is_whole_number(reading)) {
       all.push_back({"metric",
                      goal.metric,
@@ -77,7 +78,7 @@ RunReport gate_against(const StoredRuns& stored, const RunRequest& request) {
   require(request.seeds.value_or(0) <= held, "{}: it holds only {} seeds; --accept it with more",
           request.baseline, held);
   RunReport report{stored.commit, commit_here()};
-  RunJournal journal = journal_here(request);
+  RunJournal journal = journal_here(request, request.seeds.value_or(held));
   SideRunner head(request, journal, "head", fs::current_path());
   head.calibrates = has_time(request.goals);
   SeedPlan plan{request.goals, request.seeds.value_or(held), request.deterministic,
@@ -103,7 +104,7 @@ RunReport accept_runs(const StoredRuns& old, const RunRequest& request) {
   const int seeds = request.seeds.value_or(std::max(usual, int(old.runs.size())));
   require_nothing_lost(old, request, seeds);
   RunReport report{.head_commit = commit_here()};
-  RunJournal journal = journal_here(request);
+  RunJournal journal = journal_here(request, seeds);
   SideRunner head(request, journal, "head", fs::current_path());
   head.calibrates = has_time(request.goals);
   StoredRuns stored{report.head_commit,    request.command, this_machine(), request.metrics(), {},

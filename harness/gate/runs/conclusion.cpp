@@ -1,9 +1,16 @@
 #include "harness/gate/runs/conclusion.hpp"
 
+#include "bisect/git/git.hpp"
+
 namespace lockstep::gate {
 namespace {
 
-Comparison judge_golden(const RunRequest& request, SideRunner& head) {
+Comparison judge_golden(const RunRequest& request, SideRunner& head, const RunReport& report) {
+  // What a run wrote before it failed may be right.
+  if (const std::string failure = head.run(bisect::dump_seed).failure; !failure.empty()) {
+    const bool is_new = !report.seeds.base.empty() && report.seeds.base[0].failure.empty();
+    return {"golden", request.dump, is_new ? State::failed : State::not_judged, failure};
+  }
   const DumpVerdict found =
       judge_dump([&] { return fs::path(request.golden); }, [&] { return head.dump(); });
   Comparison comparison{"golden", request.dump, State::not_judged,
@@ -25,9 +32,13 @@ std::optional<BisectPlan> plan_bisect(const RunRequest& request, const fs::path&
   if (top.empty() || report.base_commit.empty() || report.base_commit == report.head_commit) {
     return std::nullopt;
   }
+  // The base may have gained what the head never had.
+  const auto fork =
+      bisect::Git{top}.attempt({"merge-base", report.base_commit, report.head_commit});
+  if (fork == report.head_commit) return std::nullopt;
   BisectPlan plan{.repo = top,
                   .work = request.work.empty() ? "" : fs::absolute(request.work),
-                  .good = report.base_commit,
+                  .good = fork.value_or(report.base_commit),
                   .bad = report.head_commit,
                   .build = request.build,
                   .run = request.command,
@@ -63,7 +74,7 @@ void conclude(const RunRequest& request, SideRunner& head, const MakeDump& base_
       if (has_failed(each)) each.layer = report.dumps->layer;
     }
   }
-  if (!request.golden.empty()) report.comparisons.push_back(judge_golden(request, head));
+  if (!request.golden.empty()) report.comparisons.push_back(judge_golden(request, head, report));
   report.bisect = plan_bisect(request, top, report);
 }
 
@@ -71,7 +82,7 @@ void close_journal(RunJournal& journal, RunReport& report) {
   report.runs = journal.resumed() + journal.added();
   report.resumed_runs = journal.resumed();
   report.folder = journal.folder();
-  if (!report.seeds.wants_more) journal.finish();
+  report.seeds.wants_more ? journal.note_out_of_seeds() : journal.finish();
 }
 
 }  // namespace lockstep::gate

@@ -31,7 +31,7 @@ Location locate_in_dumps(const MakeDump& expected, const MakeDump& actual,
   const DumpVerdict found =
       judge_dump([&] { return before = expected(); }, [&] { return after = actual(); });
   if (found.verdict == Verdict::pass) {
-    return {.details = {"the dumps agree, so the change is not in the tensors that they hold"}};
+    return {.details = {"the two dumps agree"}};
   }
   Location location{found.first, "", "", found.lines};
   if (found.verdict != Verdict::fail) {

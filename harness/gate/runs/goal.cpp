@@ -25,25 +25,31 @@ std::vector<std::string> words_of_metric(const std::string& metric) {
   return split(letters, " ");
 }
 
-/// A name that speaks of quality too gets the smaller minimum, so a doubt cannot cause a pass.
-Goal::Kind kind_of_metric(const std::string& metric) {
+bool has_any(const std::vector<std::string>& words, std::string_view list) {
+  return std::ranges::find_first_of(words, split(list, " ")) != words.end();
+}
+
+/// In doubt it is quality, which has the smaller minimum, so that a name cannot cause a pass.
+Goal::Kind kind_of_metric(const std::string& metric, bool maximize) {
+  if (is_named_as_quality(metric)) return Goal::Kind::quality;
   const std::vector<std::string> words = words_of_metric(metric);
-  const auto has = [&](std::string_view list) {
-    return std::ranges::find_first_of(words, split(list, " ")) != words.end();
-  };
-  if (has("loss acc accuracy error err score reward return perplexity ppl auc mse mae rmse")) {
-    return Goal::Kind::quality;
+  const bool ends_in_unit = !words.empty() && has_any({words.back()}, "s ms us ns sec secs second");
+  if (maximize) {
+    const bool is_rate =
+        has_any(words, "throughput fps speed") ||
+        (ends_in_unit && (has_any(words, "per") || metric.ends_with("/" + words.back())));
+    return is_rate ? Goal::Kind::time : Goal::Kind::quality;
   }
-  if (has("time seconds second secs sec ms ns elapsed duration latency runtime took throughput "
-          "fps speed") ||
-      (!words.empty() && words.back() == "s")) {
+  if (ends_in_unit ||
+      has_any(words, "time seconds minutes elapsed duration latency runtime took wall walltime")) {
     return Goal::Kind::time;
   }
-  return metric == "exit" || has("memory mem rss vram") ? Goal::Kind::other : Goal::Kind::quality;
+  return metric == "exit" || has_any(words, "memory mem rss vram") ? Goal::Kind::other
+                                                                   : Goal::Kind::quality;
 }
 
 Goal goal_with_default(const std::string& metric, bool maximize, const GoalOptions& options) {
-  Goal goal{metric, maximize, kind_of_metric(metric)};
+  Goal goal{metric, maximize, kind_of_metric(metric, maximize)};
   // Two builds of one program differ by a percent or two in time and memory.
   if (goal.kind != Goal::Kind::quality) goal.minimum = 0.05;
   if (goal.kind == Goal::Kind::time && options.min_slowdown) {
@@ -75,6 +81,12 @@ void apply_min_change(const std::string& text, Goals& goals) {
 }
 
 }  // namespace
+
+bool is_named_as_quality(const std::string& metric) {
+  return has_any(
+      words_of_metric(metric),
+      "loss losses acc accuracy error err score reward return perplexity ppl auc mse mae rmse");
+}
 
 Goals goals_of(const GoalOptions& options) {
   Goals goals;

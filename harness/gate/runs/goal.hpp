@@ -25,6 +25,9 @@ struct Goal {
 
 using Goals = std::vector<Goal>;
 
+/// Whether a word of its key, column, tag or pattern says so, as `loss` does.
+bool is_named_as_quality(const std::string& metric);
+
 struct GoalOptions {
   std::vector<std::string> maximize;
   std::vector<std::string> minimize;

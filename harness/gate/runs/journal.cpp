@@ -2,17 +2,13 @@
 
 #include <fcntl.h>
 
-#include <set>
-
-#include "bisect/git/git.hpp"
-#include "bisect/runner/build_identity.hpp"
 #include "bisect/runner/builds.hpp"
-#include "bisect/runner/files_opened.hpp"
 #include "engine/base/text.hpp"
 
 namespace lockstep::gate {
 
-RunJournal::RunJournal(const RunRequest& request, const fs::path& work, const Json& code)
+RunJournal::RunJournal(const RunRequest& request, const fs::path& work, const Json& code,
+                       int most_seeds)
     : settings_(line_of({{"run", request.command},
                          {"metrics", request.metrics()},
                          {"dump", request.dump},
@@ -20,14 +16,18 @@ RunJournal::RunJournal(const RunRequest& request, const fs::path& work, const Js
                          {"code", code}})),
       folder_(bisect::work_folder({}, work / ("gate-" + digest(settings_)))),
       lock_(folder_ / "lock", O_RDWR | O_CREAT),
-      log_(folder_ / "journal.jsonl", "lockstep-gate", 1) {
+      log_(folder_ / "journal.jsonl", "lockstep-gate", 1),
+      most_seeds_(most_seeds) {
   require(lock_.try_lock(), "{}: the same gate is already at work there", folder_.string());
+  int used_up = 0;
   const auto take = [&](const std::string& text) {
     const Json line = Json::parse(text);
+    used_up = line.value("out_of_seeds", 0);
+    if (used_up > 0) return;
     runs_[{line.at("side").get<std::string>(), line.at("seed").get<int>()}] =
         seed_run_of(line, request.goals.size());
   };
-  if (request.fresh || !log_.resume(take)) {
+  if (request.fresh || !log_.resume(take) || used_up >= most_seeds) {
     runs_.clear();
     log_.start("gate", settings_);
   }
@@ -53,31 +53,6 @@ void RunJournal::append(const std::string& side, int seed, const SeedRun& run) {
   line.update(Json(run));
   log_.append(line_of(line));
   runs_[{side, seed}] = run;
-}
-
-std::string state_of_code(const fs::path& folder, const fs::path& work,
-                          const std::string& command) {
-  static const std::set<fs::path> code{".py", ".so",  ".sh", ".c",  ".cc", ".cpp", ".cu",
-                                       ".h",  ".hpp", ".rs", ".jl", ".R",  ".js"};
-  static const std::set<fs::path> settings{".yaml", ".yml", ".toml", ".cfg", ".ini", ".gin"};
-  const bisect::Git git{folder};
-  std::string state = bisect::build_identity(command, "") +
-                      git.attempt({"rev-parse", "HEAD"}).value_or("") +
-                      git.attempt({"diff-index", "--patch", "--binary", "HEAD"}).value_or("");
-  std::set<std::string> stamps;
-  std::error_code gone;
-  for (const fs::path& each : bisect::own_folders(folder, work)) {
-    for (const fs::directory_entry& entry : fs::directory_iterator(each, gone)) {
-      const fs::path& path = entry.path();
-      const bool is_named = settings.contains(path.extension()) &&
-                            command.find(path.stem().string()) != std::string::npos;
-      if (!is_named && !code.contains(path.extension()) && !bisect::is_program(path)) continue;
-      stamps.insert(fmt::format("{} {} {}", path.string(), entry.file_size(gone),
-                                entry.last_write_time(gone).time_since_epoch().count()));
-    }
-  }
-  for (const std::string& stamp : stamps) state += '\n' + stamp;
-  return digest(state);
 }
 
 }  // namespace lockstep::gate

@@ -12,8 +12,9 @@ namespace lockstep::gate {
 /// output and dumps.
 class RunJournal {
  public:
-  /// Goes on from an unfinished gate with the same command, metrics and `code`.
-  RunJournal(const RunRequest& request, const fs::path& work, const Json& code);
+  /// Goes on from an unfinished gate with the same command, metrics and `code`, or from one that
+  /// ran out of seeds if there are now more.
+  RunJournal(const RunRequest& request, const fs::path& work, const Json& code, int most_seeds);
 
   const fs::path& folder() const { return folder_; }
   int resumed() const { return resumed_; }
@@ -25,6 +26,7 @@ class RunJournal {
   void append(const std::string& side, int seed, const SeedRun& run);
   /// The same command will then measure anew, since something outside git may have been mended.
   void finish() const { log_.finish(); }
+  void note_out_of_seeds() const { log_.append(line_of({{"out_of_seeds", most_seeds_}})); }
 
  private:
   std::string settings_;
@@ -32,12 +34,8 @@ class RunJournal {
   File lock_;
   std::map<std::pair<std::string, int>, SeedRun> runs_;
   bisect::LineLog log_;
+  int most_seeds_;
   int resumed_ = 0;
 };
-
-/// Changes with all that a kill and a new start should not mix: what git tracks in the folder, any
-/// other program or script there, and the settings files that the command names. Outputs and logs
-/// do not count.
-std::string state_of_code(const fs::path& folder, const fs::path& work, const std::string& command);
 
 }  // namespace lockstep::gate

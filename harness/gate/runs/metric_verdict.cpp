@@ -4,6 +4,7 @@
 
 #include "bisect/stats/paired_curves.hpp"
 #include "bisect/stats/seeds.hpp"
+#include "harness/gate/runs/curve_length.hpp"
 
 namespace lockstep::gate {
 namespace {
@@ -66,6 +67,13 @@ struct MetricPart {
     text += fmt::format(", in {} seed{}", before.size(), before.size() > 1 ? "s" : "");
     return {"metric", goal.metric, state(), text, {}, was, now, in_units(verdict.detectable)};
   }
+
+  MetricVerdict conclude(const Goal& goal, const MetricRule& rule) {
+    judge(goal, rule);
+    return {.comparison = describe(goal, ""),
+            .telling_metric = goal.metric,
+            .leans_to_fail = verdict.change.size > verdict.change.margin(0.025)};
+  }
 };
 
 std::vector<double> values_in(const Readings& readings) {
@@ -74,43 +82,11 @@ std::vector<double> values_in(const Readings& readings) {
   return values;
 }
 
-/// None, unless each has one.
-std::vector<const bisect::Curve*> curves_in(const Readings& readings) {
-  std::vector<const bisect::Curve*> curves;
-  for (const bisect::Reading* reading : readings) {
-    if (reading->curve.empty()) return {};
-    curves.push_back(&reading->curve);
-  }
-  return curves;
-}
+bool has_curve(const bisect::Reading* reading) { return !reading->curve.empty(); }
 
-/// The steps of the base that the head's curves leave out, in words, or "". Runs that stop early by
-/// design differ in length, so there it takes all seeds to tell.
-std::string missing_steps(const std::vector<const bisect::Curve*>& before, const Readings& after) {
-  double first = before[0]->steps.front();
-  double last = before[0]->steps.back();
-  bool are_even = true;
-  for (const bisect::Curve* curve : before) {
-    are_even &= curve->steps.front() == first && curve->steps.back() == last;
-    first = std::max(first, curve->steps.front());
-    last = std::min(last, curve->steps.back());
-  }
-  size_t short_ones = 0;
-  std::string has = "a single value";
-  for (const bisect::Reading* reading : after) {
-    const std::vector<double>& steps = reading->curve.steps;
-    const size_t count = steps.size();
-    // It is whole if its own spacing leaves no room for another point.
-    if (count > 1 && 2 * steps[0] - steps[1] <= first &&
-        2 * steps[count - 1] - steps[count - 2] > last) {
-      continue;
-    }
-    ++short_ones;
-    if (count > 0) has = fmt::format("only steps {} to {}", steps.front(), steps.back());
-  }
-  if (short_ones == 0 || (!are_even && short_ones < after.size())) return "";
-  return fmt::format("the base has steps {} to {}, and a run of this revision {}", first, last,
-                     has);
+/// As the reading was, but of a curve at other steps. A window's value is the mean of all of it.
+double value_like(const bisect::Reading& reading, const bisect::Curve& curve) {
+  return reading.value == reading.curve.end() ? curve.end() : bisect::mean(curve.values);
 }
 
 std::string with_window(const std::string& metric, double from, double to) {
@@ -120,27 +96,72 @@ std::string with_window(const std::string& metric, double from, double to) {
 }
 
 /// A curve may be worse on the way and end as well, as after a spike or a slow start.
-void judge_course(const Goal& goal, const bisect::PairedCurves& curves, const MetricRule& rule,
-                  MetricVerdict& verdict) {
-  Comparison& comparison = verdict.comparison;
-  const auto stretches = curves.stretches(stretches_of_a_curve);
-  const bisect::PairedCurves::Stretch* first_worse = nullptr;
-  for (const auto& stretch : stretches) {
-    MetricPart part{stretch.before, stretch.after};
-    part.judge(goal, rule);
-    if (part.state() == State::failed && !first_worse) first_worse = &stretch;
-    if (part.state() <= comparison.state) continue;
-    const double from = curves.steps()[stretch.begin];
-    const double to = curves.steps()[stretch.end - 1];
-    comparison = part.describe(goal, fmt::format(" over steps {} to {}", from, to));
-    verdict.telling_metric = with_window(goal.metric, from, to);
+class CurveJudge {
+ public:
+  CurveJudge(const Goal& goal, MetricRule rule) : goal_(goal), rule_(rule) {
+    rule_.alarm /= 2 + stretches_of_a_curve;
   }
-  if (comparison.state != State::failed || stretches.empty()) return;
-  const double step =
-      curves.parting_step(first_worse ? *first_worse : stretches.back(), goal.sign());
-  comparison.step = step;
-  comparison.details.push_back(fmt::format("the sides part at step {}", step));
-}
+
+  void add(const bisect::Reading& before, const bisect::Reading& after) {
+    bisect::Curve was = before.curve;
+    bisect::Curve now = after.curve;
+    if (!was.empty() && !now.empty()) bisect::match_spacing(was, now);
+    ends_.before.push_back(was.empty() ? before.value.value_or(0) : value_like(before, was));
+    ends_.after.push_back(now.empty() ? after.value.value_or(0) : value_like(after, now));
+    if (was.empty() || now.empty()) return;
+    lasts_.before.push_back(was.values.back());
+    lasts_.after.push_back(now.values.back());
+    before_.push_back(std::move(was));
+    after_.push_back(std::move(now));
+  }
+
+  MetricVerdict judge() {
+    MetricVerdict verdict = ends_.conclude(goal_, rule_);
+    if (before_.empty()) return verdict;
+    const bisect::PairedCurves curves(before_, after_);
+    const std::vector<double>& steps = curves.steps();
+    const auto stretches = curves.stretches(stretches_of_a_curve);
+    if (stretches.empty()) return verdict;
+    const bisect::PairedCurves::Stretch* first_worse = nullptr;
+    for (const auto& stretch : stretches) {
+      MetricPart part{stretch.before, stretch.after};
+      part.judge(goal_, rule_);
+      if (part.state() == State::failed && !first_worse) first_worse = &stretch;
+      if (part.state() <= verdict.comparison.state) continue;
+      const double from = steps[stretch.begin];
+      const double to = steps[stretch.end - 1];
+      verdict.comparison = part.describe(goal_, fmt::format(" over steps {} to {}", from, to));
+      verdict.telling_metric = with_window(goal_.metric, from, to);
+    }
+    if (verdict.comparison.state == State::failed) {
+      verdict.comparison.step =
+          curves.parting_step(first_worse ? *first_worse : stretches.back(), goal_.sign());
+    } else {
+      judge_last_point(steps.back(), verdict);
+    }
+    if (const std::optional<double> step = verdict.comparison.step) {
+      verdict.comparison.details.push_back(fmt::format("the sides part at step {}", *step));
+    }
+    return verdict;
+  }
+
+ private:
+  /// It may be the final model's score. It is more often one noisy batch, so it need not pass.
+  void judge_last_point(double step, MetricVerdict& verdict) {
+    lasts_.judge(goal_, rule_);
+    if (lasts_.state() != State::failed) return;
+    verdict.comparison = lasts_.describe(goal_, " at the last step");
+    verdict.comparison.step = step;
+    verdict.telling_metric = with_window(goal_.metric, step, step);
+  }
+
+  const Goal& goal_;
+  MetricRule rule_;
+  MetricPart ends_;
+  MetricPart lasts_;
+  std::vector<bisect::Curve> before_;
+  std::vector<bisect::Curve> after_;
+};
 
 }  // namespace
 
@@ -152,22 +173,13 @@ Readings readings_of(const SeedRuns& runs, size_t goal) {
 
 MetricVerdict judge_values(const Goal& goal, const Readings& before, const Readings& after,
                            const MetricRule& rule) {
-  const auto old_curves = curves_in(before);
-  const auto new_curves = curves_in(after);
-  const bool are_curves = !old_curves.empty() && !new_curves.empty();
-  MetricRule each = rule;
-  if (are_curves) each.alarm /= 1 + stretches_of_a_curve;
-  MetricPart whole{values_in(before), values_in(after)};
-  whole.judge(goal, each);
-  MetricVerdict verdict{whole.describe(goal, ""), false, goal.metric};
-  verdict.leans_to_fail = whole.verdict.change.size > whole.verdict.change.margin(0.025);
-  if (are_curves) judge_course(goal, {old_curves, new_curves}, each, verdict);
-  if (old_curves.empty() || verdict.comparison.state != State::passed) return verdict;
-  if (const std::string missing = missing_steps(old_curves, after); !missing.empty()) {
-    verdict.comparison.state = State::not_judged;
-    verdict.comparison.details = {missing, "if that is intended, end the metric in @FROM..TO"};
-    verdict.is_hopeless = true;
+  if (std::ranges::none_of(before, has_curve)) {
+    return MetricPart{values_in(before), values_in(after)}.conclude(goal, rule);
   }
+  CurveJudge curves(goal, rule);
+  for (size_t seed = 0; seed < before.size(); ++seed) curves.add(*before[seed], *after[seed]);
+  MetricVerdict verdict = curves.judge();
+  if (verdict.comparison.state == State::passed) doubt_missing_steps(before, after, rule, verdict);
   return verdict;
 }
 

@@ -9,12 +9,12 @@ namespace {
 /// The mean of the seeds and their range, at no more steps than a chart can show.
 Json band_of(const Readings& readings) {
   constexpr size_t most_points = 500;
-  std::vector<const bisect::Curve*> curves;
+  std::vector<bisect::Curve> curves;
   for (const bisect::Reading* reading : readings) {
-    if (!reading->curve.empty()) curves.push_back(&reading->curve);
+    if (!reading->curve.empty()) curves.push_back(reading->curve);
   }
   if (curves.empty()) return nullptr;
-  const bisect::PairedCurves aligned(curves, {});
+  const bisect::PairedCurves aligned(curves, curves);
   Json band;
   for (const auto& stretch : aligned.stretches(most_points)) {
     band["steps"].push_back(aligned.steps()[(stretch.begin + stretch.end) / 2]);

@@ -6,6 +6,7 @@ namespace lockstep::gate {
 
 void to_json(Json& json, const SeedRun& run) {
   json = {{"seconds", run.seconds}, {"calibration", run.calibration}, {"metrics", Json::array()}};
+  if (!run.failure.empty()) json["failure"] = run.failure;
   for (const bisect::Reading& reading : run.readings) {
     Json& entry = json["metrics"].emplace_back(Json::object());
     if (reading.value) entry["value"] = *reading.value;
@@ -18,7 +19,9 @@ void to_json(Json& json, const SeedRun& run) {
 }
 
 SeedRun seed_run_of(const Json& json, size_t metrics) {
-  SeedRun run{.seconds = json.at("seconds"), .calibration = json.at("calibration")};
+  SeedRun run{.seconds = json.at("seconds"),
+              .calibration = json.at("calibration"),
+              .failure = json.value("failure", "")};
   for (const Json& entry : json.at("metrics")) {
     bisect::Reading& reading = run.readings.emplace_back();
     if (entry.contains("value")) reading.value = entry["value"].get<double>();

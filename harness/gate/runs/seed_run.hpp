@@ -11,6 +11,7 @@ struct SeedRun {
   double seconds = 0;
   /// The time of the calibration loop, if times are to be compared with stored ones.
   double calibration = 0;
+  std::string failure;  ///< How the run failed, if it did.
 };
 
 /// From seed 1 on.

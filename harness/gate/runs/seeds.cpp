@@ -1,6 +1,7 @@
 #include "harness/gate/runs/seeds.hpp"
 
 #include <cmath>
+#include <random>
 
 #include "harness/gate/runs/unused_seed.hpp"
 
@@ -52,7 +53,7 @@ class SeedJudge {
       }
     }
     if (loss && 2 * before.size() < all_after.size()) return *loss;
-    MetricVerdict verdict = judge_kept(goal, before, after);
+    MetricVerdict verdict = judge_kept(index, before, after);
     if (!loss || verdict.comparison.state == State::failed) return verdict;
     // The other seeds may yet show a loss, but they cannot vouch for the lost one.
     loss->is_hopeless = verdict.is_hopeless || verdict.comparison.state == State::passed;
@@ -72,13 +73,14 @@ class SeedJudge {
     return verdict;
   }
 
-  MetricVerdict judge_kept(const Goal& goal, const Readings& before, const Readings& after) const {
+  MetricVerdict judge_kept(size_t index, const Readings& before, const Readings& after) const {
+    const Goal& goal = plan_.goals[index];
     MetricRule rule = rule_;
     rule.is_last |= plan_.deterministic && is_constant(before) && is_constant(after);
     MetricVerdict verdict = judge_values(goal, before, after, rule);
     if (!plan_.deterministic) {
-      doubt_unused_seed(goal, before, uses_seed(plan_.goals, runs_.base), after,
-                        uses_seed(plan_.goals, runs_.head), verdict);
+      doubt_unused_seed(goal, before, uses_seed(plan_.goals, index, runs_.base), after,
+                        uses_seed(plan_.goals, index, runs_.head), verdict);
     }
     Comparison& comparison = verdict.comparison;
     if (goal.kind != Goal::Kind::time || comparison.state == State::not_judged ||
@@ -143,12 +145,15 @@ void add_provisos(bool failed, SeedReport& report) {
 SeedReport compare_seeds(const SeedPlan& plan, const RunSeed& base, const RunSeed& head) {
   SeedReport report;
   bool failed = false;
+  std::mt19937 lots(plan.goals.size());
   for (int seed = 1; seed <= plan.most_seeds; ++seed) {
-    // Each goes first half the time, so that neither always finds the caches warm.
-    if (seed % 2 == 0) report.head.push_back(head(seed));
+    // By lot, so that neither always finds the caches warm, and no rhythm of the machine favours
+    // one.
+    const bool head_first = seed > 1 && lots() % 2 == 0;
+    if (head_first) report.head.push_back(head(seed));
     report.base.push_back(base(seed));
     if (seed == 1 && refuse_first_run(plan.goals, report)) return report;
-    if (seed % 2 == 1) report.head.push_back(head(seed));
+    if (!head_first) report.head.push_back(head(seed));
     report.verdicts.resize(plan.goals.size());
     const SeedJudge judge(plan, report);
     for (size_t goal = 0; goal < plan.goals.size(); ++goal) {

@@ -36,7 +36,7 @@ SeedRun SideRunner::run(int seed) {
   bisect::Observation seen = subject_.run(options);
   if (!std::exchange(has_run_, true)) files_opened_ = std::move(seen.files_opened);
   if (seed == bisect::dump_seed) dump_problem_ = seen.dump_problem;
-  SeedRun run{std::move(seen.readings), seen.termination.seconds, calibration};
+  SeedRun run{std::move(seen.readings), seen.termination.seconds, calibration, seen.failure};
   journal_.append(name_, seed, run);
   return run;
 }

@@ -37,6 +37,9 @@ SeedRuns StoredRuns::runs_for(const Goals& goals, const std::string& file) const
     const auto index = size_t(std::ranges::find(metrics, goal.metric) - metrics.begin());
     require(index < metrics.size(), "{}: it holds nothing of '{}', but only {}", file, goal.metric,
             join(metrics));
+    require(goal.maximize == (std::ranges::count(maximized, goal.metric) > 0),
+            "{}: it was accepted with --{} '{}'", file, goal.maximize ? "minimize" : "maximize",
+            goal.metric);
     for (size_t i = 0; i < runs.size(); ++i)
       selected[i].readings.push_back(runs[i].readings[index]);
   }

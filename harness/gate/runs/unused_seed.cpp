@@ -23,9 +23,11 @@ bool could_be_one_of(double value, const Readings& others, double sign) {
 }  // namespace
 
 bool is_constant(const Readings& readings) {
+  // Threads and GPUs move a result a little from run to run, whatever the seed.
+  const auto is_close = [](double a, double b) { return std::abs(a - b) <= 1e-4 * std::abs(a); };
   return readings.size() > 1 && std::ranges::all_of(readings, [&](const bisect::Reading* each) {
-           return each->value == readings[0]->value &&
-                  each->curve.values == readings[0]->curve.values;
+           return is_close(each->value.value_or(0), readings[0]->value.value_or(0)) &&
+                  std::ranges::equal(each->curve.values, readings[0]->curve.values, is_close);
          });
 }
 
@@ -33,10 +35,13 @@ bool is_whole_number(const bisect::Reading& reading) {
   return reading.curve.empty() && reading.value == std::round(reading.value.value_or(0));
 }
 
-bool uses_seed(const Goals& goals, const SeedRuns& runs) {
-  for (size_t goal = 0; goal < goals.size(); ++goal) {
-    if (goals[goal].kind == Goal::Kind::quality && !is_constant(readings_of(runs, goal)))
-      return true;
+bool uses_seed(const Goals& goals, size_t goal, const SeedRuns& runs) {
+  for (size_t i = 0; i < goals.size(); ++i) {
+    // One of another name may be a time, which varies by itself.
+    const bool tells = i == goal || is_named_as_quality(goals[i].metric);
+    Readings readings = readings_of(runs, i);
+    std::erase_if(readings, [](const bisect::Reading* reading) { return is_lost(*reading); });
+    if (tells && !is_constant(readings)) return true;
   }
   return false;
 }

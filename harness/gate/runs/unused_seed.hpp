@@ -12,8 +12,8 @@ bool is_constant(const Readings& readings);
 /// A count, or an accuracy of 1, is the same for every seed by its nature.
 bool is_whole_number(const bisect::Reading& reading);
 
-/// Whether the seed moves some measure of quality.
-bool uses_seed(const Goals& goals, const SeedRuns& runs);
+/// Whether the seed moves this goal's metric, or another that is surely no time.
+bool uses_seed(const Goals& goals, size_t goal, const SeedRuns& runs);
 
 /// Takes back a verdict that rests on a side which does not use its seed.
 void doubt_unused_seed(const Goal& goal, const Readings& before, bool base_uses_seed,

@@ -117,7 +117,10 @@ TEST_F(GateRun, AGoldenMakesTheDumpAMetric) {
   const Words flags{"--base", first, "--repo", path(), "--dump", "dump", "--golden", golden};
   EXPECT_THAT(gate_with(flags), exits(0, "it agrees with"));
   EXPECT_THAT(gate_with(flags, "skips=yes sh train"), exits(3, "did not write dump"));
-  pad(2);
+  commit({{"crashes", ""}});
+  EXPECT_THAT(gate_with(flags, "sh train; [ ! -e crashes ]"), exits(1, "the run exited with 1"));
+  EXPECT_EQ(bisect_after_gate().document.at("commit"), head());
+  pad(1);
   const std::string culprit = spoil("stream=0 drop=0");
   pad(1);
   EXPECT_EQ(gate_with(flags).changes(), Words{"golden: dump"});
@@ -132,6 +135,43 @@ TEST_F(GateRun, BothSidesMustRunTheirOwnCheckouts) {
   const std::string users =
       fmt::format("(cd '{0}' && sh train) && cp '{0}/out.json' .", path().string());
   EXPECT_THAT(gate({}, users), exits(3, "both sides would run the same program"));
+}
+
+TEST_F(GateRun, AnInstalledProgramIsNotTheCheckouts) {
+  fs::create_directory(path() / "package");
+  commit({{"package/__init__.py", "old"}});
+  write_file(path() / "data", "");
+  git({"add", "data"});
+  first = commit();
+  commit({{"package/__init__.py", "newer"}});
+  const std::string writes = R"(cat data; echo "{\"accuracy\": 0.9$LOCKSTEP_RUN}" >out.json)";
+  EXPECT_THAT(gate({}, writes),
+              exits(3, "no code of its checkout, though package/__init__.py has changed"));
+  write_file(beside("installed-trainer"), "#!/bin/sh\nexit\nfrom package import main\n");
+  fs::permissions(beside("installed-trainer"), fs::perms::owner_all);
+  const std::string usual = std::getenv("PATH");
+  setenv("PATH", (usual + ":" + beside("").string()).c_str(), 1);
+  EXPECT_THAT(gate({}, "sh train; installed-trainer"), exits(3, "imports package, but not the package in"));
+  setenv("PATH", usual.c_str(), 1);
+}
+
+TEST_F(GateRun, NothingThatOnlyLooksLikeTheCommitsWorkPasses) {
+  commit({{"crashes", ""}});
+  EXPECT_THAT(gate({}, "(sh train; [ ! -e crashes ]) | tee log"), exits(1, "no value with seed 1"));
+  write_file(path() / "cache", "");
+  EXPECT_THAT(gate({}, "cat cache; sh train"), exits(3, "reads cache, which git does not track"));
+  write_file(path() / "settings", "stream=0 drop=300");
+  EXPECT_EQ(gate().exit, 1);
+  EXPECT_THAT(bisect_after_gate(), exits(3, "changes that were not committed"));
+}
+
+TEST_F(GateRun, AGateOutOfSeedsGoesOnOnlyWithMore) {
+  commit({{"settings", "stream=1 drop=150"}});
+  EXPECT_EQ(gate({"--seeds", "3"}).exit, 3);
+  EXPECT_EQ(gate({"--seeds", "3"}).document["resumed_runs"], 0);
+  const Gated longer = gate();
+  EXPECT_EQ(longer.exit, 1);
+  EXPECT_EQ(longer.document["resumed_runs"], 6);
 }
 
 TEST_F(GateRun, ResumesAfterAKillUnlessTheCodeHasChanged) {
@@ -153,6 +193,10 @@ TEST_F(GateRun, ResumesAfterAKillUnlessTheCodeHasChanged) {
   EXPECT_THAT(resumed, exits(0, "resuming after run"));
   EXPECT_GE(resumed.document["resumed_runs"], 8);
   EXPECT_LE(take_tally(), 25);
+  killed_at_run_9();
+  write_file(path() / "untracked.json", "{}");
+  EXPECT_EQ(gate({}, command).document["resumed_runs"], 0);
+  take_tally();
   killed_at_run_9();
   write_file(path() / "settings", "stream=0 drop=300");
   const Gated changed = gate({}, command);
@@ -178,6 +222,9 @@ TEST_F(GateRun, ABaselineStandsForTheBase) {
   EXPECT_THAT(gate_with({"--baseline", file, "--minimize", "time"}), exits(2, "nothing of 'time'"));
   EXPECT_THAT(gate_with({"--baseline", file, "--accept", "--seeds", "5"}),
               exits(2, "would be lost"));
+  EXPECT_THAT(gate_with({"--baseline", file, "--minimize", accuracy}), exits(2, "with --maximize"));
+  EXPECT_THAT(gate_with({"--baseline", file, "--accept", "--min-change", "1%"}),
+              exits(2, "no minimum"));
   EXPECT_THAT(lockstep({"gate", "--baseline", file}), exits(2, "which was --run 'sh train'"));
   write_file(file, replaced(read_file(file), "\"value\"", "\"worth\""));
   EXPECT_THAT(gate_with({"--baseline", file}), exits(2, "seed 1 lacks a value"));

@@ -183,6 +183,66 @@ TEST(GateCurves, SparserLogsPassAndShorterOnesDoNot) {
   EXPECT_EQ(judge_programs(base, at_level(1), of_loss).state(), State::not_judged);
 }
 
+TEST(GateCurves, TheEndIsTakenAtTheSameStepsOnBothSides) {
+  const auto still_falling = [](int step) { return (200 - step) / 50.0; };
+  const Program sparse = falling(0, still_falling, 201, 50);
+  EXPECT_EQ(judge_programs(sparse, falling(0, still_falling, 201), of_loss).state(), State::passed);
+}
+
+TEST(GateCurves, TheLastPointCanFailByItself) {
+  const auto at_last = [](int step) { return step == 199 ? 0.1 : 0; };
+  const Judged last = judge_programs(falling(0, nothing_extra), falling(1, at_last), of_loss);
+  EXPECT_EQ(last.state(), State::failed);
+  EXPECT_EQ(last.telling_metric, "csv:log.csv#loss@199..199");
+}
+
+TEST(GateCurves, EarlyStoppingHidesNothingAndAlarmsNobody) {
+  const auto stopping = [](int stream, double share,
+                           const std::function<double(int)>& extra) -> Program {
+    return [=](int seed) {
+      const bool stops = Random(seed, stream + 100).uniform(0, 1) < share;
+      return falling(stream, extra, stops ? 60 : 200)(seed);
+    };
+  };
+  const Program base = stopping(0, 0.2, nothing_extra);
+  const auto bump = [](int step) { return step > 100 && step < 140 ? 0.4 : 0; };
+  EXPECT_EQ(judge_programs(base, stopping(0, 0.2, bump), of_loss).comparison.step, 101);
+  EXPECT_EQ(judge_programs(base, stopping(0, 0.9, nothing_extra), of_loss).state(),
+            State::not_judged);
+  for (int stream = 1; stream < 6; ++stream) {
+    EXPECT_EQ(judge_programs(stopping(stream + 10, 0.1, nothing_extra),
+                             stopping(stream, 0.1, nothing_extra), of_loss)
+                  .state(),
+              State::passed);
+  }
+}
+
+TEST(GateSeeds, NeitherJitterNorATimeStandsForTheSeed) {
+  const auto jittery = [](double level) -> Program {
+    return [=](int seed) { return Reading{level + 1e-5 * wobble(seed)}; };
+  };
+  EXPECT_EQ(judge_programs(jittery(0.91), jittery(0.93)).state(), State::not_judged);
+  const auto beside = [](const std::string& other) {
+    const auto side = [](double level) {
+      return [=](int seed) { return gate::SeedRun{{{level}, at_level(1)(seed)}}; };
+    };
+    const gate::SeedPlan plan{gate::goals_of({.maximize = {"csv:o#top1"}, .minimize = {other}})};
+    return gate::compare_seeds(plan, side(0.91), side(0.88)).verdicts[0].comparison.state;
+  };
+  EXPECT_EQ(beside("csv:o#t"), State::not_judged);
+  EXPECT_EQ(beside("csv:o#loss"), State::failed);
+}
+
+TEST(GateSeeds, OnlyARateIsATimeToMaximize) {
+  const auto kind = [](const std::string& name) {
+    return gate::goals_of({.maximize = {"csv:o#" + name}})[0].kind;
+  };
+  for (const char* name : {"ms_ssim", "AP_s", "survival_time"})
+    EXPECT_EQ(kind(name), gate::Goal::Kind::quality) << name;
+  for (const char* name : {"tokens/s", "samples_per_second", "fps"})
+    EXPECT_EQ(kind(name), gate::Goal::Kind::time) << name;
+}
+
 TEST(GateSeeds, AMachineTooBusyToShowASlowdownGivesNoPass) {
   const auto busy = [](double level, int stream) -> Program {
     return [=](int seed) { return Reading{level * std::exp(400 * wobble(seed, stream))}; };
