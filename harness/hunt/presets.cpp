@@ -12,10 +12,10 @@ namespace fs = std::filesystem;
 constexpr const char* metric_file = "build/bisect.json";
 
 /// As the user's checkout has it, since the running program may be older.
-Network network_in(const fs::path& checkout, const std::string& name) {
+fs::path network_in(const fs::path& checkout, const std::string& name) {
   const fs::path own = checkout / "cases/networks" / (name + ".toml");
   require(!fs::path(name).has_extension(), "'{}' must be the name of one of cases/networks", name);
-  return load_network(fs::exists(own) ? own : network_file(name));
+  return fs::exists(own) ? own : network_file(name);
 }
 
 gate::Program program_in(const fs::path& checkout) {
@@ -55,7 +55,8 @@ void Preset::complete(bisect::Request& request) {
     request.metric = "exit";
     return;
   }
-  const Network network = network_in(top, accuracy + speed + busy);
+  const fs::path file = network_in(top, accuracy + speed + busy);
+  const Network network = load_network(file);
   if (!busy.empty()) {
     request.run = run_or_skip(fmt::format("util {}{}{} --min-busy 0 --json {}", shell_word(busy),
                                           on_backend, on_data, metric_file));
@@ -73,7 +74,8 @@ void Preset::complete(bisect::Request& request) {
     return;
   }
   const double flops = work_of(build_model(network, {.batch = network.batch}).graph).flops;
-  const gate::Training training = gate::short_training({"", "", network.batch, flops}, backend);
+  const gate::Training training =
+      gate::short_training({"", file, network.batch, flops}, backend, data);
   request.run = run_or_skip(gate::train_arguments(accuracy, training, data, metric_file));
   request.metric = fmt::format("json:{}#/accuracy", metric_file);
 }

@@ -151,7 +151,8 @@ TEST_F(GateRun, AnInstalledProgramIsNotTheCheckouts) {
   fs::permissions(beside("installed-trainer"), fs::perms::owner_all);
   const std::string usual = std::getenv("PATH");
   setenv("PATH", (usual + ":" + beside("").string()).c_str(), 1);
-  EXPECT_THAT(gate({}, "sh train; installed-trainer"), exits(3, "imports package, but not the package in"));
+  EXPECT_THAT(gate({}, "sh train; installed-trainer"),
+              exits(3, "imports package, but not the package in"));
   setenv("PATH", usual.c_str(), 1);
 }
 
@@ -167,11 +168,11 @@ TEST_F(GateRun, NothingThatOnlyLooksLikeTheCommitsWorkPasses) {
 
 TEST_F(GateRun, AGateOutOfSeedsGoesOnOnlyWithMore) {
   commit({{"settings", "stream=1 drop=150"}});
-  EXPECT_EQ(gate({"--seeds", "3"}).exit, 3);
-  EXPECT_EQ(gate({"--seeds", "3"}).document["resumed_runs"], 0);
+  EXPECT_EQ(gate({"--seeds", "2"}).exit, 3);
+  EXPECT_EQ(gate({"--seeds", "2"}).document["resumed_runs"], 0);
   const Gated longer = gate();
   EXPECT_EQ(longer.exit, 1);
-  EXPECT_EQ(longer.document["resumed_runs"], 6);
+  EXPECT_EQ(longer.document["resumed_runs"], 4);
 }
 
 TEST_F(GateRun, ResumesAfterAKillUnlessTheCodeHasChanged) {
