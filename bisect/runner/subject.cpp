@@ -84,11 +84,13 @@ Observation Subject::run(const RunOptions& options) const {
 
   std::optional<FilesOpenedWatch> watch;
   // What another machine opens cannot be seen from here.
-  if (!options.working_tree.empty() && launcher_.empty())
+  if (!options.working_tree.empty() && launcher_.empty()) {
     watch.emplace(folder, options.working_tree);
+  }
   Observation seen{launch(launcher_, process, output, errors)};
-  if (!seen.termination.succeeded())
+  if (!seen.termination.succeeded()) {
     seen.failure = "the run " + failure_in(seen.termination, errors);
+  }
   if (watch) seen.files_opened = watch->finish();
   for (const auto& metric : metrics_) {
     seen.readings.push_back(metric->read({seen.termination, folder, output, errors}));

@@ -47,6 +47,7 @@ void match_spacing(Curve& a, Curve& b) {
 
 PairedCurves::PairedCurves(const std::vector<Curve>& before, const std::vector<Curve>& after) {
   std::vector<double> ends;
+  ends.reserve(before.size());
   for (size_t seed = 0; seed < before.size(); ++seed) {
     ends.push_back(std::min(before[seed].steps.back(), after[seed].steps.back()));
   }

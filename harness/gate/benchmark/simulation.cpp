@@ -44,8 +44,9 @@ SeedRun simulated_run(const Scenario& scenario, uint64_t stream, int seed, doubl
   Draws draws(stream * 1000 + uint64_t(seed));
   if (scenario.is_time) return {{{.value = (1 + drop) * std::exp(scenario.noise(draws))}}};
   double level = 0.9 + scenario.noise(draws);
-  if (scenario.ruined > 0)
+  if (scenario.ruined > 0) {
     drop = uniform_from(draws) < scenario.ruined ? drop / scenario.ruined : 0;
+  }
   if (!scenario.is_curve) return {{{.value = level - drop}}};
   bisect::Curve curve;
   for (int step = 0; step < curve_steps; ++step) {

@@ -67,8 +67,9 @@ class RevisionGate {
         bisect::Git{repository_.top()}.run({"ls-files", "-z", "--others", "--exclude-standard"});
     for (const std::string& name : split(names, std::string_view("\0", 1))) {
       const bool is_compiled = fs::path(name).extension() == ".pyc";
-      if (opened.inputs.contains(name) && !bisect::is_code(opened.tree / name) && !is_compiled)
+      if (opened.inputs.contains(name) && !bisect::is_code(opened.tree / name) && !is_compiled) {
         return name;
+      }
     }
     return std::nullopt;
   }

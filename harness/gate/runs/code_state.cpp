@@ -1,5 +1,7 @@
 #include "harness/gate/runs/code_state.hpp"
 
+#include <fmt/core.h>
+
 #include <fstream>
 #include <set>
 

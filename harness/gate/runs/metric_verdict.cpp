@@ -42,8 +42,9 @@ struct MetricPart {
   }
 
   std::vector<double> scaled(std::vector<double> values, double sign, double factor = 1) const {
-    for (double& value : values)
+    for (double& value : values) {
       value = sign * (in_logarithms ? std::log(factor * value) : factor * value);
+    }
     return values;
   }
 
@@ -61,8 +62,9 @@ struct MetricPart {
       return in_logarithms ? was * std::expm1(size) : size;
     };
     std::string text = fmt::format("{:.4g} -> {:.4g}{}, by {:+.3g}", was, now, where, now - was);
-    if (before.size() > 1)
+    if (before.size() > 1) {
       text += fmt::format(" +/- {:.2g}", in_units(verdict.change.margin(0.025)));
+    }
     if (was != 0) text += fmt::format(" ({:+.1f}%)", 100 * (now - was) / std::abs(was));
     text += fmt::format(", in {} seed{}", before.size(), before.size() > 1 ? "s" : "");
     return {"metric", goal.metric, state(), text, {}, was, now, in_units(verdict.detectable)};
@@ -130,7 +132,9 @@ class CurveJudge {
       if (part.state() <= verdict.comparison.state) continue;
       const double from = steps[stretch.begin];
       const double to = steps[stretch.end - 1];
-      verdict.comparison = part.describe(goal_, fmt::format(" over steps {} to {}", from, to));
+      verdict.comparison =
+          part.describe(goal_, from == to ? fmt::format(" at step {}", from)
+                                          : fmt::format(" over steps {} to {}", from, to));
       verdict.telling_metric = with_window(goal_.metric, from, to);
     }
     if (verdict.comparison.state == State::failed) {

@@ -40,8 +40,9 @@ SeedRuns StoredRuns::runs_for(const Goals& goals, const std::string& file) const
     require(goal.maximize == (std::ranges::count(maximized, goal.metric) > 0),
             "{}: it was accepted with --{} '{}'", file, goal.maximize ? "minimize" : "maximize",
             goal.metric);
-    for (size_t i = 0; i < runs.size(); ++i)
+    for (size_t i = 0; i < runs.size(); ++i) {
       selected[i].readings.push_back(runs[i].readings[index]);
+    }
   }
   return selected;
 }

@@ -48,8 +48,9 @@ bool uses_seed(const Goals& goals, size_t goal, const SeedRuns& runs) {
 
 void doubt_unused_seed(const Goal& goal, const Readings& before, bool base_uses_seed,
                        const Readings& after, bool head_uses_seed, MetricVerdict& verdict) {
-  if (goal.kind != Goal::Kind::quality || before.size() < 2 || (base_uses_seed && head_uses_seed))
+  if (goal.kind != Goal::Kind::quality || before.size() < 2 || (base_uses_seed && head_uses_seed)) {
     return;
+  }
   const double was = before[0]->value.value_or(0);
   const double now = after[0]->value.value_or(0);
   const bool both = is_constant(before) && is_constant(after);

@@ -237,10 +237,12 @@ TEST(GateSeeds, OnlyARateIsATimeToMaximize) {
   const auto kind = [](const std::string& name) {
     return gate::goals_of({.maximize = {"csv:o#" + name}})[0].kind;
   };
-  for (const char* name : {"ms_ssim", "AP_s", "survival_time"})
+  for (const char* name : {"ms_ssim", "AP_s", "survival_time"}) {
     EXPECT_EQ(kind(name), gate::Goal::Kind::quality) << name;
-  for (const char* name : {"tokens/s", "samples_per_second", "fps"})
+  }
+  for (const char* name : {"tokens/s", "samples_per_second", "fps"}) {
     EXPECT_EQ(kind(name), gate::Goal::Kind::time) << name;
+  }
 }
 
 TEST(GateSeeds, AMachineTooBusyToShowASlowdownGivesNoPass) {
