@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "bisect/git/git.hpp"
 #include "engine/base/file.hpp"
 #include "engine/base/text.hpp"
 
@@ -107,6 +108,13 @@ std::optional<fs::path> unused_change(const FilesOpened& good, const FilesOpened
     });
   };
   if (good.inputs != bad.inputs || has_code(good) || has_code(bad)) return std::nullopt;
+  // What git does not hold is the build's work, so the code has had its say.
+  const std::vector<std::string> listed =
+      split(Git{good.tree}.attempt({"ls-files", "-z"}).value_or(""), std::string_view("\0", 1));
+  const std::set<fs::path> tracked(listed.begin(), listed.end());
+  for (const auto& input : good.inputs) {
+    if (!tracked.contains(input.first)) return std::nullopt;
+  }
   for (const fs::path& folder : own_folders(bad.tree, {})) {
     for (const fs::path& file : fs::directory_iterator(folder)) {
       fs::path name = file.lexically_relative(bad.tree);

@@ -41,10 +41,7 @@ def test_a_pass_must_be_borne_out(results, tmp_path, change, verdict):
     assert verdict_of(path) is verdict
 
 
-@pytest.mark.parametrize(
-    "command",
-    [name for name in READERS if name != "baseline"],
-)
+@pytest.mark.parametrize("command", READERS)
 def test_a_bare_pass_is_none(tmp_path, command):
     path = tmp_path / "a.json"
     path.write_text(json.dumps({"schema": 1, "command": command, "verdict": "pass"}))

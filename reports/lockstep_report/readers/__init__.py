@@ -10,6 +10,9 @@ from .devices import devices_of
 
 SCHEMA = 1
 
+# Files that hold measurements and no verdict, by their format.
+_STORED = {"lockstep-baseline": "baseline", "lockstep-run-baseline": "run-baseline"}
+
 READERS: dict[str, Callable[[Record, Reading], None]] = {
     "baseline": gate.read_baseline,
     "bench": speed.read_bench,
@@ -50,11 +53,11 @@ def _identify(document: Record) -> tuple[str, Verdict]:
     if document.number("schema") != SCHEMA:
         version = document.number("schema")
         raise UnreadableError(f"it has version {version:g}, and this program reads {SCHEMA}")
-    if document.text("format") == "lockstep-baseline":
-        return "baseline", Verdict.DATA
-    if document.text("format") == "lockstep-run-baseline":
-        return "run-baseline", Verdict.DATA
+    if kind := _STORED.get(document.text("format")):
+        return kind, Verdict.DATA
     document.require("command", "verdict")
+    if document.text("command") in _STORED.values():
+        raise UnreadableError(f"'{document.text('command')}' is not a command")
     verdict = document.text("verdict")
     if verdict not in _VERDICTS:
         raise UnreadableError(f"its verdict '{verdict}' is not known")
