@@ -2,8 +2,7 @@
 
 #include <fcntl.h>
 
-#include "bisect/metrics/formats.hpp"
-#include "bisect/metrics/fresh_files.hpp"
+#include "bisect/metrics/file_metric.hpp"
 #include "engine/base/csv.hpp"
 
 namespace lockstep::bisect {
@@ -162,21 +161,13 @@ class CsvColumn {
   const CsvRow* first_empty_ = nullptr;
 };
 
-class CsvMetric final : public LoggedMetric {
+class CsvMetric final : public FileMetric {
  public:
   CsvMetric(const Place& place, const MaybeWindow& window)
-      : LoggedMetric(window), files_(place.file, FreshFiles::Kind::log), column_(place.key) {}
-
-  void prepare(const fs::path& tree) override { files_.before_run(tree); }
+      : FileMetric(place, FreshFiles::Kind::log, window) {}
 
  private:
-  Series series(const FinishedRun& run) const override {
-    return files_.only_series(
-        run.tree, column_, [&](const FreshFile& file) { return CsvColumn(file, column_).read(); });
-  }
-
-  FreshFiles files_;
-  std::string column_;
+  Series series_in(const FreshFile& file) const override { return CsvColumn(file, key()).read(); }
 };
 
 }  // namespace

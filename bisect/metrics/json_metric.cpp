@@ -1,38 +1,28 @@
 // json:FILE#POINTER
 
-#include "bisect/metrics/formats.hpp"
-#include "bisect/metrics/fresh_files.hpp"
+#include "bisect/metrics/file_metric.hpp"
 #include "bisect/metrics/json_path.hpp"
 
 namespace lockstep::bisect {
 namespace {
 
-class JsonMetric final : public LoggedMetric {
+class JsonMetric final : public FileMetric {
  public:
   JsonMetric(const Place& place, const MaybeWindow& window)
-      : LoggedMetric(window),
-        files_(place.file, FreshFiles::Kind::document),
-        pointer_(place.key),
-        path_(place.key) {
-    require(pointer_.empty() || pointer_.starts_with('/'),
-            "'{}' is not a JSON pointer, such as /epochs/0/loss", pointer_);
+      : FileMetric(place, FreshFiles::Kind::document, window), path_(place.key) {
+    require(key().empty() || key().starts_with('/'),
+            "'{}' is not a JSON pointer, such as /epochs/0/loss", key());
   }
-
-  void prepare(const fs::path& tree) override { files_.before_run(tree); }
 
  private:
-  Series series(const FinishedRun& run) const override {
-    return files_.only_series(run.tree, pointer_, [&](const FreshFile& file) {
-      Series series(file.name + ": " + pointer_);
-      JsonPath path = path_;
-      path.collect(parse_logged_json(file.read(), file.name), series);
-      if (series.empty()) fail<MissingKey>("{}: {}", file.name, path.why_missing());
-      return series;
-    });
+  Series series_in(const FreshFile& file) const override {
+    Series series(file.name + ": " + key());
+    JsonPath path = path_;
+    path.collect(parse_logged_json(file.read(), file.name), series);
+    if (series.empty()) fail<MissingKey>("{}: {}", file.name, path.why_missing());
+    return series;
   }
 
-  FreshFiles files_;
-  std::string pointer_;
   JsonPath path_;
 };
 

@@ -1,30 +1,19 @@
 // jsonl:FILE#KEY
 
-#include "bisect/metrics/formats.hpp"
-#include "bisect/metrics/fresh_files.hpp"
+#include "bisect/metrics/file_metric.hpp"
 #include "bisect/metrics/json_path.hpp"
 
 namespace lockstep::bisect {
 namespace {
 
-class JsonLinesMetric final : public LoggedMetric {
+class JsonLinesMetric final : public FileMetric {
  public:
   JsonLinesMetric(const Place& place, const MaybeWindow& window)
-      : LoggedMetric(window),
-        files_(place.file, FreshFiles::Kind::log),
-        key_(place.key),
-        path_(place.key) {}
-
-  void prepare(const fs::path& tree) override { files_.before_run(tree); }
+      : FileMetric(place, FreshFiles::Kind::log, window), path_(place.key) {}
 
  private:
-  Series series(const FinishedRun& run) const override {
-    return files_.only_series(run.tree, key_,
-                              [&](const FreshFile& file) { return read_log(file); });
-  }
-
-  Series read_log(const FreshFile& file) const {
-    Series series(file.name + ": " + key_);
+  Series series_in(const FreshFile& file) const override {
+    Series series(file.name + ": " + key());
     JsonPath path = path_;
     const std::string text = file.read();
     std::string_view rest = text;
@@ -40,8 +29,6 @@ class JsonLinesMetric final : public LoggedMetric {
     return series;
   }
 
-  FreshFiles files_;
-  std::string key_;
   JsonPath path_;
 };
 

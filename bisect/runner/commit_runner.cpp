@@ -38,16 +38,16 @@ std::optional<FilesOpened> CommitRunner::run_in(const fs::path& folder, int run_
                                                 bool watched) {
   on_activity("running");
   const std::optional<Question>& question = request_.question;
-  const TemporaryFolder scratch(builds_.checkouts() / "dump-");
-  const Observation seen =
-      subject_.run({.folder = folder,
-                    .seed = question ? question->seed : run_number,
-                    .logs = folder,
-                    .keep_dump = question && question->reads_dump ? scratch / "copy" : "",
-                    .environment = {good_checkout_variable(tree(range_.good))},
-                    .time_limit = run_limit(),
-                    .on_wait = [&] { on_activity("running"); },
-                    .working_tree = watched ? working_tree_ : ""});
+  std::optional<TemporaryFolder> scratch;
+  if (question && question->reads_dump) scratch.emplace(builds_.checkouts() / "dump-");
+  const Observation seen = subject_.run({.folder = folder,
+                                         .seed = question ? question->seed : run_number,
+                                         .logs = folder,
+                                         .keep_dump = scratch ? *scratch / "copy" : "",
+                                         .environment = {good_checkout_variable(tree(range_.good))},
+                                         .time_limit = run_limit(),
+                                         .on_wait = [&] { on_activity("running"); },
+                                         .working_tree = watched ? working_tree_ : ""});
   const Reading reading = question ? question->answer(seen) : seen.readings[0];
   entry.run.value = reading.value;
   entry.run.untestable = reading.untestable;

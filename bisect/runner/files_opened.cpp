@@ -27,6 +27,11 @@ std::vector<std::string> words_of(const std::string& commands) {
   return split(commands, " \t\r\n;&|()<>'\"`,[]");
 }
 
+std::vector<std::string> search_path() {
+  const char* path = std::getenv("PATH");
+  return split(path != nullptr ? path : "/usr/bin", ":");
+}
+
 /// Empty unless it may be a script.
 std::string text_of_script(const fs::path& file) {
   constexpr uintmax_t largest = 1 << 16;
@@ -69,8 +74,7 @@ std::optional<fs::path> installed_namesake(const FilesOpened& files_opened,
   // The shell does these itself, whatever is installed.
   static const std::set<std::string> built_in{"test",   "true", "false", "echo",
                                               "printf", "kill", "pwd"};
-  const char* path = std::getenv("PATH");
-  const std::vector<std::string> searched = split(path != nullptr ? path : "/usr/bin", ":");
+  const std::vector<std::string> searched = search_path();
   std::vector<std::string> entered{""};  // the folders that `cd` may have been given
   for (const std::string& word : words_of(code)) {
     if (word.starts_with('/') && word != "/") entered.push_back(word);
@@ -86,11 +90,11 @@ std::optional<fs::path> installed_namesake(const FilesOpened& files_opened,
 
 /// The imports of the installed scripts that `code` names, such as those that pip makes.
 std::string imports_of_installed(const std::string& code) {
-  const char* path = std::getenv("PATH");
+  const std::vector<std::string> searched = search_path();
   std::string imports;
   const std::vector<std::string> all = words_of(code);
   for (const std::string& word : std::set(all.begin(), all.end())) {
-    for (const std::string& folder : split(path != nullptr ? path : "/usr/bin", ":")) {
+    for (const std::string& folder : searched) {
       const fs::path file = fs::path(folder) / word;
       if (!is_program(file) || access(file.c_str(), R_OK) != 0) continue;
       imports += certain_imports(text_of_script(file));

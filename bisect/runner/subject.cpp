@@ -7,6 +7,7 @@
 #include <map>
 #include <thread>
 
+#include "bisect/metrics/series.hpp"
 #include "bisect/runner/builds.hpp"
 #include "bisect/runner/launcher.hpp"
 
@@ -88,13 +89,10 @@ Observation Subject::run(const RunOptions& options) const {
     watch.emplace(folder, options.working_tree);
   }
   Observation seen{launch(launcher_, process, output, errors)};
-  if (!seen.termination.succeeded()) {
-    seen.failure = "the run " + failure_in(seen.termination, errors);
-  }
   if (watch) seen.files_opened = watch->finish();
-  for (const auto& metric : metrics_) {
-    seen.readings.push_back(metric->read({seen.termination, folder, output, errors}));
-  }
+  const FinishedRun finished{seen.termination, folder, output, errors};
+  seen.failure = failure_of(finished);
+  for (const auto& metric : metrics_) seen.readings.push_back(metric->read(finished));
   if (!keeps_dump) return seen;
   fs::remove_all(options.keep_dump);
   if (copy_written(folder / dump_, earlier, options.keep_dump)) {

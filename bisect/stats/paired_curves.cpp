@@ -6,13 +6,10 @@
 namespace lockstep::bisect {
 namespace {
 
-std::vector<double> steps_within(const Curve& curve, double first, double last) {
-  const auto begin = std::ranges::lower_bound(curve.steps, first);
-  return {begin, std::upper_bound(begin, curve.steps.end(), last)};
-}
-
+/// Those of `a` that lie within the range of `b`.
 std::vector<double> shared_steps(const Curve& a, const Curve& b) {
-  return steps_within(a, b.steps.front(), b.steps.back());
+  const auto begin = std::ranges::lower_bound(a.steps, b.steps.front());
+  return {begin, std::upper_bound(begin, a.steps.end(), b.steps.back())};
 }
 
 /// NaN where the curve does not reach.

@@ -6,8 +6,8 @@
 #include "engine/base/text.hpp"
 #include "harness/data/names.hpp"
 #include "harness/data/parts.hpp"
+#include "harness/tensors/blocks.hpp"
 #include "harness/tensors/formats.hpp"
-#include "harness/tensors/tensor_reader.hpp"
 
 namespace lockstep {
 namespace {
@@ -83,13 +83,9 @@ template <class Element>
 std::vector<Element> elements_of_array(const DumpTensor& tensor) {
   require_fits_in_memory(tensor.name, {DType::f32, tensor.shape});
   std::vector<Element> elements(tensor.count());
-  TensorReader reader(tensor);
-  std::vector<double> piece;
-  for (int64_t first = 0; first < tensor.count(); first += std::ssize(piece)) {
-    piece.resize(std::min<int64_t>(1 << 16, tensor.count() - first));
-    reader.read(first, piece);
-    std::ranges::transform(piece, &elements[first], [](double value) { return Element(value); });
-  }
+  each_block_of(tensor, [&](const TensorReader&, int64_t first, std::span<const double> values) {
+    std::ranges::transform(values, &elements[first], [](double value) { return Element(value); });
+  });
   return elements;
 }
 

@@ -9,7 +9,7 @@
 #include "harness/diff/golden.hpp"
 #include "harness/diff/golden/budget.hpp"
 #include "harness/diff/roles.hpp"
-#include "harness/tensors/tensor_reader.hpp"
+#include "harness/tensors/blocks.hpp"
 
 namespace lockstep {
 namespace {
@@ -57,21 +57,16 @@ Dump kept_part(Dump dump, const std::vector<std::string>& left_out) {
 
 /// The same values on both sides pass, but a golden that holds these is seldom meant.
 std::vector<std::string> odd_values_in(const Dump& dump) {
-  constexpr int64_t piece = 1 << 13;
   std::vector<std::string> lost;
   bool all_zeros = true;
-  std::vector<double> values;
   for (const DumpTensor& tensor : dump.tensors) {
     if (tensor.count() == 0) continue;
-    TensorReader reader(tensor);
     bool finite = true;
-    for (int64_t first = 0; first < tensor.count(); first += piece) {
-      values.resize(std::min(piece, tensor.count() - first));
-      reader.read(first, values);
+    each_block_of(tensor, [&](const TensorReader&, int64_t, std::span<const double> values) {
       finite = finite && std::ranges::all_of(values, [](double x) { return x < HUGE_VAL; });
       all_zeros = all_zeros && (names_what_is_fed(tensor.name) ||
                                 std::ranges::all_of(values, [](double x) { return x == 0; }));
-    }
+    });
     if (!finite) lost.push_back(shown_name(tensor));
   }
   if (all_zeros) return {"every computed value is zero; check that the model ran"};

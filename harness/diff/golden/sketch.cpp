@@ -1,4 +1,5 @@
 #include "harness/diff/golden/sketch.hpp"
+#include "harness/tensors/blocks.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -8,7 +9,6 @@
 namespace lockstep {
 namespace {
 
-constexpr int64_t sketch_block = 1 << 13;
 constexpr int64_t numbers_in_bucket = 4 + Bucket::draws;
 
 /// SplitMix64's output for this state.
@@ -67,17 +67,6 @@ class BucketCursor {
   size_t at_ = 0;
   int64_t left_ = 0;
 };
-
-/// Calls `visit` with the reader, the first index and the values of each block.
-void each_block_of(const DumpTensor& tensor, const auto& visit) {
-  TensorReader reader(tensor);
-  std::vector<double> values;
-  for (int64_t first = 0; first < tensor.count(); first += sketch_block) {
-    values.resize(std::min(sketch_block, tensor.count() - first));
-    reader.read(first, values);
-    visit(reader, first, std::span<const double>(values));
-  }
-}
 
 class Sketcher {
  public:

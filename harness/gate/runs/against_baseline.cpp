@@ -36,7 +36,6 @@ fs::path beside_baseline(const RunRequest& request, const std::string& name) {
 
 /// The reasons why these runs are no baseline.
 Comparisons objections_to(const RunRequest& request, const SeedRuns& runs) {
-  constexpr size_t seeds_to_doubt = 5;
   Comparisons all;
   for (size_t i = 0; i < request.goals.size(); ++i) {
     const Goal& goal = request.goals[i];
@@ -47,7 +46,7 @@ Comparisons objections_to(const RunRequest& request, const SeedRuns& runs) {
                      reading.untestable ? State::not_judged : State::failed,
                      fmt::format("there is no value with seed {}", runs.size()),
                      {reading.problem}});
-    } else if (goal.kind == Goal::Kind::quality && runs.size() >= seeds_to_doubt &&
+    } else if (goal.kind == Goal::Kind::quality && runs.size() >= seeds_to_tell &&
                !request.deterministic && !uses_seed(request.goals, i, runs) &&
                !is_whole_number(reading)) {
       all.push_back({"metric",

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "bisect/metrics/series.hpp"
 #include "bisect/stats/paired_curves.hpp"
 #include "bisect/stats/seeds.hpp"
 #include "harness/gate/runs/curve_length.hpp"
@@ -91,10 +92,9 @@ double value_like(const bisect::Reading& reading, const bisect::Curve& curve) {
   return reading.value == reading.curve.end() ? curve.end() : bisect::mean(curve.values);
 }
 
-std::string with_window(const std::string& metric, double from, double to) {
-  const size_t at = metric.rfind('@');
-  const bool has_window = at != std::string::npos && metric.find("..", at) != std::string::npos;
-  return fmt::format("{}@{}..{}", has_window ? metric.substr(0, at) : metric, from, to);
+std::string with_window(std::string metric, double from, double to) {
+  bisect::take_window(metric);
+  return fmt::format("{}@{}..{}", metric, from, to);
 }
 
 /// A curve may be worse on the way and end as well, as after a spike or a slow start.

@@ -7,9 +7,6 @@
 namespace lockstep::gate {
 namespace {
 
-/// A coarse metric may repeat itself for fewer seeds by chance.
-constexpr size_t seeds_to_tell = 5;
-
 /// Whether the one value could be a draw from the others. One that is as good as their best is more
 /// likely the metric's ceiling.
 bool could_be_one_of(double value, const Readings& others, double sign) {

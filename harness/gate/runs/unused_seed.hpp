@@ -6,6 +6,9 @@
 
 namespace lockstep::gate {
 
+/// A coarse metric may repeat itself for fewer seeds by chance.
+constexpr size_t seeds_to_tell = 5;
+
 /// Whether there are several seeds, and all gave the same.
 bool is_constant(const Readings& readings);
 
